@@ -1,0 +1,146 @@
+package testbed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// MasterName is what the sentinels call the primary.
+const MasterName = "nearcache"
+
+// Sentinel is a primary, its replica and three sentinels. They fail over by themselves after three seconds of silence.
+type Sentinel struct {
+	Servers   []*Server // the first starts as the primary
+	Sentinels []*Server
+}
+
+// StartSentinel returns once a failover is possible. args go to the primary and the replica.
+func StartSentinel(args ...string) (*Sentinel, error) {
+	s := &Sentinel{}
+	if err := s.start(context.Background(), args); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Sentinel) start(ctx context.Context, args []string) error {
+	for range 2 {
+		server, err := StartServer(args...)
+		if err != nil {
+			return err
+		}
+		s.Servers = append(s.Servers, server)
+	}
+	// The replica comes first, or the sentinels would take ten seconds to find it.
+	err := await(ctx, "the replica", func(ctx context.Context) error { return s.Servers[1].replicate(ctx, s.Servers[0]) })
+	if err != nil {
+		return err
+	}
+	config := fmt.Sprintf("sentinel monitor %[1]s %[2]s %[3]d 2\nsentinel down-after-milliseconds %[1]s 3000\n"+
+		"sentinel failover-timeout %[1]s 5000\n", MasterName, loopback, s.Servers[0].port)
+	for range 3 {
+		sentinel, err := startServer(config, []string{"--sentinel"})
+		if err != nil {
+			return err
+		}
+		s.Sentinels = append(s.Sentinels, sentinel)
+	}
+	return s.Settle(ctx)
+}
+
+func (s *Server) replicate(ctx context.Context, primary *Server) error {
+	if err := s.admin.Do(ctx, "replicaof", loopback, strconv.Itoa(primary.port)).Err(); err != nil {
+		return err
+	}
+	return s.follows(ctx, primary)
+}
+
+// Client implements Redis.
+func (s *Sentinel) Client(o ClientOptions) redis.UniversalClient {
+	return redis.NewFailoverClient(&redis.FailoverOptions{
+		MasterName: MasterName, SentinelAddrs: addrsOf(s.Sentinels),
+		Dialer: o.dialer(), Protocol: o.Protocol, Username: o.Username, Password: o.Password, DB: o.DB,
+	})
+}
+
+// Addrs implements Redis.
+func (s *Sentinel) Addrs() []string { return addrsOf(s.Servers) }
+
+// Roles waits until the sentinels agree, and returns what they say.
+func (s *Sentinel) Roles(ctx context.Context) (primary, replica *Server, err error) {
+	err = await(ctx, "the sentinels to agree", func(ctx context.Context) error {
+		primary, replica, err = s.roles(ctx)
+		return err
+	})
+	return primary, replica, err
+}
+
+func (s *Sentinel) roles(ctx context.Context) (primary, replica *Server, err error) {
+	var named []string
+	for _, sentinel := range s.Sentinels {
+		addr, err := sentinel.admin.Do(ctx, "sentinel", "get-master-addr-by-name", MasterName).StringSlice()
+		if err != nil {
+			return nil, nil, err
+		}
+		named = append(named, net.JoinHostPort(addr[0], addr[1]))
+	}
+	if named = slices.Compact(named); len(named) > 1 {
+		return nil, nil, fmt.Errorf("they name %v", named)
+	}
+	i := slices.Index(s.Addrs(), named[0])
+	return s.Servers[i], s.Servers[1-i], nil
+}
+
+// Failover promotes the replica, and returns once every sentinel names it. A live old primary goes on taking writes,
+// which will be lost, until Settle or until the sentinels demote it some ten seconds later.
+func (s *Sentinel) Failover(ctx context.Context) error {
+	_, replica, err := s.Roles(ctx)
+	if err != nil {
+		return err
+	}
+	ordered := false
+	return await(ctx, "the failover", func(ctx context.Context) error {
+		primary, _, err := s.roles(ctx)
+		if err != nil || primary == replica {
+			return err
+		}
+		if !ordered {
+			err = s.Sentinels[0].admin.Do(ctx, "sentinel", "failover", MasterName).Err()
+			ordered = err == nil
+		}
+		return errors.Join(err, fmt.Errorf("%s is still the primary", primary.Addr()))
+	})
+}
+
+// Settle makes the other server follow the primary, and waits until a failover is possible. Both must be running.
+func (s *Sentinel) Settle(ctx context.Context) error {
+	return await(ctx, "the replica and the sentinels", func(ctx context.Context) error {
+		primary, replica, err := s.roles(ctx)
+		if err != nil {
+			return err
+		}
+		// A server that restarted has forgotten its role.
+		if err := primary.admin.Do(ctx, "replicaof", "no", "one").Err(); err != nil {
+			return err
+		}
+		err = replica.replicate(ctx, primary)
+		for _, sentinel := range s.Sentinels {
+			err = errors.Join(err, sentinel.reports(ctx, "sentinel", "status=ok,address="+primary.Addr()+",slaves=1,sentinels=3"))
+		}
+		return err
+	})
+}
+
+// Close kills every process.
+func (s *Sentinel) Close() {
+	for _, server := range slices.Concat(s.Sentinels, s.Servers) {
+		server.Close()
+	}
+}

@@ -1,0 +1,84 @@
+// Package testbed starts Redis servers on loopback, and puts faults between them and their clients.
+//
+// Constructors return errors, for the harness; the helpers that take a testing.TB are for tests.
+// On Linux a server dies with the process that started it. Elsewhere only Close ends it.
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+)
+
+// Redis is anything that a client can connect to: an *Embedded, a *Server, a *Sentinel or a *Cluster.
+type Redis interface {
+	// Client returns a new client, which the caller closes.
+	Client(ClientOptions) redis.UniversalClient
+	// Addrs lists the servers that hold data, replicas included.
+	Addrs() []string
+	Close()
+}
+
+// ClientOptions is what a client may vary. All else is go-redis's default.
+type ClientOptions struct {
+	Proxy              *Proxy // carries every connection, if set
+	Protocol           int    // 2 or 3; default 3
+	Username, Password string
+	DB                 int
+}
+
+func (o ClientOptions) dialer() func(context.Context, string, string) (net.Conn, error) {
+	if o.Proxy == nil {
+		return nil
+	}
+	return o.Proxy.Dial
+}
+
+func (o ClientOptions) single(addr string) *redis.Client {
+	return redis.NewClient(&redis.Options{
+		Addr: addr, Dialer: o.dialer(), Protocol: o.Protocol, Username: o.Username, Password: o.Password, DB: o.DB,
+	})
+}
+
+// Embedded is a miniredis whose keys expire with the clock.
+type Embedded struct{ *miniredis.Miniredis }
+
+// StartEmbedded starts a miniredis in this process.
+func StartEmbedded() (*Embedded, error) {
+	m, err := miniredis.Run()
+	if err != nil {
+		return nil, fmt.Errorf("testbed: start miniredis: %w", err)
+	}
+	m.ClockTTL(true)
+	return &Embedded{m}, nil
+}
+
+// Client implements Redis.
+func (e *Embedded) Client(o ClientOptions) redis.UniversalClient { return o.single(e.Addr()) }
+
+// Addrs implements Redis.
+func (e *Embedded) Addrs() []string { return []string{e.Addr()} }
+
+// patience bounds each wait for a server. It is long because test machines are busy.
+const patience = time.Minute
+
+// await polls until ready returns nil. If time runs out, it reports ready's last error.
+func await(ctx context.Context, what string, ready func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		err := ready(ctx)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("testbed: waiting for %s: %w: %w", what, ctx.Err(), err)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
