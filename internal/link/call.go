@@ -1,0 +1,181 @@
+package link
+
+import (
+	"crypto/sha1"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// Redis serves nobody else during a script, so each run is kept short.
+	maxScriptOps   = 128
+	maxScriptBytes = 1 << 20
+)
+
+// Verb is what an Op does: a plain command, or a script.
+type Verb struct {
+	command     string
+	source, sha string
+	last        bool
+}
+
+// Command is a plain command that takes a key and returns a string or nil.
+func Command(name string) *Verb { return &Verb{command: name} }
+
+// Script makes a Verb of Lua that serves many ops in one run: their keys are KEYS, and their arguments follow one
+// another in ARGV. It returns a string for each op, then Redis's time in microseconds.
+func Script(name, source string) *Verb {
+	source = "-- nearcache:" + name + "\n" + source
+	sum := sha1.Sum([]byte(source))
+	return &Verb{source: source, sha: hex.EncodeToString(sum[:])}
+}
+
+// Last makes v run after all else in its round trip, and again whenever any of that has to be sent again.
+func (v *Verb) Last() *Verb {
+	v.last = true
+	return v
+}
+
+// call is one command on the wire, serving one or more ops.
+type call struct {
+	verb  *Verb
+	keys  []string
+	args  []string
+	bytes int
+
+	texts      []string
+	err        error
+	redirected bool
+}
+
+// slot is where an op's answer will be.
+type slot struct {
+	call *call
+	at   int
+}
+
+// plan packs ops into as few calls as the server allows. On Cluster that is a call per key: a command cannot span
+// hash slots, and keys seldom share one.
+func plan(ops []Op, sharded bool) (calls []*call, slots []slot) {
+	slots = make([]slot, len(ops))
+	reads := make(map[string]int, len(ops)) // to the first op that reads the key
+	var filling []*call
+	for i := range ops {
+		op := &ops[i]
+		if op.Verb == nil {
+			if first, ok := reads[op.Key]; ok {
+				slots[i] = slots[first]
+				continue
+			}
+			reads[op.Key] = i
+		}
+		at := slices.IndexFunc(filling, func(c *call) bool { return c.verb == op.Verb })
+		if at < 0 {
+			at, filling = len(filling), append(filling, nil)
+		}
+		c := filling[at]
+		if c == nil || !c.takes(op, sharded) {
+			c = &call{verb: op.Verb}
+			if !sharded {
+				c.keys = make([]string, 0, len(ops)-i)
+			}
+			filling[at], calls = c, append(calls, c)
+		}
+		slots[i] = slot{c, len(c.keys)}
+		c.keys, c.args, c.bytes = append(c.keys, op.Key), append(c.args, op.Args...), c.bytes+op.size()
+	}
+	slices.SortStableFunc(calls, func(a, b *call) int { return a.rank() - b.rank() })
+	return calls, slots
+}
+
+func (c *call) takes(op *Op, sharded bool) bool {
+	switch {
+	case sharded && c.keys[0] != op.Key:
+		return false
+	case c.verb == nil:
+		return len(c.keys) < fullBatchOps
+	default:
+		return c.isScript() && len(c.keys) < maxScriptOps && c.bytes < maxScriptBytes
+	}
+}
+
+func (c *call) isScript() bool { return c.verb != nil && c.verb.source != "" }
+
+func (c *call) rank() int {
+	if c.verb != nil && c.verb.last {
+		return 1
+	}
+	return 0
+}
+
+// brief is the call's command, with a script named by its hash. It takes go-redis's untyped form.
+func (c *call) brief() []any {
+	words := make([]any, 0, 3+len(c.keys)+len(c.args))
+	switch {
+	case c.verb == nil:
+		words = append(words, "mget") // unlike GET, it takes a key of another type for a missing one
+	case c.isScript():
+		words = append(words, "evalsha", c.verb.sha, len(c.keys))
+	default:
+		words = append(words, c.verb.command)
+	}
+	for _, key := range c.keys {
+		words = append(words, key)
+	}
+	for _, arg := range c.args {
+		words = append(words, arg)
+	}
+	return words
+}
+
+// inFull is the call's command for a server that may not know the script, or for the Cluster client, which would
+// take MGET apart.
+func (c *call) inFull() []any {
+	words := c.brief()
+	switch {
+	case c.verb == nil:
+		words[0] = "get"
+	case c.isScript():
+		words[0], words[1] = "eval", c.verb.source
+	}
+	return words
+}
+
+// take records the answer to a command that may give one string or many.
+func (c *call) take(cmd *redis.Cmd) {
+	text, isText := cmd.Val().(string)
+	switch err := cmd.Err(); {
+	case errors.Is(err, redis.Nil), !c.isScript() && redis.HasErrorPrefix(err, "WRONGTYPE"):
+		c.settle([]string{""}, nil)
+	case isText:
+		c.settle([]string{text}, err)
+	default:
+		c.settle(cmd.StringSlice())
+	}
+}
+
+func (c *call) settle(texts []string, err error) {
+	want := len(c.keys)
+	if c.isScript() {
+		want++
+	}
+	if err == nil && len(texts) != want {
+		err = fmt.Errorf("got %d answers from Redis for %d", len(texts), want)
+	}
+	c.texts, c.err = texts, err
+}
+
+// time is Redis's clock as the call's script read it.
+func (c *call) time() (time.Time, bool) {
+	if !c.isScript() || c.err != nil || c.redirected {
+		return time.Time{}, false
+	}
+	micros, err := strconv.ParseInt(c.texts[len(c.keys)], 10, 64)
+	return time.UnixMicro(micros), err == nil
+}

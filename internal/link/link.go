@@ -1,0 +1,223 @@
+// Package link carries commands to Redis for the remote tier and the bus. It finds each key's shard, merges
+// concurrent commands into one round trip, enforces its own timeouts, and knows each shard's health and clock.
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/tasks"
+)
+
+var (
+	errTimeout = errors.New("no answer from Redis in time")
+	errOpen    = errors.New("skipping Redis while its breaker is open")
+	errClosed  = errors.New("link to Redis closed")
+)
+
+// Class is a kind of traffic. Each has its own batches, so a read never waits behind a large fill.
+type Class int
+
+const (
+	Read Class = iota
+	Lease
+	Fill
+	Write
+	Beat
+	classes
+)
+
+const (
+	writePatience = 10 // a write waits this many read timeouts
+	closePatience = 2 * time.Second
+	// A caller that sends for itself cannot notice a cancellation until Redis answers or times out.
+	maxUncancellable = 250 * time.Millisecond
+)
+
+// Op is one command on one key.
+type Op struct {
+	Verb *Verb // nil reads the key
+	Key  string
+	Args []string
+	Once bool // must not be sent again after a lost connection
+}
+
+// Reply answers an Op. A missing key, or one of another type, reads as "".
+type Reply struct {
+	Text  string
+	Err   error
+	Clock Clock
+}
+
+// Options configures a Link.
+type Options struct {
+	Timeout time.Duration
+	// ProbeKey is deleted now and then, which only a primary allows.
+	ProbeKey string
+	// Breaker is told when a shard's breaker opens, with the cause, and when it closes, with nil.
+	Breaker func(addr string, cause error)
+}
+
+// Link is safe for concurrent use.
+type Link struct {
+	opts     Options
+	timeouts [classes]time.Duration
+	tasks    *tasks.Group
+	db       int
+
+	single *shard
+
+	cluster *redis.ClusterClient
+	mapped  chan struct{} // closed once the client has the slot map, and so routes without blocking
+	started time.Time
+	shards  sync.Map // *redis.Client to *shard
+}
+
+// New refuses a client that could return a value from before a tombstone.
+func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
+	if err := check(rdb); err != nil {
+		return nil, err
+	}
+	long := writePatience * opts.Timeout
+	l := &Link{opts: opts, tasks: tasks.NewGroup(), started: time.Now()}
+	l.timeouts = [classes]time.Duration{
+		Read: opts.Timeout, Lease: opts.Timeout, Fill: long, Write: long, Beat: min(long, closePatience),
+	}
+	switch rdb := rdb.(type) {
+	case *redis.Client:
+		l.single, l.db = newShard(l, rdb, ""), rdb.Options().DB
+	case *redis.ClusterClient:
+		l.cluster, l.mapped = rdb, make(chan struct{})
+		l.tasks.Go(l.awaitSlotMap)
+	}
+	return l, nil
+}
+
+func check(rdb redis.UniversalClient) error {
+	errNil := errors.New("the Redis client is nil")
+	errCaching := errors.New("the Redis client has client-side caching, which can return a value from before an invalidation: " +
+		"pass a client without it")
+	switch rdb := rdb.(type) {
+	case nil:
+		return errNil
+	case *redis.Client:
+		if rdb == nil {
+			return errNil
+		}
+		if o := rdb.Options(); o.ClientSideCacheConfig != nil || o.ClientSideCache != nil {
+			return errCaching
+		}
+	case *redis.ClusterClient:
+		if rdb == nil {
+			return errNil
+		}
+		o := rdb.Options()
+		if o.ClientSideCacheConfig != nil {
+			return errCaching
+		}
+		if o.ReadOnly || o.RouteRandomly || o.RouteByLatency {
+			return errors.New("the Redis client reads replicas, which can return a value from before an invalidation: " +
+				"pass a client without ReadOnly, RouteRandomly and RouteByLatency")
+		}
+	case *redis.Ring:
+		return errors.New("the Redis client is a Ring, whose rehashing revives old values: use one server, Sentinel or Cluster")
+	default:
+		return fmt.Errorf("the Redis client is a %T: pass a *redis.Client or a *redis.ClusterClient", rdb)
+	}
+	return nil
+}
+
+// DB is the database number.
+func (l *Link) DB() int { return l.db }
+
+// Sharded reports whether keys may lie on different servers.
+func (l *Link) Sharded() bool { return l.cluster != nil }
+
+// Timeout is the longest that a command of this class takes.
+func (l *Link) Timeout(class Class) time.Duration { return l.timeouts[class] }
+
+// Do answers ops in out, waiting at most patience. It sends nothing that it shares with a command sent before the
+// call. A caller that gives up leaves its commands running, so a short deadline neither breaks a connection nor
+// counts against a shard.
+func (l *Link) Do(ctx context.Context, class Class, patience time.Duration, ops []Op, out []Reply) {
+	var short <-chan time.Time
+	if patience < l.timeouts[class] {
+		short = time.After(patience)
+	}
+	if l.cluster != nil {
+		l.doSharded(ctx, class, short, ops, out)
+		return
+	}
+	l.doOn(ctx, l.single, class, short, ops, out)
+}
+
+func (l *Link) doOn(ctx context.Context, s *shard, class Class, short <-chan time.Time, ops []Op, out []Reply) {
+	inline := short == nil && (ctx.Done() == nil || l.timeouts[class] <= maxUncancellable)
+	b, at, err := s.submit(class, ops, inline)
+	if err == nil {
+		err = b.wait(ctx, short)
+	}
+	if err != nil {
+		fail(out, err)
+		return
+	}
+	copy(out, b.replies[at:at+len(ops)])
+}
+
+func fail(out []Reply, err error) {
+	for i := range out {
+		out[i] = Reply{Err: err}
+	}
+}
+
+// Subscriber returns a subscription, as yet to nothing, on the server that holds key.
+func (l *Link) Subscriber(ctx context.Context, key string) (*redis.PubSub, error) {
+	if l.cluster != nil {
+		select {
+		case <-l.mapped:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	s, err := l.route(key)
+	if err != nil {
+		return nil, err
+	}
+	return s.client.Subscribe(ctx), nil
+}
+
+// Up reports whether the shard that holds key is believed to answer.
+func (l *Link) Up(key string) bool {
+	s, err := l.route(key)
+	return err == nil && !s.open.Load()
+}
+
+// Clock is the clock of the shard that holds key, if it has been read.
+func (l *Link) Clock(key string) (Clock, bool) {
+	s, err := l.route(key)
+	if err != nil {
+		return 0, false
+	}
+	clock := s.clock()
+	return clock, clock != 0
+}
+
+// Breakers says, for each shard in use, whether its breaker is open.
+func (l *Link) Breakers() map[string]bool {
+	if l.single != nil {
+		return map[string]bool{l.single.addr: l.single.open.Load()}
+	}
+	open := map[string]bool{}
+	for s := range l.currentShards {
+		open[s.addr] = s.open.Load()
+	}
+	return open
+}
+
+// Close leaves the Redis client open.
+func (l *Link) Close() { l.tasks.Stop(closePatience) }
