@@ -1,0 +1,70 @@
+package local
+
+import (
+	"math"
+	"sync/atomic"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// header is the untyped part of a Copy. What a hit reads comes first, in one cache line.
+type header struct {
+	hash     uint64
+	shelf    uint32
+	notFound bool
+	expires  atomic.Int64  // zero once dropped
+	young    int64         // until when it needs nobody to vouch
+	checked  atomic.Uint64 // the tier's epoch when its groups were last seen valid
+	chance   atomic.Uint32 // of a hit being sampled, out of MaxUint32
+	version  int64
+
+	mark     Mark
+	groups   []Mark
+	ticket   Ticket
+	keptAt   mono.Time
+	cost     int64
+	released atomic.Bool
+}
+
+// Copy is a value, or the knowledge that there is none.
+type Copy[K comparable, V any] struct {
+	header // first, so that a *header of the same shelf is a *Copy
+	key    K
+	scope  string
+	Value  V
+}
+
+// Version is the value's version.
+func (c *Copy[K, V]) Version() int64 { return c.version }
+
+// NotFound reports whether the copy says that the key does not exist.
+func (c *Copy[K, V]) NotFound() bool { return c.notFound }
+
+// Hash is the hash of the copy's key and scope.
+func (c *Copy[K, V]) Hash() uint64 { return c.hash }
+
+// Sampled reports whether the nth hit, by any running count, is one to pass to Shelf.Note.
+func (c *Copy[K, V]) Sampled(n uint64) bool { return uint32(n*golden>>32) <= c.chance.Load() }
+
+// Weight is how many hits a sampled one stands for.
+func (c *Copy[K, V]) Weight() float64 { return math.MaxUint32 / float64(c.chance.Load()) }
+
+func (c *header) kill() { c.expires.Store(0) }
+
+// servable holds the promise. The bus drops before it vouches, so vouching is read before the drops are.
+func (t *Tier) servable(c *header, now mono.Time) bool {
+	return (int64(now) < t.vouched.Load() || int64(now) < c.young) &&
+		int64(now) < c.expires.Load() &&
+		(c.checked.Load() == t.epoch.Load() || t.recheck(c))
+}
+
+// recheck looks at a copy's groups, after some group has been dropped.
+func (t *Tier) recheck(c *header) bool {
+	epoch := t.epoch.Load()
+	if !t.Valid(c.ticket, c.groups...) {
+		c.kill()
+		return false
+	}
+	c.checked.Store(epoch)
+	return true
+}

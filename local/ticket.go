@@ -1,0 +1,123 @@
+package local
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// Mark names something that can be invalidated, the same way on every instance: 48 bits of the hash of its Redis
+// key, 14 bits of the hash of its cache's name, and its kind. Two things that share a mark are dropped together.
+type Mark uint64
+
+const (
+	kindKey Mark = iota
+	kindGroup
+	kindCache
+	kindMask Mark = 3
+
+	cacheMask Mark = 0xffff &^ kindMask
+)
+
+// Everything is the mark of all that a tier holds.
+const Everything = kindMask
+
+func mark(redisKey string) Mark { return Mark(xxhash.Sum64String(redisKey)) &^ 0xffff }
+
+// CacheMark names a whole cache by its token's key.
+func CacheMark(tokenKey string) Mark {
+	return Mark(xxhash.Sum64String(tokenKey))&^kindMask | kindCache
+}
+
+// GroupMark names a namespace or a tenant by its token's key.
+func GroupMark(tokenKey string) Mark { return mark(tokenKey) | kindGroup }
+
+// KeyMark names one record of a cache.
+func KeyMark(cache Mark, redisKey string) Mark { return mark(redisKey) | cache&cacheMask | kindKey }
+
+// KeyOf reports whether m may name a record of cache.
+func (m Mark) KeyOf(cache Mark) bool { return m&0xffff == cache&cacheMask|kindKey }
+
+// Ticket is taken before asking Redis or the origin. What they say may be kept only if nothing that covers it has
+// been dropped since.
+type Ticket struct {
+	At  mono.Time
+	seq int64
+}
+
+// stripes holds, for the marks that hash to each stripe, the sequence number of the last drop. Sequence numbers
+// are times, made unique.
+type stripes []atomic.Int64
+
+func (t *Tier) stripe(m Mark) *atomic.Int64 {
+	s := t.stripes[m&kindMask]
+	return &s[int(m>>16)&(len(s)-1)]
+}
+
+// Ticket takes a ticket. now must have been read before the call.
+func (t *Tier) Ticket(now mono.Time) Ticket { return Ticket{At: now, seq: t.seq.Load()} }
+
+// Valid reports whether the tier and all of marks have gone undropped since the ticket was taken. It may wrongly
+// say no, when another mark of the same stripe was dropped.
+func (t *Tier) Valid(ticket Ticket, marks ...Mark) bool {
+	return t.stripe(Everything).Load() <= ticket.seq && int64(t.LastDrop(marks...)) <= ticket.seq
+}
+
+// LastDrop is no earlier than the last drop of any of marks, and zero if there was none.
+func (t *Tier) LastDrop(marks ...Mark) mono.Time {
+	var last int64
+	for _, m := range marks {
+		last = max(last, t.stripe(m).Load())
+	}
+	return time.Duration(last)
+}
+
+// LastGroupDrop is the time of the last drop of any namespace, tenant or cache, and zero if there was none.
+func (t *Tier) LastGroupDrop() mono.Time {
+	var last int64
+	for _, s := range t.stripes[kindGroup:Everything] {
+		for i := range s {
+			last = max(last, s[i].Load())
+		}
+	}
+	return time.Duration(last)
+}
+
+// Drop invalidates the copies and the tickets that m covers.
+func (t *Tier) Drop(m Mark) {
+	seq, now := int64(0), int64(mono.Now())
+	for {
+		last := t.seq.Load()
+		if seq = max(now, last+1); t.seq.CompareAndSwap(last, seq) {
+			break
+		}
+	}
+	for s := t.stripe(m); ; {
+		if last := s.Load(); last > seq || s.CompareAndSwap(last, seq) {
+			break
+		}
+	}
+	if m&kindMask != kindKey {
+		t.epoch.Add(1)
+		return
+	}
+	// Key stripes guard only reads under way. A copy that has been kept is found exactly, so that writes to other
+	// keys, however many, leave it alone. Racing with keep:
+	//
+	//	Drop: 1. raise the stripe    2. look in the index
+	//	keep: under the index's lock, check the stripe and add the copy
+	//
+	// If keep comes before 2, the copy is found; if after, it sees the stripe.
+	if c := t.index.find(m); c != nil {
+		c.kill()
+	}
+}
+
+// Vouch says that every write acknowledged more than MaxStaleness before until has been dropped.
+func (t *Tier) Vouch(until mono.Time) { t.vouched.Store(int64(until)) }
+
+// Vouched reports whether copies of any age may be served now.
+func (t *Tier) Vouched(now mono.Time) bool { return int64(now) < t.vouched.Load() }

@@ -1,0 +1,177 @@
+// Package local holds an instance's own copies, and decides whether each may still be served. It is a building
+// block of package tiered, and knows nothing of Redis.
+package local
+
+import (
+	"math/bits"
+	"sync/atomic"
+	"time"
+
+	"github.com/dgraph-io/ristretto/v2"
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+const (
+	// ristrettoBytes is its write buffer and empty shards.
+	ristrettoBytes = 300 << 10
+	// bookkeepingBytes is what a copy costs in ristretto's three maps and in the index, at their usual load.
+	bookkeepingBytes = 220
+)
+
+// Tier is the memory that all of an instance's caches share. Ristretto decides which copies stay; a table in front
+// of it serves the ones in use without a lock.
+type Tier struct {
+	table        []atomic.Pointer[header] // a copy is at its hash or next to it
+	maxStaleness time.Duration
+	vouched      atomic.Int64
+	epoch        atomic.Uint64 // counts drops of more than one key, so that most hits need not look at stripes
+	stripes      [kindMask + 1]stripes
+
+	_       [64]byte // what follows is written often, and must not share a cache line with what every hit reads
+	seq     atomic.Int64
+	bytes   atomic.Int64 // of the copies in the index
+	shelves atomic.Uint32
+	fixed   int64
+	room    int64
+	index   index
+
+	mu    *xsync.RBMutex // guards store against Close, which ristretto does not
+	store *ristretto.Cache[uint64, *header]
+}
+
+// New returns a Tier that takes about budget bytes at most, tables included.
+func New(budget int64, maxStaleness time.Duration) *Tier {
+	t := &Tier{
+		table:        make([]atomic.Pointer[header], powerOfTwo(budget/512, 256, 1<<20)),
+		maxStaleness: maxStaleness,
+		mu:           xsync.NewRBMutex(),
+	}
+	width := powerOfTwo(budget/1024, 1024, 1<<15)
+	t.stripes = [...]stripes{
+		kindKey: make(stripes, width), kindGroup: make(stripes, width), kindCache: make(stripes, 1024), Everything: make(stripes, 1),
+	}
+	counters := powerOfTwo(budget/128, 1024, 1<<24)
+	t.fixed = ristrettoBytes + 8*(int64(len(t.table))+2*width) + 4*counters
+	t.room = max(budget-t.fixed, budget/2, 1)
+	var err error
+	t.store, err = ristretto.NewCache(&ristretto.Config[uint64, *header]{
+		NumCounters:        counters,
+		MaxCost:            t.room,
+		BufferItems:        64,
+		IgnoreInternalCost: true,
+		KeyToHash:          func(hash uint64) (uint64, uint64) { return hash, 0 },
+		OnExit:             t.release,
+	})
+	if err != nil {
+		panic(err) // only for a size that is not positive
+	}
+	return t
+}
+
+func powerOfTwo(n, least, most int64) int64 {
+	return 1 << (bits.Len64(uint64(min(max(n, least), most))) - 1)
+}
+
+// Bytes is the heap that the tier takes now.
+func (t *Tier) Bytes() int64 { return t.fixed + t.bytes.Load() }
+
+// Close drops every copy. Other methods stay safe to call, and keep nothing.
+func (t *Tier) Close() {
+	t.Drop(Everything)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.store.Close()
+	t.store = nil
+}
+
+// lookup also counts as a read in ristretto's admission policy.
+func (t *Tier) lookup(hash uint64) *header {
+	token := t.mu.RLock()
+	defer t.mu.RUnlock(token)
+	c, _ := t.store.Get(hash)
+	return c
+}
+
+func (t *Tier) keep(c *header, life time.Duration) bool {
+	token := t.mu.RLock()
+	defer t.mu.RUnlock(token)
+	// Ristretto evicts in the background. If it falls behind, its buffer would hold any amount.
+	if t.store == nil || c.cost > t.room || t.bytes.Load() > t.room+t.room/16 {
+		return false
+	}
+	old, added := t.index.add(c, func(old *header) bool {
+		// Readers that shared a trip to Redis all bring the same value.
+		redundant := old != nil && old.hash == c.hash && old.keptAt >= c.ticket.At && t.servable(old, c.keptAt)
+		return !redundant && t.Valid(c.ticket, c.mark)
+	})
+	if !added {
+		return false
+	}
+	t.bytes.Add(c.cost)
+	if old != nil {
+		// Without Del, ristretto would keep the old copy if it is still buffered, and let a larger one break the budget.
+		t.release(old)
+		t.store.Del(old.hash)
+	}
+	t.promote(c)
+	if !t.store.SetWithTTL(c.hash, c, c.cost, life) {
+		t.release(c)
+		return false
+	}
+	return true
+}
+
+// release forgets a copy. It is killed first, since Drop cannot reach it once it has left the index.
+func (t *Tier) release(c *header) {
+	if c == nil || c.released.Swap(true) {
+		return
+	}
+	c.kill()
+	t.index.remove(c)
+	t.demote(c)
+	t.bytes.Add(-c.cost)
+}
+
+func (t *Tier) slots(hash uint64) (first, second *atomic.Pointer[header]) {
+	at := hash & uint64(len(t.table)-1)
+	return &t.table[at], &t.table[at^1]
+}
+
+func (t *Tier) promote(c *header) {
+	first, second := t.slots(c.hash)
+	// If both are taken, vary the choice: always displacing the same one could make two hot keys take turns.
+	if !first.CompareAndSwap(nil, c) && !second.CompareAndSwap(nil, c) {
+		if mono.Now()>>6&1 == 0 {
+			first = second
+		}
+		first.Store(c)
+	}
+	if c.released.Load() {
+		t.demote(c)
+	}
+}
+
+func (t *Tier) demote(c *header) {
+	first, second := t.slots(c.hash)
+	first.CompareAndSwap(c, nil)
+	second.CompareAndSwap(c, nil)
+}
+
+// Info describes a copy without its value.
+type Info struct {
+	Version  int64
+	NotFound bool
+	Bytes    int64
+	Expires  mono.Time
+}
+
+// Inspect describes the copy with this mark, if there is one that would be served.
+func (t *Tier) Inspect(m Mark, now mono.Time) (Info, bool) {
+	c := t.index.find(m)
+	if c == nil || !t.servable(c, now) {
+		return Info{}, false
+	}
+	return Info{Version: c.version, NotFound: c.notFound, Bytes: c.cost, Expires: mono.Time(c.expires.Load())}, true
+}
