@@ -1,0 +1,84 @@
+// Package pubsub is the bus. It publishes tombstones as a chain of messages, so that a listener can prove that it
+// has lost none. It is a building block of package tiered.
+package pubsub
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/link"
+)
+
+var (
+	//go:embed position.lua
+	positionLua string
+	//go:embed beat.lua
+	beatLua string
+	//go:embed publish.lua
+	publishLua string
+
+	positionScript = link.Script("position", positionLua+beatLua)
+	publishScript  = link.Script("publish", positionLua+publishLua).Last()
+	// GETEX renews the key as it reads it and, being a write, fails on a replica, whose position may be old.
+	getEx = link.Command("getex")
+)
+
+// positionLife, in milliseconds, outlasts the longest gap between heartbeats ten times.
+const positionLife = "600000"
+
+// Bus is one service's channel, as seen by one sender.
+type Bus struct {
+	link   *link.Link
+	name   string // of the position's key and of the channel, so that Cluster gives them one shard
+	sender string
+	denied func(channel string, cause error)
+}
+
+// New returns the bus with this name in l's database. denied is called when Redis forbids its channel.
+func New(l *link.Link, name string, denied func(channel string, cause error)) *Bus {
+	return &Bus{link: l, name: name + ":" + strconv.Itoa(l.DB()), sender: random(), denied: denied}
+}
+
+func random() string { return strconv.FormatUint(rand.Uint64(), 36) }
+
+// Op publishes marks at the end of a round trip. Pass its reply to Confirm.
+func (b *Bus) Op(marks []uint64) link.Op {
+	return link.Op{Verb: publishScript, Key: b.name, Args: []string{positionLife, random(), b.sender, encodeMarks(marks)}}
+}
+
+// Confirm returns nil if the position moved. That holds listeners to the bound even if the message went nowhere.
+func (b *Bus) Confirm(reply link.Reply) error {
+	if reply.Err == nil && reply.Text != "" {
+		b.denied(b.name, errors.New(reply.Text))
+	}
+	return reply.Err
+}
+
+// Publish tells every other listener to drop marks.
+func (b *Bus) Publish(ctx context.Context, patience time.Duration, marks []uint64) error {
+	return b.Confirm(b.do(ctx, link.Write, patience, b.Op(marks)))
+}
+
+func (b *Bus) do(ctx context.Context, class link.Class, patience time.Duration, op link.Op) link.Reply {
+	var reply [1]link.Reply
+	b.link.Do(ctx, class, patience, []link.Op{op}, reply[:])
+	return reply[0]
+}
+
+// position reads the position over an ordinary connection, making or renewing its key.
+func (b *Bus) position(ctx context.Context) (position, error) {
+	patience := b.link.Timeout(link.Beat)
+	reply := b.do(ctx, link.Beat, patience, link.Op{Verb: getEx, Key: b.name, Args: []string{"px", positionLife}})
+	if p, ok := parsePosition(reply.Text); ok || reply.Err != nil {
+		return p, reply.Err
+	}
+	reply = b.do(ctx, link.Beat, patience, link.Op{Verb: positionScript, Key: b.name, Args: []string{positionLife, random()}})
+	if p, ok := parsePosition(reply.Text); ok || reply.Err != nil {
+		return p, reply.Err
+	}
+	return position{}, errors.New("unreadable bus position " + strconv.Quote(reply.Text))
+}

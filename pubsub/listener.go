@@ -1,0 +1,221 @@
+package pubsub
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/tasks"
+)
+
+const (
+	beatsPerStaleness = 3
+	longestBeatGap    = time.Minute
+	worriedBeatGap    = 250 * time.Millisecond // while the last heartbeat has failed, or has not been heard
+
+	subscribePatience = 2 * time.Second
+	firstRetry        = 20 * time.Millisecond
+	lastRetry         = 500 * time.Millisecond
+	deniedRetry       = 5 * time.Second
+)
+
+// Events are a Listener's conclusions. Drop, Flush and Vouch are called in the order in which they hold.
+type Events struct {
+	// Drop gets what another sender published.
+	Drop func(mark uint64)
+	// Flush says that anything may have been missed. why is empty for the first position seen.
+	Flush func(why string)
+	// Vouch says that copies of any age may be served until then.
+	Vouch func(until mono.Time)
+	// Heard gets the time that another sender's message took.
+	Heard func(delay time.Duration)
+	// Fault gets a failed heartbeat or subscription.
+	Fault func(error)
+}
+
+// Listener holds the subscription and runs the heartbeat.
+type Listener struct {
+	bus    *Bus
+	events Events
+	tasks  *tasks.Group
+	kick   chan struct{} // asks for a heartbeat now
+
+	mu          sync.Mutex // guards what follows
+	chain       chain
+	settled     bool // subscribed, or forbidden to
+	unsubscribe context.CancelFunc
+	fault       error
+	changed     chan struct{} // if not nil, closed when Sync should look again
+}
+
+// Listen returns at once, and keeps trying while Redis is down.
+func (b *Bus) Listen(maxStaleness time.Duration, events Events) *Listener {
+	l := &Listener{bus: b, events: events, tasks: tasks.NewGroup(), kick: make(chan struct{}, 1), unsubscribe: func() {}}
+	l.chain = chain{Events: events, maxStaleness: maxStaleness}
+	l.tasks.Go(l.listen)
+	l.tasks.Go(l.heartbeat)
+	return l
+}
+
+// Close ends the subscription and the heartbeat.
+func (l *Listener) Close() { l.tasks.Stop(subscribePatience) }
+
+// Sync waits until the subscription stands, and everything published before the call has been heard or flushed.
+func (l *Listener) Sync(ctx context.Context) error {
+	since := mono.Now()
+	l.beatNow()
+	for {
+		l.mu.Lock()
+		if l.changed == nil {
+			l.changed = make(chan struct{})
+		}
+		synced := l.settled && l.chain.provenAt >= max(since, l.chain.subscribedAt)
+		changed, fault := l.changed, l.fault
+		l.mu.Unlock()
+		if synced {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-l.tasks.Context().Done():
+			return context.Canceled
+		case <-ctx.Done():
+			if fault != nil {
+				return fmt.Errorf("%w, after %w", ctx.Err(), fault)
+			}
+			return ctx.Err()
+		}
+	}
+}
+
+func (l *Listener) beatNow() {
+	select {
+	case l.kick <- struct{}{}:
+	default:
+	}
+}
+
+// update runs change under the lock, and wakes Sync.
+func (l *Listener) update(change func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change()
+	if l.changed != nil {
+		close(l.changed)
+		l.changed = nil
+	}
+}
+
+func (l *Listener) failed(ctx context.Context, doing string, err error) {
+	if ctx.Err() == nil {
+		err = fmt.Errorf("%s: %w", doing, err)
+		l.update(func() { l.fault = err })
+		l.events.Fault(err)
+	}
+}
+
+func (l *Listener) heartbeat(ctx context.Context) {
+	usual := min(l.chain.maxStaleness/beatsPerStaleness, longestBeatGap)
+	worried := min(usual, worriedBeatGap)
+	for next := mono.Now() + worried; ; { // the first is normally asked for by the subscription
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.kick:
+		case <-time.After(next - mono.Now()):
+		}
+		at := mono.Now()
+		next = at + worried
+		p, err := l.bus.position(ctx)
+		if err != nil {
+			l.failed(ctx, "heartbeat", err)
+			continue
+		}
+		l.update(func() {
+			if l.chain.read(beat{p, at}, mono.Now()) {
+				l.unsubscribe()
+			}
+			if l.chain.provenAt == at {
+				next, l.fault = at+usual, nil
+			}
+		})
+	}
+}
+
+func (l *Listener) listen(ctx context.Context) {
+	for retry := firstRetry; ; retry = min(2*retry, lastRetry) {
+		session, unsubscribe := context.WithCancel(ctx)
+		l.update(func() { l.unsubscribe = unsubscribe })
+		subscribed, err := l.session(session)
+		denied := redis.IsPermissionError(err)
+		l.update(func() { l.settled = denied })
+		switch {
+		case denied:
+			l.bus.denied(l.bus.name, err)
+			l.beatNow()
+			retry = deniedRetry
+		case subscribed:
+			retry = firstRetry
+			fallthrough
+		default:
+			l.failed(session, "subscription", err)
+		}
+		unsubscribe()
+		if !tasks.Sleep(ctx, retry) {
+			return
+		}
+	}
+}
+
+// session is one subscription, until it breaks. Each starts afresh, so that it finds the current primary.
+func (l *Listener) session(ctx context.Context) (subscribed bool, err error) {
+	opening, cancel := context.WithTimeout(ctx, subscribePatience)
+	defer cancel()
+	sub, err := l.bus.link.Subscriber(opening, l.bus.name)
+	if err != nil {
+		return false, err
+	}
+	defer sub.Close()
+	defer context.AfterFunc(ctx, func() { _ = sub.Close() })() // nothing else interrupts Receive
+	if err := sub.Subscribe(opening, l.bus.name); err != nil {
+		return false, err
+	}
+	for waiting := opening; ; {
+		received, err := sub.Receive(waiting)
+		if err != nil {
+			return subscribed, err
+		}
+		switch received := received.(type) {
+		case *redis.Subscription:
+			subscribed, waiting = true, ctx
+			l.update(func() { l.settled, l.chain.subscribedAt = true, mono.Now() })
+			l.beatNow()
+		case *redis.Message:
+			l.hear(received.Payload)
+		}
+	}
+}
+
+func (l *Listener) hear(text string) {
+	m, ok := parseMessage(text)
+	if !ok {
+		l.events.Flush("a message was not understood")
+		return
+	}
+	// A sender has dropped its own copies already.
+	foreign := m.sender != l.bus.sender
+	if foreign {
+		for _, mark := range m.marks {
+			l.events.Drop(mark)
+		}
+	}
+	now := mono.Now()
+	l.update(func() { l.chain.hear(m, now) })
+	if clock, known := l.bus.link.Clock(l.bus.name); foreign && known {
+		l.events.Heard(max(now-clock.Local(m.sentAt), 0))
+	}
+}

@@ -1,0 +1,87 @@
+package remote
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// Value is something to store.
+type Value struct {
+	Bytes    string
+	NotFound bool
+	Life     time.Duration // below a millisecond, nothing is stored
+	Grace    time.Duration // the stale window
+}
+
+func (v *Value) kind() string {
+	if v.NotFound {
+		return "n"
+	}
+	return "v"
+}
+
+// Verdict is what became of a Fill.
+type Verdict int
+
+const (
+	Freed   Verdict = iota // nothing was to be stored, or there was no room; the lease is free
+	Stored                 // the value is in Redis until Expires
+	Refused                // a write or another fill came first
+	Behind                 // the version is below the floor, or below the stored one
+)
+
+// Fill ends a load that ran under Query's nonce and tokens.
+type Fill struct {
+	Query *Query
+	Value
+	Versioned bool
+	Version   int64
+	Limit     mono.Time // if not zero, a hard end
+
+	Failed bool
+	Rest   time.Duration // after a failure, how long polite readers leave the origin alone
+
+	Verdict Verdict
+	Expires mono.Time
+	Err     error
+}
+
+// Fill stores what was loaded and frees the other leases, in one round trip to each shard.
+func (s *Store) Fill(fills []*Fill) {
+	ops := make([]link.Op, 0, len(fills)+1)
+	tokens := tokenOps{}
+	for _, f := range fills {
+		q, kind, life, limit := f.Query, f.kind(), f.Life, int64(0)
+		if f.Failed {
+			kind, life = "e", f.Rest
+		} else if f.Life > 0 {
+			tokens.need(q.Tokens, f.Life+f.Grace+time.Second)
+		}
+		if f.Limit != 0 {
+			limit = q.clock.Millis(f.Limit)
+		}
+		ops = append(ops, link.Op{Verb: fillScript, Key: q.Key, Args: []string{
+			q.Nonce, q.Schema, kind, Floor{Set: f.Versioned, Version: f.Version}.rank(), strconv.FormatUint(q.Stamp, 36),
+			millis(life), millis(f.Grace), strconv.FormatInt(limit, 10), f.Bytes,
+		}})
+	}
+	ops, _ = tokens.appendTo(ops, "extend")
+	replies := make([]link.Reply, len(ops))
+	s.link.Do(context.Background(), link.Fill, s.link.Timeout(link.Fill), ops, replies)
+	for i, f := range fills {
+		reply := replies[i]
+		f.Err = reply.Err
+		if expires, stored := strings.CutPrefix(reply.Text, "S"); stored {
+			f.Verdict, f.Expires = Stored, reply.Clock.Local(1000*number(expires))
+		} else if reply.Text == "R" {
+			f.Verdict = Refused
+		} else if reply.Text == "B" {
+			f.Verdict = Behind
+		}
+	}
+}

@@ -1,0 +1,24 @@
+-- For each key: "G" and the record if the caller now holds its lease, else "-" and the record.
+for i, key in ipairs(KEYS) do
+  local schema, rejected, mode, random, life = unpack(ARGV, 5 * i - 4, 5 * i)
+  local raw = redis.pcall('GET', key)
+  local r = parse(raw)
+  local slot = take(r, schema)
+  if (slot and slot.head ~= rejected) or (r.nonce ~= '' and r.leaseUntil > now) or (mode == 'polite' and r.retryAt > now) then
+    replies[i] = '-' .. raw
+  else
+    if slot and mode ~= 'discard' then
+      table.insert(r.slots, 1, slot)
+    end
+    -- A nonce lasts until a write or a fill, so loads that still run under it may fill.
+    if r.nonce == '' then
+      r.nonce = random .. micros
+    end
+    r.leaseUntil, r.retryAt = now + tonumber(life), 0
+    local leased, ttl = render(r)
+    redis.call('SET', key, leased, 'PX', ttl)
+    replies[i] = 'G' .. leased
+  end
+end
+replies[#KEYS + 1] = micros
+return replies

@@ -1,0 +1,63 @@
+package remote
+
+import (
+	"strconv"
+	"sync"
+)
+
+// On Cluster a namespace has a token in each sixteenth of the hash slots, and a record is checked against one on
+// its own shard. With a single token, every read of a cache would cross one shard, and die with it.
+const (
+	hashSlots   = 16384
+	tokenCopies = 16
+	rangeWidth  = hashSlots / tokenCopies
+)
+
+// rangeTags holds, for each range, the lowest number whose hash tag falls in its middle half. They are part of the
+// stored format.
+var rangeTags = sync.OnceValue(func() []string {
+	tags := make([]string, tokenCopies)
+	for n, left := 0, tokenCopies; left > 0; n++ {
+		slot := hashSlot(strconv.Itoa(n))
+		if at, within := slot/rangeWidth, slot%rangeWidth; tags[at] == "" && within >= rangeWidth/4 && within < 3*rangeWidth/4 {
+			tags[at] = ":{" + strconv.Itoa(n) + "}"
+			left--
+		}
+	}
+	return tags
+})
+
+// hashSlot is Redis Cluster's CRC-16, for a key without braces. go-redis keeps its own private.
+func hashSlot(key string) int {
+	var crc uint16
+	for i := range len(key) {
+		x := byte(crc>>8) ^ key[i]
+		x ^= x >> 4
+		crc = crc<<8 ^ uint16(x)<<12 ^ uint16(x)<<5 ^ uint16(x)
+	}
+	return int(crc) % hashSlots
+}
+
+var unsuffixed = []string{""}
+
+func (s *Store) suffixes() []string {
+	if s.link.Sharded() {
+		return rangeTags()
+	}
+	return unsuffixed
+}
+
+// Place returns the keys of the tokens that a record is checked against. Any copy is safe, since a bump replaces
+// them all; a change of copy, after resharding, costs a miss.
+func (s *Store) Place(record string, namespaces []string) []string {
+	if !s.link.Sharded() {
+		return namespaces
+	}
+	tags := rangeTags()
+	tag := tags[s.link.Nearest(record, tags, hashSlot(record)/rangeWidth)]
+	tokens := make([]string, len(namespaces))
+	for i, namespace := range namespaces {
+		tokens[i] = namespace + tag
+	}
+	return tokens
+}

@@ -1,0 +1,193 @@
+package remote
+
+import (
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// maxHead bounds a record's prefix and each value's header, as in record.lua.
+const maxHead = 256
+
+// Floor is the lowest version that may be stored. The zero Floor is none.
+type Floor struct {
+	Set     bool
+	Deleted bool // the row is gone, so Version itself is below the floor too
+	Version int64
+}
+
+// Excludes reports whether version is below f.
+func (f Floor) Excludes(version int64) bool {
+	return f.Set && (version < f.Version || version == f.Version && f.Deleted)
+}
+
+// Max returns the higher floor.
+func (f Floor) Max(g Floor) Floor {
+	if !g.Set || f.Excludes(g.Version) {
+		return f
+	}
+	return g
+}
+
+func (f Floor) rank() string {
+	switch {
+	case !f.Set:
+		return ""
+	case f.Deleted:
+		return strconv.FormatInt(f.Version, 10) + ".5"
+	default:
+		return strconv.FormatInt(f.Version, 10) + ".0"
+	}
+}
+
+// Slot is a record's value for one schema.
+type Slot struct {
+	ID       string // tells this fill from others; empty if there is no value
+	NotFound bool
+	Version  int64
+	Expires  mono.Time
+	Ends     mono.Time // of the stale window
+	Stamp    uint64
+	Bytes    string
+}
+
+// Record is what Redis holds for a key, with its times in the monotonic clock.
+type Record struct {
+	Floor      Floor
+	FloorUntil mono.Time
+	WroteAt    mono.Time // of the last write
+	BlindAt    mono.Time // of the last write that had no version
+	Nonce      string
+	LeaseUntil mono.Time
+	RetryAt    mono.Time // a load has failed, and an expired value may stand in until then
+	Slot       Slot
+}
+
+// scanner reads fields that end in a given byte. Once one is malformed, bad stays set.
+type scanner struct {
+	text  string
+	at    int
+	limit int
+	clock link.Clock
+	bad   bool
+}
+
+func (s *scanner) begin() { s.limit = min(s.at+maxHead, len(s.text)) }
+
+func (s *scanner) field(end byte, allowed func(byte) bool) string {
+	from := s.at
+	for s.at < s.limit && allowed(s.text[s.at]) {
+		s.at++
+	}
+	if s.at >= s.limit || s.text[s.at] != end {
+		s.bad = true
+		return ""
+	}
+	s.at++
+	return s.text[from : s.at-1]
+}
+
+func isDigit(c byte) bool { return c-'0' < 10 }
+func isRank(c byte) bool  { return isDigit(c) || c == '.' }
+func isWord(c byte) bool  { return isDigit(c) || c|0x20-'a' < 26 }
+
+// number reads what record.lua's num does: zero for nothing, or for more than 13 digits.
+func number(digits string) (n int64) {
+	if len(digits) > 13 {
+		return 0
+	}
+	for i := range len(digits) {
+		n = n*10 + int64(digits[i]-'0')
+	}
+	return n
+}
+
+func (s *scanner) time(end byte) mono.Time {
+	return s.clock.Local(1000 * number(s.field(end, isDigit)))
+}
+
+func parseRank(rank string) (Floor, bool) {
+	if rank == "" {
+		return Floor{}, true
+	}
+	digits, half, _ := strings.Cut(rank, ".")
+	version, err := strconv.ParseUint(digits, 10, 64)
+	if err != nil || version > math.MaxInt64 || half != "0" && half != "5" {
+		return Floor{}, false
+	}
+	return Floor{Set: true, Deleted: half == "5", Version: int64(version)}, true
+}
+
+// parse reads text into r, which must be zero. What it cannot read, it leaves out.
+func (r *Record) parse(text, schema string, clock link.Clock) {
+	if !strings.HasPrefix(text, "nc") {
+		return
+	}
+	s := scanner{text: text, clock: clock}
+	s.begin()
+	s.at = len("nc")
+	format := s.field('|', isDigit)
+	r.Floor, _ = parseRank(s.field('|', isRank))
+	r.FloorUntil, r.WroteAt, r.BlindAt = s.time('|'), s.time('|'), s.time('|')
+	s.field('|', isDigit) // how long the record must keep the three above
+	r.Nonce, r.LeaseUntil, r.RetryAt = s.field('|', isWord), s.time('|'), s.time(';')
+	if s.bad || format == "" {
+		*r = Record{}
+		return
+	}
+	for format == "1" && s.at < len(text) && !s.bad && r.Slot.ID == "" {
+		s.slot(schema, &r.Slot)
+	}
+}
+
+// slot reads one value, into out if it is of this schema.
+func (s *scanner) slot(schema string, out *Slot) {
+	s.begin()
+	from := s.at
+	own, kind, rank := s.field(',', isDigit), s.field(',', isWord), s.field(',', isRank)
+	expires, ends := s.time(','), s.time(',')
+	stamp, digits := s.field(',', isWord), s.field(':', isDigit)
+	size, err := strconv.Atoi(digits)
+	if s.bad = s.bad || err != nil || size > len(s.text)-s.at || kind != "v" && kind != "n"; s.bad {
+		return
+	}
+	head := s.text[from:s.at]
+	s.at += size
+	if own != schema {
+		return
+	}
+	// A header that the scripts accept must get its ID even if it is nonsense, or no lease could get past it.
+	*out = Slot{ID: head}
+	version, ok := parseRank(rank)
+	if out.Stamp, err = strconv.ParseUint(stamp, 36, 64); !ok || err != nil {
+		return
+	}
+	out.NotFound, out.Expires, out.Ends, out.Bytes = kind == "n", expires, ends, s.text[s.at-size:s.at]
+	if ends == 0 {
+		out.Ends = expires
+	}
+	if !out.NotFound {
+		out.Version = version.Version
+	}
+}
+
+// parseToken returns a token's id, and when its namespace was last bumped.
+func parseToken(text string, clock link.Clock) (id string, bumpedAt mono.Time, ok bool) {
+	const prefix, longest = "nc1|", 128
+	if !strings.HasPrefix(text, prefix) || len(text) > longest {
+		return "", 0, false
+	}
+	s := scanner{text: text, at: len(prefix), limit: len(text)}
+	id = s.field('|', isWord)
+	digits := text[s.at:]
+	for i := range len(digits) {
+		s.bad = s.bad || !isDigit(digits[i])
+	}
+	if s.bad || id == "" {
+		return "", 0, false
+	}
+	return id, clock.Local(1000 * number(digits)), true
+}

@@ -1,0 +1,91 @@
+-- The record, as record.go parses it and docs/formats.md describes it. This file comes before each script.
+local time = redis.call('TIME')
+local micros = time[1] .. string.format('%06d', tonumber(time[2]))
+local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
+
+local PREFIX = '^nc(%d+)|([%d.]*)|(%d*)|(%d*)|(%d*)|(%d*)|(%w*)|(%d*)|(%d*);'
+local SLOT = '^(%d+),([vn]),([%d.]*),(%d+),(%d*),(%w+),(%d+):'
+
+-- Times are milliseconds, and zero is written as nothing.
+local function num(s)
+  return s ~= '' and #s <= 13 and tonumber(s) or 0
+end
+
+local function text(n)
+  return n == 0 and '' or string.format('%d', n)
+end
+
+-- A rank is a version and ".0", or ".5" for just above it. A double cannot hold one, so they compare as text.
+local function below(a, b)
+  return #a < #b or (#a == #b and a < b)
+end
+
+-- parse leaves out whatever has run out or makes no sense. With headOnly it does not look at the values.
+local function parse(raw, headOnly)
+  local r = {floor = '', floorUntil = 0, wroteAt = 0, blindAt = 0, holdUntil = 0, nonce = '', leaseUntil = 0, retryAt = 0, slots = {}}
+  if type(raw) ~= 'string' or raw == '' then
+    return r
+  end
+  local _, at, format, floor, floorUntil, wroteAt, blindAt, holdUntil, nonce, leaseUntil, retryAt = string.find(raw, PREFIX)
+  if not at or at > 256 then
+    return r
+  end
+  if num(floorUntil) > now and #floor <= 21 and string.find(floor, '^%d+%.[05]$') then
+    r.floor, r.floorUntil = floor, num(floorUntil)
+  end
+  if num(holdUntil) > now then
+    r.wroteAt, r.blindAt, r.holdUntil = num(wroteAt), num(blindAt), num(holdUntil)
+  end
+  r.nonce, r.leaseUntil, r.retryAt = nonce, num(leaseUntil), num(retryAt)
+  while format == '1' and not headOnly and at < #raw do
+    local _, n, schema, kind, rank, expires, ends, stamp, size = string.find(string.sub(raw, at + 1, at + 256), SLOT)
+    if not n or at + n + tonumber(size) > #raw then
+      break
+    end
+    local last = at + n + tonumber(size)
+    ends = num(ends == '' and expires or ends)
+    if ends > now then
+      r.slots[#r.slots + 1] = {schema = schema, kind = kind, rank = rank, expires = num(expires), ends = ends, stamp = stamp,
+        head = string.sub(raw, at + 1, at + n), raw = string.sub(raw, at + 1, last)}
+    end
+    at = last
+  end
+  return r
+end
+
+local function read(key)
+  return parse(redis.pcall('GET', key))
+end
+
+-- take removes the slot of a schema from the record, and returns it.
+local function take(r, schema)
+  for i, slot in ipairs(r.slots) do
+    if slot.schema == schema then
+      return table.remove(r.slots, i)
+    end
+  end
+end
+
+-- put makes a value the record's newest, and keeps at most one of another schema beside it.
+local function put(r, schema, kind, rank, expires, ends, stamp, bytes)
+  local head = table.concat({schema, kind, rank, text(expires), ends > expires and text(ends) or '', stamp, text(#bytes)}, ',')
+  r.slots = {{ends = ends, raw = head .. (#bytes == 0 and '0:' or ':') .. bytes}, r.slots[1]}
+end
+
+-- render returns the record, and how long it must live.
+local function render(r)
+  local parts = {'nc1', r.floor, text(r.floorUntil), text(r.wroteAt), text(r.blindAt), text(r.holdUntil), r.nonce,
+    text(r.leaseUntil), text(r.retryAt)}
+  local raw = table.concat(parts, '|') .. ';'
+  local ends = math.max(r.floorUntil, r.holdUntil, r.leaseUntil, now + 1)
+  for _, slot in ipairs(r.slots) do
+    raw, ends = raw .. slot.raw, math.max(ends, slot.ends)
+  end
+  return raw, text(ends - now)
+end
+
+local function failed(reply)
+  return type(reply) == 'table' and reply.err
+end
+
+local replies = {}

@@ -1,0 +1,196 @@
+// Package remote keeps records and namespace tokens in Redis: their format, and the scripts that change them. It
+// takes bytes and gives bytes. It is a building block of package tiered.
+package remote
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+var (
+	//go:embed record.lua
+	recordLua string
+	//go:embed lease.lua
+	leaseLua string
+	//go:embed fill.lua
+	fillLua string
+	//go:embed write.lua
+	writeLua string
+	//go:embed token.lua
+	tokenLua string
+
+	leaseScript = link.Script("lease", recordLua+leaseLua)
+	fillScript  = link.Script("fill", recordLua+fillLua)
+	writeScript = link.Script("write", recordLua+writeLua)
+	tokenScript = link.Script("token", tokenLua)
+
+	errNoToken = errors.New("no room in Redis for a namespace token")
+)
+
+// Store is safe for concurrent use.
+type Store struct {
+	link *link.Link
+}
+
+// New returns a Store that talks through l.
+func New(l *link.Link) *Store { return &Store{link: l} }
+
+// Ref names a record, the schema wanted from it, and the tokens of its namespaces.
+type Ref struct {
+	Key    string
+	Schema string
+	Tokens []string // from Place
+}
+
+// View is what Redis showed of a Ref.
+type View struct {
+	Record
+	Err     error
+	Absent  bool // there is no record at all
+	Granted bool // the lease is the caller's
+
+	Stamped  bool   // every token exists
+	Stamp    uint64 // of the tokens; a value with another is a miss
+	BumpedAt mono.Time
+
+	clock link.Clock
+}
+
+// Query is a Ref to ask about, and the answer.
+type Query struct {
+	Ref
+	View
+
+	// For Lease: a value other than Rejected is returned in place of a lease.
+	Rejected string
+	Discard  bool // Rejected is of no use to anyone
+	Polite   bool // take no lease before RetryAt
+}
+
+// Read fetches records and their tokens, in one round trip to each shard.
+func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Query) {
+	const usual = 4
+	ops, replies := make([]link.Op, 0, usual), make([]link.Reply, usual)
+	for _, q := range queries {
+		ops = append(ops, link.Op{Key: q.Key})
+		for _, token := range q.Tokens {
+			ops = append(ops, link.Op{Key: token})
+		}
+	}
+	if len(ops) > usual {
+		replies = make([]link.Reply, len(ops))
+	}
+	s.link.Do(ctx, link.Read, patience, ops, replies[:len(ops)])
+	for _, q := range queries {
+		q.setRecord(&replies[0])
+		for i := range q.Tokens {
+			q.addToken(&replies[1+i])
+		}
+		replies = replies[1+len(q.Tokens):]
+	}
+}
+
+// Lease is Read, but also makes missing tokens, and takes the lease of each record that has nothing new to offer.
+func (s *Store) Lease(ctx context.Context, patience, life time.Duration, queries []*Query) {
+	var ops []link.Op
+	tokens := tokenOps{}
+	for _, q := range queries {
+		mode := ""
+		if q.Discard {
+			mode = "discard"
+		} else if q.Polite {
+			mode = "polite"
+		}
+		ops = append(ops, link.Op{Verb: leaseScript, Key: q.Key, Args: []string{q.Schema, q.Rejected, mode, random(), millis(life)}})
+		tokens.need(q.Tokens, life)
+	}
+	ops, at := tokens.appendTo(ops, "ensure")
+	replies := make([]link.Reply, len(ops))
+	s.link.Do(ctx, link.Lease, patience, ops, replies)
+	for i, q := range queries {
+		reply, granted := replies[i], false
+		if reply.Text != "" {
+			granted, reply.Text = reply.Text[0] == 'G', reply.Text[1:]
+		}
+		q.setRecord(&reply)
+		for _, token := range q.Tokens {
+			q.addToken(&replies[at[token]])
+		}
+		q.Granted = granted
+		q.requireTokens()
+	}
+}
+
+// Tokens gets only a query's tokens, for a Set, and sees that they last for life.
+func (s *Store) Tokens(ctx context.Context, patience, life time.Duration, q *Query) {
+	tokens := tokenOps{}
+	tokens.need(q.Tokens, life)
+	ops, at := tokens.appendTo(nil, "ensure")
+	replies := make([]link.Reply, len(ops))
+	s.link.Do(ctx, link.Write, patience, ops, replies)
+	q.View = View{Stamped: true, clock: replies[0].Clock}
+	for _, token := range q.Tokens {
+		q.addToken(&replies[at[token]])
+	}
+	q.requireTokens()
+}
+
+func (q *Query) setRecord(reply *link.Reply) {
+	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, clock: reply.Clock}
+	q.parse(reply.Text, q.Schema, reply.Clock)
+}
+
+// addToken sums hashes, so that the order of a key's namespaces does not matter.
+func (q *Query) addToken(reply *link.Reply) {
+	if q.Err == nil {
+		q.Err = reply.Err
+	}
+	id, bumpedAt, ok := parseToken(reply.Text, reply.Clock)
+	q.Stamped = q.Stamped && ok
+	q.Stamp += xxhash.Sum64String(id)
+	if bumpedAt != 0 && (q.BumpedAt == 0 || bumpedAt > q.BumpedAt) {
+		q.BumpedAt = bumpedAt
+	}
+}
+
+func (q *Query) requireTokens() {
+	if q.Err == nil && !q.Stamped {
+		q.Err = errNoToken
+	}
+}
+
+// tokenOps holds how long each token must last.
+type tokenOps map[string]time.Duration
+
+func (t tokenOps) need(tokens []string, life time.Duration) {
+	for _, token := range tokens {
+		t[token] = max(t[token], life)
+	}
+}
+
+// appendTo adds an op per token, and says where each is.
+func (t tokenOps) appendTo(ops []link.Op, mode string) ([]link.Op, map[string]int) {
+	at := make(map[string]int, len(t))
+	for token, life := range t {
+		at[token], ops = len(ops), append(ops, tokenOp(token, mode, life))
+	}
+	return ops, at
+}
+
+func tokenOp(key, mode string, life time.Duration) link.Op {
+	return link.Op{Verb: tokenScript, Key: key, Args: []string{mode, random(), millis(life)}}
+}
+
+// random is the caller's half of a nonce or a token. A script adds the time, so a repeat mints another.
+func random() string { return strconv.FormatUint(rand.Uint64()>>12, 36) }
+
+func millis(d time.Duration) string { return strconv.FormatInt(max(d.Milliseconds(), 0), 10) }

@@ -1,0 +1,96 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// Write is a tombstone for a record, or the bump of a namespace.
+type Write struct {
+	Key   string
+	Bump  bool
+	Floor Floor
+	Blind bool          // it has no version, or stands for one that had none
+	Fence time.Duration // how long Floor lasts
+	Hold  time.Duration // how long Redis remembers that there was a write
+	Set   *Set
+}
+
+// Set is a value that a Write stores, if Redis knows of nothing newer.
+type Set struct {
+	Value
+	Query    *Query    // answered by Tokens
+	Deadline mono.Time // arriving after this, it only invalidates
+	Guarded  bool      // a blind write within Fence also stops it
+}
+
+// Merge returns one invalidation that does the work of two writes to a key.
+func (w Write) Merge(other Write) Write {
+	w.Floor, w.Blind = w.Floor.Max(other.Floor), w.Blind || other.Blind
+	w.Fence, w.Hold, w.Set = max(w.Fence, other.Fence), max(w.Hold, other.Hold), nil
+	return w
+}
+
+func (w *Write) op() link.Op {
+	var spec, bytes string
+	if set := w.Set; set != nil {
+		q := set.Query
+		bytes = set.Bytes
+		spec = fmt.Sprintf("%s,%s,%s,%s,%s,%d,%s", q.Schema, set.kind(), strconv.FormatUint(q.Stamp, 36),
+			millis(set.Life), millis(set.Grace), q.clock.Millis(set.Deadline), flag(set.Guarded))
+	}
+	// Were a Set sent twice, the first could land after its caller's next write.
+	return link.Op{Verb: writeScript, Key: w.Key, Once: w.Set != nil,
+		Args: []string{w.Floor.rank(), flag(w.Blind), millis(w.Fence), millis(w.Hold), spec, bytes}}
+}
+
+func flag(set bool) string {
+	if set {
+		return "1"
+	}
+	return "0"
+}
+
+// Write returns, for each write, why Redis did not confirm it. The ops of also share its round trip.
+func (s *Store) Write(ctx context.Context, patience time.Duration, writes []Write, also ...link.Op) ([]error, []link.Reply) {
+	ops := make([]link.Op, 0, len(writes)+len(also))
+	owners := make([]int, 0, len(writes))
+	for i := range writes {
+		w := &writes[i]
+		if !w.Bump {
+			ops, owners = append(ops, w.op()), append(owners, i)
+			continue
+		}
+		for _, suffix := range s.suffixes() {
+			ops, owners = append(ops, tokenOp(w.Key+suffix, "bump", w.Hold)), append(owners, i)
+		}
+	}
+	ops = append(ops, also...)
+	replies := make([]link.Reply, len(ops))
+	s.link.Do(ctx, link.Write, patience, ops, replies)
+	errs := make([]error, len(writes))
+	for i, owner := range owners {
+		if replies[i].Err != nil {
+			errs[owner] = replies[i].Err
+		}
+	}
+	return errs, replies[len(owners):]
+}
+
+// Reachable reports whether every shard that w needs is believed to answer.
+func (s *Store) Reachable(w Write) bool {
+	if !w.Bump {
+		return s.link.Up(w.Key)
+	}
+	for _, suffix := range s.suffixes() {
+		if !s.link.Up(w.Key + suffix) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,56 @@
+-- Leaves a tombstone on each key, and with it the value that a Set brings, where that is known to be the newest.
+
+-- Once a script has run DEL, Redis lets it write past maxmemory. Tombstones need that; values must not use it.
+-- So ask first, with a write that changes nothing.
+local full = false
+for i, key in ipairs(KEYS) do
+  if ARGV[6 * i - 1] ~= '' then
+    full = string.find(failed(redis.pcall('SETRANGE', key, 0, '')) or '', 'OOM') ~= nil
+    break
+  end
+end
+
+local function set(r, rank, fence, spec, bytes)
+  local schema, kind, stamp, life, grace, deadline, guard = string.match(spec, '^(%d+),(%a),(%w+),(%d+),(%d+),(%d+),(%d)$')
+  local newer = {}
+  for _, slot in ipairs(r.slots) do
+    if rank ~= '' and below(rank, slot.rank) and (slot.schema ~= schema or slot.stamp == stamp) then
+      newer[#newer + 1] = slot
+    end
+  end
+  r.slots = newer
+  local outdated = #newer > 0 or (rank ~= '' and below(rank, r.floor))
+  local unordered = guard == '1' and now < r.blindAt + fence
+  local late = now > tonumber(deadline) -- its caller has given up, and may have written since
+  if not (outdated or unordered or late or full) then
+    put(r, schema, kind, rank, now + tonumber(life), now + tonumber(life) + tonumber(grace), stamp, bytes)
+  end
+end
+
+for i, key in ipairs(KEYS) do
+  local rank, blind, fence, hold, spec, bytes = unpack(ARGV, 6 * i - 5, 6 * i)
+  fence = tonumber(fence)
+  local r
+  if spec == '' then
+    r = parse(redis.pcall('GETRANGE', key, 0, 255), true)
+  else
+    r = read(key)
+    set(r, rank, fence, spec, bytes)
+  end
+  if rank ~= '' and not below(rank, r.floor) then
+    r.floor, r.floorUntil = rank, math.max(r.floorUntil, now + fence)
+  end
+  if blind == '1' then
+    r.blindAt = now
+  end
+  r.wroteAt, r.holdUntil = now, math.max(r.holdUntil, now + tonumber(hold))
+  r.nonce, r.leaseUntil, r.retryAt = '', 0, 0
+  local raw, ttl = render(r)
+  if i == 1 then
+    redis.call('DEL', key)
+  end
+  redis.call('SET', key, raw, 'PX', ttl)
+  replies[i] = ''
+end
+replies[#KEYS + 1] = micros
+return replies
