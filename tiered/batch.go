@@ -1,0 +1,92 @@
+package tiered
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"slices"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// minWindow is how many keys one round trip asks for, unless MaxBatch is larger. Each window gets its own RedisTimeout.
+const minWindow = 1000
+
+func (c *Cache[K, V]) window() int { return max(minWindow, c.opts.MaxBatch) }
+
+// GetMany leaves out keys that are not found. If a load fails, it returns what it has and the error.
+// In a cache without a loader it leaves out keys that are not cached.
+func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
+	tenant, err := c.keys.tenant(ctx)
+	if err != nil {
+		return nil, err
+	}
+	values := make(map[K]V, len(keys))
+	return values, c.getMany(&request[K, V]{ctx: ctx, tenant: tenant, many: true}, keys, func(key K, value V) { values[key] = value })
+}
+
+// Warm reads keys in batches, under MaxLoads, and admits them locally whether hot or not. It stops after the first
+// batch in which a load fails.
+func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
+	tenant, err := c.keys.tenant(ctx)
+	if err != nil {
+		return err
+	}
+	if keys == nil {
+		return c.keys.errorf("Warm's keys are nil")
+	}
+	// The first position that the bus sees drops every copy, so give a new client a moment to see it.
+	if !c.client.tier.Vouched(mono.Now()) {
+		connecting, cancel := context.WithTimeout(ctx, c.redisPatience(ctx))
+		_ = c.client.WaitConnected(connecting) // warming goes ahead without Redis too
+		cancel()
+	}
+	q := &request[K, V]{ctx: ctx, tenant: tenant, many: true, warm: true}
+	var batch []K
+	for key := range keys {
+		if batch = append(batch, key); len(batch) == c.window() {
+			if err := c.getMany(q, batch, func(K, V) {}); err != nil {
+				return err
+			}
+			batch = batch[:0]
+		}
+	}
+	return c.getMany(q, batch, func(K, V) {})
+}
+
+func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, V)) (first error) {
+	q.began = mono.Now()
+	var missing []K
+	seen := make(map[K]struct{}, len(keys))
+	for _, key := range keys {
+		if _, repeated := seen[key]; repeated {
+			continue
+		}
+		seen[key] = struct{}{}
+		if hit := c.local(q, key, q.began); hit == nil {
+			missing = append(missing, key)
+		} else if !hit.NotFound() {
+			found(key, c.clone(hit.Value))
+		}
+	}
+	for window := range slices.Chunk(missing, c.window()) {
+		reads := make([]*read[K, V], 0, len(window))
+		for _, key := range window {
+			r, err := c.newRead(q, key)
+			if first = cmp.Or(first, err); err == nil {
+				c.admit(q, r)
+				reads = append(reads, r)
+			}
+		}
+		c.readAll(q, reads)
+		for _, r := range reads {
+			if r.err == nil {
+				found(r.key, r.entry.Value)
+			} else if !errors.Is(r.err, ErrNotFound) && r.err != ErrMiss { //nolint:errorlint // a loader's wrapped ErrMiss is a failure
+				first = cmp.Or(first, r.err)
+			}
+		}
+	}
+	return first
+}

@@ -1,0 +1,167 @@
+package tiered
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/local"
+	"github.com/nearcache/nearcache/pubsub"
+)
+
+// Mode says which tiers this instance reads.
+type Mode int
+
+const (
+	ModeNormal  Mode = iota
+	ModeNoLocal      // Redis and the origin
+	ModeBypass       // the origin only
+)
+
+func (m Mode) String() string { return enumName(int(m), "normal", "no-local", "bypass") }
+
+func enumName(n int, names ...string) string {
+	if n < 0 || n >= len(names) {
+		return fmt.Sprintf("unknown(%d)", n)
+	}
+	return names[n]
+}
+
+// sketchShare is the part of LocalBytes that counts reads.
+const sketchShare = 32
+
+// Client holds one subscription, one local memory budget and one view of Redis's health.
+type Client struct {
+	service  *service
+	log      *logger
+	tier     *local.Tier
+	sketch   *hotkey.Sketch
+	listener *pubsub.Listener
+	filters  watchers[*filter]
+	tasks    *tasks.Group // refreshes, scans and audits
+	close    func() error
+
+	mode    atomic.Int32
+	closed  atomic.Bool
+	flushes atomic.Uint64
+
+	mu     sync.Mutex // guards caches
+	caches map[string]inspected
+}
+
+// New returns at once, also while Redis is down. rdb stays the caller's: Close leaves it open.
+// It takes a single-server, Sentinel or Cluster client. It refuses nil, a Ring, whose rehashing revives old values,
+// and a client that reads replicas or caches on its own. Add any go-redis hooks to rdb first.
+func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
+	c := &Client{tasks: tasks.NewGroup(), caches: map[string]inspected{}}
+	s, err := newService(rdb, opts, c.drop)
+	if err != nil {
+		return nil, err
+	}
+	c.service, c.log = s, s.log
+	c.sketch = hotkey.NewSketch(s.opts.LocalBytes / sketchShare)
+	c.tier = local.New(s.opts.LocalBytes-c.sketch.Bytes(), s.opts.MaxStaleness)
+	c.close = sync.OnceValue(c.shutDown)
+	c.listener = s.bus.Listen(s.opts.MaxStaleness, pubsub.Events{
+		Drop:  func(mark uint64) { c.drop(local.Mark(mark)) },
+		Flush: c.flush,
+		Vouch: c.tier.Vouch,
+		Heard: c.heard,
+		Fault: func(err error) {
+			s.log.warn("the bus is failing; local copies live only MaxStaleness", slog.Attr{}, err)
+		},
+	})
+	return c, nil
+}
+
+// drop applies a write, this instance's or another's, to what is held here.
+func (c *Client) drop(mark local.Mark) {
+	if mark == local.Everything {
+		c.flush("a writer had more to publish than it could hold")
+		return
+	}
+	for _, f := range c.filters.all() {
+		f.wrote(mark)
+	}
+	c.tier.Drop(mark)
+}
+
+func (c *Client) flush(why string) {
+	c.tier.Drop(local.Everything)
+	if why != "" {
+		c.flushes.Add(1)
+		c.log.log(slog.LevelInfo, "dropped every local copy", slog.String("because", why))
+	}
+}
+
+func (c *Client) heard(delay time.Duration) {
+	for _, hooks := range c.service.hooks.all() {
+		if hooks.Heard != nil {
+			hooks.Heard(delay)
+		}
+	}
+}
+
+// WaitConnected waits until Redis answers and the bus vouches, for every write that had returned before the call.
+// It suits tests and warm-up, not a readiness probe: the cache works without Redis.
+func (c *Client) WaitConnected(ctx context.Context) error {
+	err := c.listener.Sync(ctx)
+	switch {
+	case c.closed.Load():
+		return ErrClosed
+	case err != nil:
+		return fmt.Errorf("tiered: not connected: %w", err)
+	}
+	return nil
+}
+
+// DropTenant invalidates everything cached for one tenant, without a scan.
+func (c *Client) DropTenant(ctx context.Context, tenant string) error {
+	return c.service.dropTenant(ctx, tenant)
+}
+
+// SetMode is the switch for an incident. In every mode writes still invalidate, and loads stay shared and capped.
+func (c *Client) SetMode(mode Mode) {
+	if mode < ModeNormal || mode > ModeBypass {
+		c.log.out.Error("nearcache: SetMode ignores an unknown mode", "mode", int(mode))
+		return
+	}
+	old := Mode(c.mode.Swap(int32(mode)))
+	// Hits do not look at the mode: there are no copies, because none is kept while it is not normal.
+	if mode != ModeNormal {
+		c.tier.Drop(local.Everything)
+	}
+	if old != mode {
+		c.log.out.Info("nearcache: mode changed", "from", old.String(), "to", mode.String())
+	}
+}
+
+func (c *Client) currentMode() Mode {
+	if c.closed.Load() {
+		return ModeBypass
+	}
+	return Mode(c.mode.Load())
+}
+
+// Close gives deferred writes two more seconds, reports any that are left as [ErrDropped], and stops every goroutine.
+// It is safe to call twice, and while other calls run.
+func (c *Client) Close() error { return c.close() }
+
+func (c *Client) shutDown() error {
+	c.closed.Store(true)
+	c.tier.Close()
+	var stopping sync.WaitGroup
+	stopping.Go(c.listener.Close)
+	stopping.Go(func() { c.tasks.Stop(closePatience) })
+	err := c.service.flush()
+	stopping.Wait()
+	c.service.link.Close()
+	return err
+}

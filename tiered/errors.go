@@ -1,0 +1,22 @@
+package tiered
+
+import "errors"
+
+var (
+	// ErrNotFound is what a loader returns, wrapped or not, for a key that does not exist. It is cached briefly.
+	ErrNotFound = errors.New("tiered: not found")
+	// ErrMiss means that nothing is cached and there is no loader to ask.
+	ErrMiss = errors.New("tiered: cache miss")
+	// ErrBehind means that GetAtLeast could not get the version asked for.
+	ErrBehind = errors.New("tiered: origin is behind the wanted version")
+	// ErrNoTenant means that a tenant-scoped cache was used with a context that names no tenant.
+	ErrNoTenant = errors.New("tiered: no tenant in context")
+	// ErrOverloaded means that a load found no free slot under MaxLoads in time.
+	ErrOverloaded = errors.New("tiered: too many loads in flight")
+	// ErrDeferred means that Redis did not confirm a write. This instance has dropped its copy and keeps retrying.
+	ErrDeferred = errors.New("tiered: invalidation deferred")
+	// ErrDropped means that Redis did not confirm a write and the outbox is full: it will not be retried.
+	ErrDropped = errors.New("tiered: invalidation dropped")
+	// ErrClosed is what writes return after Close. Reads go on, straight to the loader.
+	ErrClosed = errors.New("tiered: client closed")
+)

@@ -1,0 +1,85 @@
+package tiered
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Hooks observe a Client. Any may be nil. None is called on a local hit, and none may block.
+type Hooks struct {
+	// Start is called as a Redis read, a loader call or a write begins; the function that it returns, as that ends.
+	// A loader gets the context returned. A load that finds nothing ends with ErrNotFound.
+	Start func(ctx context.Context, op Operation) (context.Context, func(error))
+	// Heard is called for each message from another instance, with the time since Redis published it.
+	Heard func(delay time.Duration)
+	// Shared is called for each local copy that callers will share, in a cache without Clone. intact, which is slow,
+	// says whether the copy is still as it was decoded. It is meant for tests.
+	Shared func(cache, redisKey string, intact func() bool)
+}
+
+// Operation is what [Hooks.Start] is told of.
+type Operation struct {
+	Kind  OperationKind
+	Cache string // empty for DropTenant
+	Keys  int
+}
+
+// OperationKind says what an [Operation] does.
+type OperationKind int
+
+const (
+	OperationRead  OperationKind = iota + 1 // asks Redis for records or their leases
+	OperationLoad                           // calls a loader
+	OperationWrite                          // invalidates
+)
+
+func (k OperationKind) String() string { return enumName(int(k), "none", "read", "load", "write") }
+
+// Observe adds hooks, at any time, until stop is called. Several may be attached.
+func (c *Client) Observe(hooks Hooks) (stop func()) { return c.service.hooks.add(&hooks) }
+
+func ignore(error) {}
+
+func (s *service) start(ctx context.Context, op Operation) (context.Context, func(error)) {
+	end := ignore
+	for _, hooks := range s.hooks.all() {
+		if hooks.Start == nil {
+			continue
+		}
+		inner, endInner := hooks.Start(ctx, op)
+		if ctx = inner; endInner != nil {
+			endOuter := end
+			end = func(err error) { endInner(err); endOuter(err) }
+		}
+	}
+	return ctx, end
+}
+
+// watchers is a list that is read without a lock, and seldom changed.
+type watchers[T comparable] struct {
+	mu   sync.Mutex // orders changes
+	list atomic.Pointer[[]T]
+}
+
+func (w *watchers[T]) all() []T {
+	if list := w.list.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+func (w *watchers[T]) add(item T) (remove func()) {
+	w.change(func(list []T) []T { return append(list, item) })
+	return func() {
+		w.change(func(list []T) []T { return slices.DeleteFunc(list, func(other T) bool { return other == item }) })
+	}
+}
+
+func (w *watchers[T]) change(edit func([]T) []T) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.list.Store(new(edit(slices.Clone(w.all()))))
+}

@@ -1,0 +1,114 @@
+package tiered
+
+import (
+	"context"
+	"iter"
+	"log/slog"
+	"time"
+)
+
+// Options configures what the caches of one service instance share.
+type Options struct {
+	// Service prefixes every key and names the bus. Required.
+	Service string
+	// Tenant reads the tenant from a context; loaders see the same context values. When set, every cache must state its Scope.
+	Tenant func(context.Context) string
+	// LocalBytes bounds the heap that all local copies take together. Default 64 MiB.
+	LocalBytes int64
+	// MaxStaleness bounds how long after an invalidation another instance may serve the old value. Default 1 s.
+	MaxStaleness time.Duration
+	// RedisTimeout is how long a read waits for Redis before it goes to the loader. Default 100 ms.
+	RedisTimeout time.Duration
+	// Logger gets changes of state and faults that no caller sees, rate-limited. Default slog.Default().
+	Logger *slog.Logger
+}
+
+// Scope says whose data a cache holds. It may be left out only while Options.Tenant is nil.
+type Scope int
+
+const (
+	ScopeGlobal Scope = iota + 1 // the same for everyone, like the lookup that finds the tenant
+	ScopeTenant                  // needs Options.Tenant; a call without a tenant gets ErrNoTenant
+)
+
+// Admission says which keys get a local copy.
+type Admission int
+
+const (
+	AdmitHot  Admission = iota // keys that sampling finds popular
+	AdmitAll                   // every key, within LocalBytes
+	AdmitNone                  // none: each read asks Redis, so every instance sees a write at once
+)
+
+// CacheOptions configures one kind of cached value. Only Name is required.
+type CacheOptions[K comparable, V any] struct {
+	// Name is unique within a Client, and part of every key.
+	Name string
+
+	// Load reads one value from the origin. Its context keeps the caller's values but not its cancellation.
+	Load func(ctx context.Context, key K) (V, error)
+	// LoadMany reads several; a key left out of the result is not found. Either loader stands in for the other.
+	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
+	// IsNotFound says which loader errors mean "no such key". Default: ErrNotFound and sql.ErrNoRows.
+	IsNotFound func(error) bool
+	// Version reads a value's row version, which grows with each write. It turns the version fence on.
+	Version func(V) int64
+	// Key spells a key for Redis, distinctly for distinct keys. Strings, integers, bools, TextMarshalers,
+	// and structs and arrays of those (unexported fields too) need none.
+	Key func(K) string
+	// Namespaces names the groups that a key belongs to; Bump invalidates a whole group.
+	Namespaces func(K) []string
+	// Scope keeps tenants apart.
+	Scope Scope
+	// ListKeys yields every key that exists. It feeds a Bloom filter that answers ErrNotFound without a load.
+	ListKeys func(ctx context.Context) iter.Seq2[K, error]
+	// ListKeysEvery is about how often ListKeys runs again. Default 10 min.
+	ListKeysEvery time.Duration
+
+	// Schema is raised when V changes shape. Values of another schema are never decoded.
+	Schema int
+	// Codec defaults to encoding/json. Callers get the decoded value on a miss too, so what it loses shows at once.
+	Codec Codec
+	// Clone copies a value on each read. Without it, callers share local copies and must not change them.
+	Clone func(V) V
+	// MaxValueBytes bounds an encoded value; a larger one is returned but not cached. Default 8 MiB.
+	MaxValueBytes int
+
+	// TTL is a value's life in Redis. Default 1 min. Nothing is stored without an expiry.
+	TTL time.Duration
+	// TTLFor chooses the TTL from the value; zero means TTL, negative means do not cache. Its result is never exceeded.
+	TTLFor func(K, V) time.Duration
+	// Jitter spreads TTL by this fraction either way. Default 0.1; negative turns it off.
+	Jitter float64
+	// NotFoundTTL is the life of a not-found marker. Default 5 s; negative turns it off.
+	NotFoundTTL time.Duration
+	// FenceTTL is how long an invalidation keeps older versions out. It must outlast replica lag. Default 10 s.
+	FenceTTL time.Duration
+	// ReplicaLag guards writes that carry no version, such as Delete and Bump: what is loaded within this long of one
+	// expires when that time is up. Default off.
+	ReplicaLag time.Duration
+	// StaleWhileRevalidate serves a value this long past its TTL while one load replaces it. Default off.
+	StaleWhileRevalidate time.Duration
+	// StaleIfError serves a value this long past its TTL when the load fails or outlasts MaxWait. Default off.
+	StaleIfError time.Duration
+
+	// LocalTTL is the longest life of a local copy. Default 5 s.
+	LocalTTL time.Duration
+	// Admit defaults to AdmitHot.
+	Admit Admission
+	// HotReads is how many reads on this instance, within about one LocalTTL, make a key hot. Default 4.
+	HotReads int
+
+	// LoadTimeout bounds one load, its wait for a slot included. Default 10 s.
+	LoadTimeout time.Duration
+	// MaxWait is how long a read waits for another instance's load, or for a lagging origin. Default 500 ms.
+	MaxWait time.Duration
+	// MaxLoads caps this cache's concurrent loader calls on this instance. Default 64.
+	MaxLoads int
+	// MaxBatch bounds the keys in one LoadMany call. Default 500.
+	MaxBatch int
+
+	// AuditRate is the fraction of hits to load again in the background and compare, ten a second at most, to find
+	// writes that nobody invalidates. Default off.
+	AuditRate float64
+}

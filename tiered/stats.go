@@ -1,0 +1,139 @@
+package tiered
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// Stats counts a cache's work. Each key read adds one to LocalHits, RedisHits or Misses.
+type Stats struct {
+	LocalHits, RedisHits, Misses uint64
+	Loads, LoadErrors            uint64 // loader calls; not-found is no error
+	RefusedFills                 uint64
+	Invalidations                uint64 // keys and namespaces written through this cache
+	RedisErrors                  uint64 // round trips and writes that failed, or that a breaker skipped
+
+	ExpiredReads  uint64 // served from a stale window
+	BehindReads   uint64 // given a version below the floor
+	FilteredReads uint64 // misses that the filter of ListKeys answered
+	ShedLoads     uint64 // loads that never got a slot
+	DecodeErrors  uint64
+
+	Audits, AuditMismatches uint64
+}
+
+// ClientStats is a snapshot of one instance.
+type ClientStats struct {
+	Service    string
+	Mode       Mode
+	LocalBytes int64 // what local copies and their tables take now
+	Vouching   bool
+	Flushes    uint64 // times that the bus had to drop every local copy
+	Outbox     int    // writes that Redis has not confirmed yet
+	Shards     []ShardStats
+	Caches     map[string]Stats
+}
+
+// ShardStats is the health of one Redis primary.
+type ShardStats struct {
+	Addr        string
+	BreakerOpen bool
+}
+
+// HotKey is a key and its estimated rate on this instance.
+type HotKey[K comparable] struct {
+	Key            K
+	Tenant         string
+	ReadsPerSecond float64
+}
+
+// Stats returns the counts since NewCache.
+func (c *Cache[K, V]) Stats() Stats {
+	n := c.counts
+	return Stats{
+		LocalHits: c.localHits.sum(), RedisHits: n.redisHits.Load(), Misses: n.misses.Load(),
+		Loads: n.loads.Load(), LoadErrors: n.loadErrors.Load(), RefusedFills: n.refusedFills.Load(),
+		Invalidations: n.invalidations.Load(), RedisErrors: n.redisErrors.Load(),
+		ExpiredReads: n.expired.Load(), BehindReads: n.behind.Load(), FilteredReads: n.filtered.Load(),
+		ShedLoads: n.shed.Load(), DecodeErrors: n.decodeErrors.Load(),
+		Audits: n.audits.Load(), AuditMismatches: n.auditMismatches.Load(),
+	}
+}
+
+// Stats returns this instance's health, and the counts of each cache.
+func (c *Client) Stats() ClientStats {
+	s := c.service
+	stats := ClientStats{
+		Service: s.opts.Service, Mode: c.currentMode(), LocalBytes: c.tier.Bytes() + c.sketch.Bytes(),
+		Vouching: !c.closed.Load() && c.tier.Vouched(mono.Now()), Flushes: c.flushes.Load(), Outbox: s.outbox.depth(),
+		Caches: map[string]Stats{},
+	}
+	breakers := s.link.Breakers()
+	for _, addr := range slices.Sorted(maps.Keys(breakers)) {
+		stats.Shards = append(stats.Shards, ShardStats{addr, breakers[addr]})
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name, cache := range c.caches {
+		stats.Caches[name] = cache.Stats()
+	}
+	return stats
+}
+
+// HotKeys returns up to n of this instance's most read keys, hottest first. It knows 512 at most.
+func (c *Cache[K, V]) HotKeys(n int) []HotKey[K] {
+	now, window := mono.Now(), c.opts.LocalTTL
+	// A count covers one window, or less in a cache that is younger than that.
+	seconds := window.Seconds() * -math.Expm1(-float64(now-c.created+1)/float64(window))
+	var hot []HotKey[K]
+	for _, ranked := range c.top.Hottest(n, now, window) {
+		hot = append(hot, HotKey[K]{ranked.Key.key, ranked.Key.tenant, ranked.Count / seconds})
+	}
+	return hot
+}
+
+type counts struct {
+	redisHits, misses, expired, behind, filtered atomic.Uint64
+	loads, loadErrors, shed, refusedFills        atomic.Uint64
+	invalidations, redisErrors, decodeErrors     atomic.Uint64
+	audits, auditMismatches                      atomic.Uint64
+}
+
+func (n *counts) addRead(source Source, expired, behind bool) {
+	if source == SourceRedis {
+		n.redisHits.Add(1)
+	} else {
+		n.misses.Add(1)
+	}
+	if expired {
+		n.expired.Add(1)
+	}
+	if behind {
+		n.behind.Add(1)
+	}
+}
+
+// stripedCounter lets many cores count without sharing a cache line. Goroutines are told apart by where their
+// stacks lie, which costs nothing.
+type stripedCounter [256]struct {
+	n atomic.Uint64
+	_ [56]byte
+}
+
+// add returns the count of the stripe that it used.
+func (c *stripedCounter) add() uint64 {
+	var onStack byte
+	return c[uint64(uintptr(unsafe.Pointer(&onStack))>>11)*0x9e3779b97f4a7c15>>56].n.Add(1)
+}
+
+func (c *stripedCounter) sum() (sum uint64) {
+	for i := range c {
+		sum += c[i].n.Load()
+	}
+	return sum
+}

@@ -1,0 +1,113 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/local"
+)
+
+// Writer invalidates a service's caches from outside it. It has no subscription and no local tier.
+type Writer struct {
+	service *service
+	close   func() error
+}
+
+// NewWriter takes the same clients as [New]. Of opts it uses Service, which names the service whose caches are
+// written, Tenant, RedisTimeout and Logger. rdb must select the same database as that service's client does.
+func NewWriter(rdb redis.UniversalClient, opts Options) (*Writer, error) {
+	s, err := newService(rdb, opts, func(local.Mark) {})
+	if err != nil {
+		return nil, err
+	}
+	return &Writer{service: s, close: sync.OnceValue(func() error {
+		defer s.link.Close()
+		return s.flush()
+	})}, nil
+}
+
+// DropTenant invalidates everything that the service has cached for one tenant.
+func (w *Writer) DropTenant(ctx context.Context, tenant string) error {
+	return w.service.dropTenant(ctx, tenant)
+}
+
+// Close is like [Client.Close].
+func (w *Writer) Close() error { return w.close() }
+
+// CacheWriterOptions names a cache. Each field must agree with the one in that cache's [CacheOptions].
+type CacheWriterOptions[K comparable] struct {
+	Name       string
+	Scope      Scope
+	Key        func(K) string
+	FenceTTL   time.Duration
+	ReplicaLag time.Duration
+}
+
+// CacheWriter is a write-only handle on one cache, safe for concurrent use. It needs no value type.
+type CacheWriter[K comparable] struct {
+	keys keyspace[K]
+}
+
+// NewCacheWriter checks opts and names the field in any error.
+func NewCacheWriter[K comparable](w *Writer, opts CacheWriterOptions[K]) (*CacheWriter[K], error) {
+	if w == nil || w.service == nil {
+		return nil, errors.New("tiered: the writer is nil")
+	}
+	var check checker
+	check.require(opts.Name != "", "Name is required")
+	check.scope(opts.Scope, &w.service.opts)
+	check.duration("FenceTTL", &opts.FenceTTL, defaultFenceTTL)
+	check.duration("ReplicaLag", &opts.ReplicaLag, 0)
+	keys, err := newKeyspace(w.service, opts, opts.Scope != ScopeTenant) // it may have ListKeys
+	if err = errors.Join(check.err, err); err != nil {
+		return nil, fmt.Errorf("tiered: cache %q: %w", opts.Name, err)
+	}
+	w.service.noteHold(keys.hold)
+	return &CacheWriter[K]{keys}, nil
+}
+
+// Invalidate is like [Cache.Invalidate].
+func (c *CacheWriter[K]) Invalidate(ctx context.Context, key K, version int64) error {
+	return errOnly(c.keys.tombstones(ctx, invalidation, one(key, version)))
+}
+
+// InvalidateMany is like [Cache.InvalidateMany].
+func (c *CacheWriter[K]) InvalidateMany(ctx context.Context, versions map[K]int64) error {
+	return errOnly(c.keys.tombstones(ctx, invalidation, maps.All(versions)))
+}
+
+// Delete is like [Cache.Delete].
+func (c *CacheWriter[K]) Delete(ctx context.Context, key K) error {
+	return errOnly(c.keys.tombstones(ctx, deletion, one(key, 0)))
+}
+
+// DeleteMany is like [Cache.DeleteMany].
+func (c *CacheWriter[K]) DeleteMany(ctx context.Context, keys []K) error {
+	return errOnly(c.keys.tombstones(ctx, deletion, unversioned(keys)))
+}
+
+// MarkDeleted is like [Cache.MarkDeleted], but leaves it to the next read to cache not-found.
+func (c *CacheWriter[K]) MarkDeleted(ctx context.Context, key K, lastVersion int64) error {
+	return errOnly(c.keys.tombstones(ctx, removal, one(key, lastVersion)))
+}
+
+// MarkDeletedMany is MarkDeleted for many keys, in batches.
+func (c *CacheWriter[K]) MarkDeletedMany(ctx context.Context, lastVersions map[K]int64) error {
+	return errOnly(c.keys.tombstones(ctx, removal, maps.All(lastVersions)))
+}
+
+// Bump is like [Cache.Bump].
+func (c *CacheWriter[K]) Bump(ctx context.Context, namespaces ...string) error {
+	return errOnly(c.keys.bump(ctx, namespaces))
+}
+
+// Clear is like [Cache.Clear].
+func (c *CacheWriter[K]) Clear(ctx context.Context) error { return errOnly(c.keys.clear(ctx)) }
+
+func errOnly(_ int, err error) error { return err }
