@@ -83,7 +83,6 @@ func (c *Cache[K, V]) staleOnError(r *read[K, V], now mono.Time) bool {
 
 // serveStale finishes a read with its expired value, if StaleIfError allows.
 func (c *Cache[K, V]) serveStale(r *read[K, V]) bool {
-	r.retries++ // the origin has had its chance, so no refresh follows
 	return c.staleOnError(r, mono.Now()) && c.serve(r, r.stale, true)
 }
 

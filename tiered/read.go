@@ -46,6 +46,8 @@ type read[K comparable, V any] struct {
 	short    bool         // something older than wanted has turned up
 	retries  int
 
+	revalidate bool // it was served an expired value, which nobody is replacing yet
+
 	done  bool
 	entry Entry[V]
 	err   error
@@ -94,7 +96,7 @@ func (c *Cache[K, V]) readAll(q *request[K, V], reads []*read[K, V]) {
 	var expired []*read[K, V]
 	for _, r := range reads {
 		c.counts.addRead(r.entry.Source, r.entry.Expired, r.entry.Behind)
-		if r.entry.Expired && !r.offline && !r.leased(mono.Now()) && !r.resting(mono.Now()) && r.retries == 0 {
+		if r.revalidate {
 			expired = append(expired, r)
 		}
 		if c.auditor != nil && r.entry.Source == SourceRedis {
@@ -222,7 +224,7 @@ func (c *Cache[K, V]) judge(q *request[K, V], r *read[K, V], now mono.Time) {
 		}
 		c.handOut(r)
 	case now < slot.Expires+c.opts.StaleWhileRevalidate && !q.refresh && c.canLoad(q):
-		c.serve(r, slot, true)
+		r.revalidate = c.serve(r, slot, true) && !r.leased(now) && !r.resting(now)
 	default:
 		r.stale = new(*slot)
 	}
