@@ -1,10 +1,5 @@
 package remote
 
-import (
-	"strconv"
-	"sync"
-)
-
 // On Cluster a namespace has a token in each sixteenth of the hash slots, and a record is checked against one on
 // its own shard. With a single token, every read of a cache would cross one shard, and die with it.
 const (
@@ -13,19 +8,11 @@ const (
 	rangeWidth  = hashSlots / tokenCopies
 )
 
-// rangeTags holds, for each range, the lowest number whose hash tag falls in its middle half. They are part of the
-// stored format.
-var rangeTags = sync.OnceValue(func() []string {
-	tags := make([]string, tokenCopies)
-	for n, left := 0, tokenCopies; left > 0; n++ {
-		slot := hashSlot(strconv.Itoa(n))
-		if at, within := slot/rangeWidth, slot%rangeWidth; tags[at] == "" && within >= rangeWidth/4 && within < 3*rangeWidth/4 {
-			tags[at] = ":{" + strconv.Itoa(n) + "}"
-			left--
-		}
-	}
-	return tags
-})
+// rangeTags holds a hash tag that falls near the middle of each range. They are part of the stored format.
+var rangeTags = []string{
+	":{18}", ":{3}", ":{61}", ":{58}", ":{19}", ":{2}", ":{60}", ":{59}",
+	":{102}", ":{1}", ":{63}", ":{49}", ":{103}", ":{0}", ":{62}", ":{48}",
+}
 
 // hashSlot is Redis Cluster's CRC-16, for a key without braces. go-redis keeps its own private.
 func hashSlot(key string) int {
@@ -42,7 +29,7 @@ var unsuffixed = []string{""}
 
 func (s *Store) suffixes() []string {
 	if s.link.Sharded() {
-		return rangeTags()
+		return rangeTags
 	}
 	return unsuffixed
 }
@@ -53,8 +40,7 @@ func (s *Store) Place(record string, namespaces []string) []string {
 	if !s.link.Sharded() {
 		return namespaces
 	}
-	tags := rangeTags()
-	tag := tags[s.link.Nearest(record, tags, hashSlot(record)/rangeWidth)]
+	tag := rangeTags[s.link.Nearest(record, rangeTags, hashSlot(record)/rangeWidth)]
 	tokens := make([]string, len(namespaces))
 	for i, namespace := range namespaces {
 		tokens[i] = namespace + tag

@@ -20,6 +20,10 @@ local function below(a, b)
   return #a < #b or (#a == #b and a < b)
 end
 
+local function ranked(s)
+  return string.find(s, '^%d+%.[05]$') and not below('9223372036854775807.5', s)
+end
+
 -- parse leaves out whatever has run out or makes no sense. With headOnly it does not look at the values.
 local function parse(raw, headOnly)
   local r = {floor = '', floorUntil = 0, wroteAt = 0, blindAt = 0, holdUntil = 0, nonce = '', leaseUntil = 0, retryAt = 0, slots = {}}
@@ -30,7 +34,7 @@ local function parse(raw, headOnly)
   if not at or at > 256 then
     return r
   end
-  if num(floorUntil) > now and #floor <= 21 and string.find(floor, '^%d+%.[05]$') then
+  if num(floorUntil) > now and ranked(floor) then
     r.floor, r.floorUntil = floor, num(floorUntil)
   end
   if num(holdUntil) > now then
@@ -45,8 +49,8 @@ local function parse(raw, headOnly)
     local last = at + n + tonumber(size)
     ends = num(ends == '' and expires or ends)
     if ends > now then
-      r.slots[#r.slots + 1] = {schema = schema, kind = kind, rank = rank, expires = num(expires), ends = ends, stamp = stamp,
-        head = string.sub(raw, at + 1, at + n), raw = string.sub(raw, at + 1, last)}
+      r.slots[#r.slots + 1] = {schema = schema, kind = kind, rank = ranked(rank) and rank or '', expires = num(expires), ends = ends,
+        stamp = stamp, head = string.sub(raw, at + 1, at + n), raw = string.sub(raw, at + 1, last)}
     end
     at = last
   end

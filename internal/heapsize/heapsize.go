@@ -112,7 +112,9 @@ func (w *walker) entries(v reflect.Value, depth int) {
 		slots = 1 << bits.Len64(uint64(n*8/7))
 		w.bytes += header
 	}
-	w.bytes += Allocation(slots * (1 + int64(t.Key().Size()+t.Elem().Size())))
+	align := int64(max(t.Key().Align(), t.Elem().Align()))
+	slot := (int64(t.Key().Size()+t.Elem().Size()) + align - 1) / align * align
+	w.bytes += Allocation(slots * (1 + slot))
 	if flat(t.Key()) && flat(t.Elem()) {
 		return
 	}

@@ -1,0 +1,76 @@
+package hotkey
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+)
+
+const window = 5 * time.Second
+
+func TestCountsASteadyKeyAndForgetsIt(t *testing.T) {
+	s := NewSketch(1 << 16)
+	now, count := time.Second, 0.0
+	for ; now < time.Minute; now += 10 * time.Millisecond {
+		count = s.Add(1, 1, now, window)
+	}
+	if math.Abs(count-500) > 10 {
+		t.Errorf("100 reads a second count as %.1f in five seconds", count)
+	}
+	if count = s.Add(1, 1, now+10*window, window); count > 1.1 {
+		t.Errorf("ten windows later, one read counts as %.2f", count)
+	}
+}
+
+func TestAScanDisplacesNoHotKeyAndMakesNone(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	s, now := NewSketch(1<<16), time.Second
+	hot := make([]uint64, 1000)
+	for i := range hot {
+		hot[i] = random.Uint64()
+		s.Add(hot[i], 50, now, window)
+	}
+	const scanned = 200_000
+	falselyHot := 0
+	for range scanned {
+		if now += 10 * time.Microsecond; s.Add(random.Uint64(), 1, now, window) > 3 {
+			falselyHot++
+		}
+	}
+	if falselyHot > scanned/1000 {
+		t.Errorf("%d keys that were read once look hot", falselyHot)
+	}
+	for _, hash := range hot {
+		if count := s.Add(hash, 0, now, window); count < 30 {
+			t.Fatalf("a hot key's count fell to %.1f", count)
+		}
+	}
+	if s.Bytes() != 1<<16 {
+		t.Errorf("the sketch takes %d bytes", s.Bytes())
+	}
+}
+
+func TestTopFollowsTheHottestKeys(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	zipf := rand.NewZipf(random, 1.2, 1, 99_999)
+	s, now := NewSketch(1<<20), time.Second
+	var top Top[uint64]
+	for _, first := range []uint64{0, 1_000_000} {
+		for range 300_000 {
+			now += 100 * time.Microsecond
+			key := first + zipf.Uint64()
+			hash := rand.NewPCG(key, 0).Uint64()
+			top.Offer(hash, key, s.Add(hash, 1, now, window), now, window)
+		}
+		hottest := top.Hottest(5, now, window)
+		for i := range uint64(5) {
+			if hottest[i].Key != first+i {
+				t.Fatalf("the hottest from %d are %v", first, hottest)
+			}
+		}
+	}
+	if left := top.Hottest(5, now+time.Hour, window); len(left) > 0 {
+		t.Errorf("an hour later, %v are still hot", left)
+	}
+}

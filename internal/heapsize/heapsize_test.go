@@ -1,0 +1,70 @@
+package heapsize
+
+import (
+	"encoding/json"
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+)
+
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+// compare decodes text many times, and holds the estimate against what the heap gained.
+func compare[T any](t *testing.T, text string) {
+	t.Helper()
+	values := make([]T, 1+(1<<20)/len(text))
+	before, estimate := liveHeap(), int64(0)
+	for i := range values {
+		if err := json.Unmarshal([]byte(text), &values[i]); err != nil {
+			t.Fatal(err)
+		}
+		estimate += Of(&values[i])
+	}
+	// Too high wastes room, and too low breaks the budget.
+	if ratio := float64(estimate) / float64(liveHeap()-before); ratio < 0.9 || ratio > 1.7 {
+		t.Errorf("%T is estimated at %.2f times its size", values[0], ratio)
+	}
+	runtime.KeepAlive(values)
+}
+
+func list(n int, format string) string {
+	items := make([]string, n)
+	for i := range items {
+		items[i] = fmt.Sprintf(format, i)
+	}
+	return strings.Join(items, ",")
+}
+
+func TestEstimatesDecodedValues(t *testing.T) {
+	type item struct {
+		Name string
+		Tags []string
+		At   *time.Time
+	}
+	compare[string](t, `"`+strings.Repeat("x", 5000)+`"`)
+	compare[string](t, `"`+strings.Repeat("x", 33000)+`"`)
+	compare[[]int32](t, "["+list(300, "%d")+"]")
+	compare[[]*item](t, "["+list(50, `{"Name":"item number %d","Tags":["sweet","seasonal"],"At":"2026-01-01T00:00:00Z"}`)+"]")
+	for _, n := range []int{3, 9, 100, 3000} {
+		compare[map[string]int](t, "{"+list(n, `"the key called %d":1`)+"}")
+		compare[map[string]map[string]bool](t, "{"+list(n, `"%d":{"read":true}`)+"}")
+	}
+	compare[any](t, "["+list(40, `{"id":%d,"name":"a thing","sizes":[1.5,2.5]}`)+"]")
+}
+
+func TestSurvivesACycle(t *testing.T) {
+	type node struct{ left, right *node }
+	ring := &node{}
+	ring.left, ring.right = ring, ring
+	if size := Of(&ring); size <= 0 || size > 4096 {
+		t.Errorf("a node that points at itself takes %d bytes", size)
+	}
+}

@@ -1,0 +1,138 @@
+package local
+
+import (
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const staleness = time.Minute
+
+var cache, group = CacheMark("s:#cache:c"), GroupMark("s:#ns:g")
+
+func markOf(key int) Mark { return KeyMark(cache, "s:c:"+strconv.Itoa(key)) }
+
+func newShelf(t *testing.T, budget int64) *Shelf[int, string] {
+	tier := New(budget, staleness)
+	t.Cleanup(tier.Close)
+	return new(NewShelf[int, string](tier))
+}
+
+func item(s *Shelf[int, string], key int, value string) *Item[int, string] {
+	now := mono.Now()
+	return &Item[int, string]{
+		Key: key, Value: value, Ticket: s.tier.Ticket(now), Mark: markOf(key), Groups: []Mark{cache, group}, Expires: now + time.Hour,
+	}
+}
+
+func has(s *Shelf[int, string], key int) bool { return s.Get(key, "", mono.Now()) != nil }
+
+func TestMarksAreFixed(t *testing.T) {
+	got := [...]Mark{cache, group, markOf(42), Everything}
+	if want := [...]Mark{0xac9c1596156b849a, 0x7f82cedf6b0d0001, 0xc772b3bce4898498, 3}; got != want {
+		t.Errorf("marks travel on the bus, so they are part of its format, but are now %#x", got)
+	}
+}
+
+func TestADropCoversCopiesAndTickets(t *testing.T) {
+	for name, mark := range map[string]Mark{"key": markOf(1), "group": group, "cache": cache, "everything": Everything} {
+		s := newShelf(t, 1<<20)
+		late := item(s, 1, "old")
+		if !s.Put(item(s, 1, "old")) || !has(s, 1) {
+			t.Fatal("nothing was kept")
+		}
+		s.tier.Drop(mark)
+		if s.Put(late) || has(s, 1) {
+			t.Errorf("a copy outlived the drop of its %s", name)
+		}
+		if s.Put(item(s, 1, "new")); !has(s, 1) {
+			t.Errorf("nothing is kept after the drop of a %s", name)
+		}
+	}
+}
+
+func TestWritesToOtherKeysLeaveACopy(t *testing.T) {
+	s := newShelf(t, 1<<20)
+	s.Put(item(s, 0, "hot"))
+	for key := range 100_000 {
+		s.tier.Drop(markOf(key + 1))
+	}
+	if !has(s, 0) {
+		t.Error("the copy is gone")
+	}
+}
+
+func TestAnOldCopyNeedsVouching(t *testing.T) {
+	s := newShelf(t, 1<<20)
+	kept := item(s, 1, "v")
+	s.Put(kept)
+	old := kept.Ticket.At + staleness
+	served := func(now mono.Time) bool { return s.Get(1, "", now) != nil }
+	if !served(old-1) || served(old) {
+		t.Error("without vouching, a copy must live just MaxStaleness from its ticket")
+	}
+	if s.tier.Vouch(old + time.Second); !served(old) || served(old+time.Second) {
+		t.Error("a copy must live just as long as the bus vouches")
+	}
+	if s.tier.Vouch(kept.Expires + time.Hour); served(kept.Expires) {
+		t.Error("a copy outlived its expiry")
+	}
+}
+
+func TestShelvesAndScopesShareNothing(t *testing.T) {
+	s := newShelf(t, 1<<20)
+	twin := NewShelf[int, string](s.tier)
+	twin.salt, twin.seed = s.salt, s.seed // so that hashes collide
+	s.Put(item(s, 1, "v"))
+	if has(&twin, 1) || s.Get(1, "tenant", mono.Now()) != nil {
+		t.Error("another's copy was served")
+	}
+}
+
+func TestADropThatRacesAPutWins(t *testing.T) {
+	s := newShelf(t, 16<<20)
+	for key := range 20_000 {
+		old := item(s, key, "old")
+		var both sync.WaitGroup
+		both.Go(func() { s.Put(old) })
+		both.Go(func() { s.tier.Drop(old.Mark) })
+		if both.Wait(); has(s, key) {
+			t.Fatalf("key %d survived", key)
+		}
+	}
+}
+
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+func TestHeapStaysWithinTheBudget(t *testing.T) {
+	const budget = 8 << 20
+	for _, size := range []int{8, 5000, 200_000} {
+		before := liveHeap()
+		s := newShelf(t, budget)
+		for key := range 8 * budget / (size + 400) {
+			s.Put(item(s, key, strings.Repeat("x", size)))
+			if key%256 == 0 {
+				s.tier.store.Wait()
+			}
+		}
+		s.tier.store.Wait()
+		if used := liveHeap() - before; used > budget*5/4 || used < budget/2 {
+			t.Errorf("values of %d bytes take %.2f times the budget", size, float64(used)/budget)
+		}
+	}
+}

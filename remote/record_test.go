@@ -1,0 +1,79 @@
+package remote
+
+import (
+	"math"
+	"strings"
+	"testing"
+	"time"
+)
+
+// Format 1 is released: later code must read these as they stand.
+const (
+	tombstone  = "nc1|7.0|1800000010000|1800000000000||1800000010000|||;"
+	leased     = "nc1||||||abc1800000000000000|1800000010000|;"
+	twoSchemas = "nc1|9223372036854775807.5|1800000010000|1800000000000|1799999999000|1800000010000|||1800000000500;" +
+		`2,v,12.0,1800000060000,1800000090000,z,9:{"a":";"}` + "0,n,,1800000005000,,10,0:"
+	bumpedToken = "nc1|abc1800000000000000|1800000000000"
+)
+
+func at(millisAfter int) time.Duration {
+	return time.Duration(1800000000000+millisAfter) * time.Millisecond
+}
+
+func TestReadsFormat1(t *testing.T) {
+	prefix := Record{
+		Floor: Floor{Set: true, Deleted: true, Version: math.MaxInt64}, FloorUntil: at(10000), WroteAt: at(0), BlindAt: at(-1000), RetryAt: at(500),
+	}
+	with := func(slot Slot) Record { r := prefix; r.Slot = slot; return r }
+	for name, c := range map[string]struct {
+		text, schema string
+		want         Record
+	}{
+		"tombstone": {tombstone, "0", Record{Floor: Floor{Set: true, Version: 7}, FloorUntil: at(10000), WroteAt: at(0)}},
+		"lease":     {leased, "0", Record{Nonce: "abc1800000000000000", LeaseUntil: at(10000)}},
+		"value": {twoSchemas, "2", with(Slot{
+			ID: "2,v,12.0,1800000060000,1800000090000,z,9:", Version: 12, Expires: at(60000), Ends: at(90000), Stamp: 35, Bytes: `{"a":";"}`,
+		})},
+		"not-found":    {twoSchemas, "0", with(Slot{ID: "0,n,,1800000005000,,10,0:", NotFound: true, Expires: at(5000), Ends: at(5000), Stamp: 36})},
+		"third schema": {twoSchemas, "1", prefix},
+		"later format": {strings.Replace(twoSchemas, "nc1", "nc2", 1), "2", prefix},
+		"cut short":    {twoSchemas[:strings.Index(twoSchemas, "}")], "2", prefix},
+		"foreign":      {`{"price":4900}`, "0", Record{}},
+	} {
+		var got Record
+		if got.parse(c.text, c.schema, 0); got != c.want {
+			t.Errorf("%s:\n got %+v\nwant %+v", name, got, c.want)
+		}
+	}
+	if id, bumpedAt, ok := parseToken(bumpedToken, 0); !ok || id != "abc1800000000000000" || bumpedAt != at(0) {
+		t.Errorf("token: got %q, %v, %v", id, bumpedAt, ok)
+	}
+}
+
+func FuzzRecord(f *testing.F) {
+	for _, text := range []string{tombstone, leased, twoSchemas, "", "nc", "nc1||||||||;0,v,,1,,0,99999999999999999999:"} {
+		f.Add(text, "0")
+		f.Add(text, "2")
+	}
+	f.Fuzz(func(t *testing.T, text, schema string) {
+		var r Record
+		r.parse(text, schema, 0)
+		if r.Floor.Version < 0 || r.Slot.Version < 0 {
+			t.Errorf("a negative version: %+v", r)
+		}
+		if r.Slot.ID != "" && (!strings.HasPrefix(r.Slot.ID, schema+",") || !strings.Contains(text, r.Slot.ID+r.Slot.Bytes)) {
+			t.Errorf("a value that the record does not hold for this schema: %+v", r.Slot)
+		}
+	})
+}
+
+func FuzzToken(f *testing.F) {
+	f.Add(bumpedToken)
+	f.Add("nc1|a|")
+	f.Add("nc1||")
+	f.Fuzz(func(t *testing.T, text string) {
+		if id, _, ok := parseToken(text, 0); ok && (id == "" || !strings.HasPrefix(text, "nc1|"+id+"|")) {
+			t.Errorf("took id %q from %q", id, text)
+		}
+	})
+}

@@ -1,0 +1,133 @@
+package remote
+
+import (
+	"context"
+	"math"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/goleak"
+	"pgregory.net/rapid"
+
+	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/testbed"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const patience = 10 * time.Second
+
+func open(t testing.TB, r testbed.Redis) (*Store, redis.UniversalClient) {
+	rdb := testbed.Connect(t, r, testbed.ClientOptions{})
+	l, err := link.New(rdb, link.Options{Timeout: patience, ProbeKey: "probe", Breaker: func(string, error) {}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(l.Close)
+	return New(l), rdb
+}
+
+func (s *Store) read(key string) *Query {
+	q := &Query{Ref: Ref{Key: key, Schema: "0", Tokens: []string{"token"}}}
+	s.Read(context.Background(), patience, []*Query{q})
+	return q
+}
+
+// load goes from a miss to a fill, as a reader does.
+func (s *Store) load(key string, version int64, bytes string) *Fill {
+	q := s.read(key)
+	q.Rejected, q.Discard = q.Slot.ID, true
+	s.Lease(context.Background(), patience, time.Minute, []*Query{q})
+	f := &Fill{Query: q, Value: Value{Bytes: bytes, Life: time.Minute}, Versioned: true, Version: version}
+	if f.Err = q.Err; f.Err == nil {
+		s.Fill([]*Fill{f})
+	}
+	return f
+}
+
+func TestFenceIsExactOverInt64(t *testing.T) {
+	testbed.OnEach(t, func(t *testing.T, r testbed.Redis) {
+		s, _ := open(t, r)
+		versions := []int64{0, 1, 9, 10, 1 << 53, 1<<53 + 1, math.MaxInt64 - 1, math.MaxInt64}
+		n := 0
+		for _, deleted := range []bool{false, true} {
+			for _, fenced := range versions {
+				for _, loaded := range versions {
+					n++
+					key, floor := strconv.Itoa(n), Floor{Set: true, Deleted: deleted, Version: fenced}
+					if errs, _ := s.Write(t.Context(), patience, []Write{{Key: key, Floor: floor, Fence: time.Minute}}); errs[0] != nil {
+						t.Fatal(errs[0])
+					}
+					want := Stored
+					if loaded < fenced || loaded == fenced && deleted {
+						want = Behind
+					}
+					if f := s.load(key, loaded, "x"); f.Err != nil || f.Verdict != want || floor.Excludes(loaded) != (want == Behind) {
+						t.Errorf("version %d under %+v: verdict %v, %v; want %v", loaded, floor, f.Verdict, f.Err, want)
+					}
+				}
+			}
+		}
+	})
+}
+
+// repairs holds the Go and Lua parsers against each other: if they disagreed on what a record holds, no reader could
+// get past it.
+func repairs(t rapid.TB, s *Store, rdb redis.UniversalClient, junk string) {
+	ctx := context.Background()
+	if err := rdb.Set(ctx, "k", junk, 0).Err(); err != nil {
+		t.Fatal(err)
+	}
+	const bytes = "nc1||||||||;0,v,,1,,0,1:\x00\xff"
+	f := s.load("k", math.MaxInt64, bytes)
+	if f.Err == nil && f.Verdict == Behind && f.Query.Floor.Excludes(math.MaxInt64) {
+		return // the junk is a floor that nothing passes
+	}
+	if got := s.read("k"); f.Err != nil || f.Verdict != Stored || got.Slot.Bytes != bytes {
+		t.Fatalf("over %q: verdict %v, %v; then read %+v", junk, f.Verdict, f.Err, got.Slot)
+	}
+	if ttl := rdb.PTTL(ctx, "k").Val(); ttl <= 0 {
+		t.Fatalf("over %q: the record has TTL %v", junk, ttl)
+	}
+}
+
+func TestAFillRepairsAnyRecord(t *testing.T) {
+	testbed.OnEach(t, func(t *testing.T, r testbed.Redis) {
+		s, rdb := open(t, r)
+		damage := rapid.Custom(func(t *rapid.T) string {
+			text := rapid.SampledFrom([]string{tombstone, leased, twoSchemas, strings.Replace(twoSchemas, ";2,", ";0,", 1)}).Draw(t, "record")
+			for range rapid.IntRange(1, 3).Draw(t, "edits") {
+				from := rapid.IntRange(0, len(text)).Draw(t, "from")
+				to := min(len(text), from+rapid.IntRange(0, 4).Draw(t, "cut"))
+				text = text[:from] + rapid.StringMatching(`[0-9|,;:.vnZ\x00]{0,3}|9{20}`).Draw(t, "put") + text[to:]
+			}
+			return text
+		})
+		for seed := range 300 {
+			repairs(t, s, rdb, damage.Example(seed))
+		}
+	})
+}
+
+func FuzzScripts(f *testing.F) {
+	s, rdb := open(f, testbed.RunEmbedded(f))
+	f.Add(twoSchemas)
+	f.Add(leased)
+	f.Fuzz(func(t *testing.T, junk string) { repairs(t, s, rdb, junk) })
+}
+
+func TestEachRangeOfSlotsHasAToken(t *testing.T) {
+	cluster := testbed.RunCluster(t, false)
+	for i, tag := range rangeTags {
+		if slot, err := cluster.SlotOf(t.Context(), "token"+tag); err != nil || slot/rangeWidth != i {
+			t.Errorf("%s is in slot %d (%v), outside range %d", tag, slot, err, i)
+		}
+		key := "shop:product:" + strconv.Itoa(i)
+		if slot, err := cluster.SlotOf(t.Context(), key); err != nil || slot != hashSlot(key) {
+			t.Errorf("%s is in slot %d (%v), not %d", key, slot, err, hashSlot(key))
+		}
+	}
+}
