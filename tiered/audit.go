@@ -47,7 +47,8 @@ func (a *auditor[K, V]) sample(q request[K, V], key K) {
 
 func (a *auditor[K, V]) start(q request[K, V], key K) {
 	c := a.cache
-	r, err := c.newRead(&q, key)
+	r := new(read[K, V])
+	err := c.begin(&q, r, key)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err != nil || a.running[r.Key] || len(a.running) >= maxAudits {
@@ -70,15 +71,11 @@ func (a *auditor[K, V]) audit(q *request[K, V], r *read[K, V]) bool {
 		return false
 	}
 	fill := r.Slot
-	var cached V
-	if !fill.NotFound && c.decode(fill.Bytes, &cached) != nil {
-		return false
-	}
 	c.counts.audits.Add(1)
-	return a.differs(q, r, &fill, cached) &&
+	return a.differs(q, r, &fill) &&
 		tasks.Sleep(q.ctx, max(c.client.service.opts.MaxStaleness, c.opts.ReplicaLag)) &&
 		a.peek(q.ctx, r) && r.Slot.ID == fill.ID &&
-		a.differs(q, r, &fill, cached) &&
+		a.differs(q, r, &fill) &&
 		a.peek(q.ctx, r) && r.Slot.ID == fill.ID
 }
 
@@ -93,7 +90,7 @@ func (a *auditor[K, V]) peek(ctx context.Context, r *read[K, V]) bool {
 }
 
 // differs takes only a slot that is free, so an audit never queues before a read.
-func (a *auditor[K, V]) differs(q *request[K, V], r *read[K, V], fill *remote.Slot, cached V) bool {
+func (a *auditor[K, V]) differs(q *request[K, V], r *read[K, V], fill *remote.Slot) bool {
 	c := a.cache
 	if !c.slots.tryAcquire() {
 		return false
@@ -110,7 +107,8 @@ func (a *auditor[K, V]) differs(q *request[K, V], r *read[K, V], fill *remote.Sl
 	case origin.version != fill.Version:
 		return origin.version > fill.Version // otherwise it is a replica that lags
 	default:
-		return !c.same(origin.value, cached)
+		cached, err := c.decode(fill.Bytes)
+		return err == nil && !c.same(origin.value, cached)
 	}
 }
 

@@ -73,7 +73,8 @@ func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, V)) (fir
 	for window := range slices.Chunk(missing, c.window()) {
 		reads := make([]*read[K, V], 0, len(window))
 		for _, key := range window {
-			r, err := c.newRead(q, key)
+			r := new(read[K, V])
+			err := c.begin(q, r, key)
 			if first = cmp.Or(first, err); err == nil {
 				c.admit(q, r)
 				reads = append(reads, r)

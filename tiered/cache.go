@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
+	"sync"
 
 	"github.com/nearcache/nearcache/hotkey"
 	"github.com/nearcache/nearcache/internal/mono"
@@ -26,6 +27,7 @@ type Cache[K comparable, V any] struct {
 	created mono.Time
 
 	top     *hotkey.Top[scopedKey[K]]
+	spare   sync.Pool // of zero reads
 	counts  *counts
 	slots   *slots
 	flights *flights[K, V]
@@ -55,6 +57,7 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 		client: c, opts: opts, keys: keys, schema: strconv.Itoa(opts.Schema), own: []string{keys.token}, created: mono.Now(),
 		top: new(hotkey.Top[scopedKey[K]]), counts: new(counts), slots: newSlots(opts.MaxLoads), flights: newFlights[K, V](),
 	}
+	cache.spare.New = func() any { return new(read[K, V]) }
 	cache.simple = !cache.indirect && opts.Clone == nil && opts.AuditRate == 0 && opts.Admit != AdmitNone
 
 	c.mu.Lock()

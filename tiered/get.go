@@ -142,8 +142,13 @@ func (c *Cache[K, V]) countReads(hash uint64, key K, tenant string, reads float6
 // getRemote reads a key that has no local copy.
 func (c *Cache[K, V]) getRemote(q request[K, V], key K, now mono.Time) (Entry[V], error) {
 	q.began = now
-	r, err := c.newRead(&q, key)
-	if err != nil {
+	// A read is most of what a Redis hit would allocate. Whatever outlives the call has taken a copy.
+	r := c.spare.Get().(*read[K, V])
+	defer func() {
+		*r = read[K, V]{}
+		c.spare.Put(r)
+	}()
+	if err := c.begin(&q, r, key); err != nil {
 		return Entry[V]{}, err
 	}
 	c.admit(&q, r)

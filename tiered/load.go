@@ -219,8 +219,8 @@ func (c *Cache[K, V]) digest(key K, value V, found bool) (l loaded[V]) {
 	if l.Value, l.err = c.encode(key, value); l.err != nil {
 		return l
 	}
-	if err := c.decode(l.Bytes, &l.value); err != nil {
-		return loaded[V]{err: c.keys.errorf("cannot decode a value that was just encoded: %w", err)}
+	if l.value, l.err = c.decode(l.Bytes); l.err != nil {
+		return loaded[V]{err: c.keys.errorf("cannot decode a value that was just encoded: %w", l.err)}
 	}
 	return l
 }

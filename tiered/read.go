@@ -53,14 +53,11 @@ type read[K comparable, V any] struct {
 	err   error
 }
 
-func (c *Cache[K, V]) newRead(q *request[K, V], key K) (*read[K, V], error) {
-	redisKey, err := c.keys.redisKey(q.tenant, key)
-	if err != nil {
-		return nil, err
-	}
-	r := &read[K, V]{key: key, tenant: q.tenant, namespaces: c.namespaces(q.tenant, key)}
-	r.Key, r.Schema = redisKey, c.schema
-	return r, nil
+// begin makes a zero read one of key.
+func (c *Cache[K, V]) begin(q *request[K, V], r *read[K, V], key K) (err error) {
+	r.key, r.tenant, r.namespaces, r.Schema = key, q.tenant, c.namespaces(q.tenant, key), c.schema
+	r.Key, err = c.keys.redisKey(q.tenant, key)
+	return err
 }
 
 // admit counts a read that the local tier could not answer, and decides whether it earns a copy.
@@ -240,15 +237,17 @@ func (r *read[K, V]) resting(now mono.Time) bool { return now < r.RetryAt }
 
 // serve finishes a read with a value from Redis, unless that cannot be decoded.
 func (c *Cache[K, V]) serve(r *read[K, V], slot *remote.Slot, expired bool) bool {
-	r.finish(Entry[V]{Version: slot.Version, Source: SourceRedis, Expired: expired}, nil)
-	if slot.NotFound {
-		r.err = ErrNotFound
-	} else if err := c.decode(slot.Bytes, &r.entry.Value); err != nil {
-		r.done, r.entry, r.Discard, r.stale = false, Entry[V]{}, true, nil
-		c.counts.decodeErrors.Add(1)
-		c.client.log.warn("a record cannot be decoded, and counts as a miss; raise Schema when a type changes", c.keys.subject(), err)
+	entry, err := Entry[V]{Version: slot.Version, Source: SourceRedis, Expired: expired}, ErrNotFound
+	if !slot.NotFound {
+		if entry.Value, err = c.decode(slot.Bytes); err != nil {
+			r.Discard, r.stale = true, nil
+			c.counts.decodeErrors.Add(1)
+			c.client.log.warn("a record cannot be decoded, and counts as a miss; raise Schema when a type changes", c.keys.subject(), err)
+			return false
+		}
 	}
-	return r.done
+	r.finish(entry, err)
+	return true
 }
 
 // handOut gives the caller its own value, where the one that it has may be shared.
@@ -284,7 +283,7 @@ func (c *Cache[K, V]) keep(r *read[K, V], value V, slot *remote.Slot) {
 
 func (c *Cache[K, V]) intact(shared V, bytes string) func() bool {
 	return func() bool {
-		var fresh V
-		return c.decode(bytes, &fresh) == nil && c.same(shared, fresh)
+		fresh, err := c.decode(bytes)
+		return err == nil && c.same(shared, fresh)
 	}
 }

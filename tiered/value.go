@@ -25,11 +25,13 @@ func (c *Cache[K, V]) marshal(value V) ([]byte, error) {
 	return c.opts.Codec.Marshal(value)
 }
 
-func (c *Cache[K, V]) decode(bytes string, value *V) error {
+func (c *Cache[K, V]) decode(bytes string) (value V, err error) {
 	if c.opts.Codec == nil { // encoding/json neither keeps nor changes its input, so readers can share one reply
-		return json.Unmarshal(unsafe.Slice(unsafe.StringData(bytes), len(bytes)), value)
+		err = json.Unmarshal(unsafe.Slice(unsafe.StringData(bytes), len(bytes)), &value)
+	} else {
+		err = c.opts.Codec.Unmarshal([]byte(bytes), &value)
 	}
-	return c.opts.Codec.Unmarshal([]byte(bytes), value)
+	return value, err
 }
 
 // encode returns what to store for value. Its Life is below a millisecond if it is not to be cached.
