@@ -1,0 +1,96 @@
+package main
+
+import (
+	"image/color"
+	"io"
+	"slices"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/font"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/text"
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/vgsvg"
+)
+
+// The chart shows the smallest values, where decoding costs the peers least.
+var (
+	charted     = []string{"local/200B/zipf/2cpu", "redis/200B/64/2cpu"}
+	chartTitles = []string{"Local hits a second (Zipf)", "Redis hits a second (64 goroutines)"}
+)
+
+// The background is clear, and these stand out from both white and near black.
+var (
+	ink    = color.RGBA{0x76, 0x7f, 0x8a, 0xff}
+	accent = color.RGBA{0x2f, 0x81, 0xf7, 0xff}
+)
+
+func (r *results) chart(w io.Writer) error {
+	const panelWidth, height = 340, 180
+	var panels []*plot.Plot
+	for i, name := range charted {
+		rows := slices.DeleteFunc(slices.Clone(r.Rows), func(r row) bool { return r.Case != name })
+		if len(rows) == 0 {
+			continue
+		}
+		p, err := panel(chartTitles[i], rows)
+		if err != nil {
+			return err
+		}
+		panels = append(panels, p)
+	}
+	svg := vgsvg.New(vg.Length(panelWidth*len(panels)), height)
+	tiles := draw.Tiles{Rows: 1, Cols: len(panels), PadX: 20, PadTop: 4, PadBottom: 4, PadLeft: 8, PadRight: 8}
+	for i, p := range panels {
+		p.Draw(tiles.At(draw.New(svg), i, 0))
+	}
+	_, err := svg.WriteTo(w)
+	return err
+}
+
+// panel draws one bar for each row, from zero on a linear scale, the longest on top. The first row is nearcache's.
+func panel(title string, rows []row) (*plot.Plot, error) {
+	rate := func(r row) float64 { return r.figure(readRate).Median }
+	ours := rows[0].Subject
+	slices.SortFunc(rows, func(a, b row) int { return int(rate(a) - rate(b)) })
+
+	p := plot.New()
+	p.BackgroundColor = color.Transparent
+	p.Title.Text, p.Title.Padding = title, 10
+	var names []string
+	var values plotter.XYLabels
+	for i, r := range rows {
+		bar, err := plotter.NewBarChart(plotter.Values{rate(r)}, 13)
+		if err != nil {
+			return nil, err
+		}
+		bar.Horizontal, bar.XMin, bar.Color, bar.LineStyle.Width = true, float64(i), ink, 0
+		if r.Subject == ours {
+			bar.Color = accent
+		}
+		p.Add(bar)
+		names = append(names, r.Subject)
+		values.XYs, values.Labels = append(values.XYs, plotter.XY{X: rate(r), Y: float64(i)}), append(values.Labels, readRate.format(rate(r)))
+	}
+	labels, err := plotter.NewLabels(values)
+	if err != nil {
+		return nil, err
+	}
+	labels.Offset.X = 4
+	p.Add(labels)
+	p.NominalY(names...)
+	p.HideX()
+	p.X.Max *= 1.05
+
+	style := func(s *text.Style, size vg.Length) {
+		s.Color, s.Font = ink, font.Font{Typeface: "Liberation", Variant: "Sans", Size: size}
+	}
+	style(&p.Title.TextStyle, 12)
+	style(&p.Y.Tick.Label, 10.5)
+	for i := range labels.TextStyle {
+		style(&labels.TextStyle[i], 10.5)
+		labels.TextStyle[i].YAlign = text.YCenter
+	}
+	return p, nil
+}
