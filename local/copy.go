@@ -7,30 +7,29 @@ import (
 	"github.com/nearcache/nearcache/internal/mono"
 )
 
-// header is the untyped part of a Copy. What a hit reads comes first, in one cache line.
+// header is the untyped part of a Copy. What a hit reads comes last, next to the key and the value.
 type header struct {
-	hash     uint64
-	shelf    uint32
-	notFound bool
-	expires  atomic.Int64  // zero once dropped
-	young    int64         // until when it needs nobody to vouch
-	checked  atomic.Uint64 // the tier's epoch when its groups were last seen valid
-	chance   atomic.Uint32 // of a hit being sampled, out of MaxUint32
-	version  int64
-
 	mark     Mark
 	groups   []Mark
 	ticket   Ticket
 	keptAt   mono.Time
 	cost     int64
+	version  int64
 	released atomic.Bool
+
+	notFound bool
+	hash     uint64
+	shelf    uint32
+	chance   atomic.Uint32 // of a hit being sampled, out of MaxUint32
+	expires  atomic.Int64  // zero once dropped
+	checked  atomic.Uint64 // the tier's epoch when its groups were last seen valid
 }
 
 // Copy is a value, or the knowledge that there is none.
 type Copy[K comparable, V any] struct {
 	header // first, so that a *header of the same shelf is a *Copy
-	key    K
 	scope  string
+	key    K
 	Value  V
 }
 
@@ -53,10 +52,14 @@ func (c *header) kill() { c.expires.Store(0) }
 
 // servable holds the promise. The bus drops before it vouches, so vouching is read before the drops are.
 func (t *Tier) servable(c *header, now mono.Time) bool {
-	return (int64(now) < t.vouched.Load() || int64(now) < c.young) &&
-		int64(now) < c.expires.Load() &&
-		(c.checked.Load() == t.epoch.Load() || t.recheck(c))
+	return t.alive(c, now) && (t.checked(c) || t.recheck(c))
 }
+
+func (t *Tier) alive(c *header, now mono.Time) bool {
+	return (int64(now) < t.vouched.Load() || now < c.ticket.At+t.maxStaleness) && int64(now) < c.expires.Load()
+}
+
+func (t *Tier) checked(c *header) bool { return c.checked.Load() == t.epoch.Load() }
 
 // recheck looks at a copy's groups, after some group has been dropped.
 func (t *Tier) recheck(c *header) bool {

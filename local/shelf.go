@@ -31,44 +31,33 @@ func NewShelf[K comparable, V any](t *Tier) Shelf[K, V] {
 
 const golden = 0x9e3779b97f4a7c15
 
-func mix(x uint64) uint64 {
-	hi, lo := bits.Mul64(x, golden)
+// Hash identifies a key within a scope, in this process only.
+func (s *Shelf[K, V]) Hash(key K, scope string) uint64 {
+	if scope == "" {
+		return s.hashKey(key)
+	}
+	return s.hashKey(key)*golden ^ maphash.Comparable(s.seed, scope)
+}
+
+func (s *Shelf[K, V]) hashKey(key K) uint64 {
+	if !s.word {
+		return maphash.Comparable(s.seed, key)
+	}
+	hi, lo := bits.Mul64(*(*uint64)(unsafe.Pointer(&key))^s.salt, golden)
 	hi, lo = bits.Mul64(hi^lo, 0xd1b54a32d192ed03)
 	return hi ^ lo
 }
 
-// Hash identifies a key within a scope, in this process only.
-func (s *Shelf[K, V]) Hash(key K, scope string) (hash uint64) {
-	if s.word {
-		hash = mix(*(*uint64)(unsafe.Pointer(&key)) ^ s.salt)
-	} else {
-		hash = maphash.Comparable(s.seed, key)
-	}
-	if scope != "" {
-		hash = mix(hash) ^ maphash.Comparable(s.seed, scope)
-	}
-	return hash
-}
-
 // Get returns the key's copy, if that may be served now. It allocates nothing.
 func (s *Shelf[K, V]) Get(key K, scope string, now mono.Time) *Copy[K, V] {
-	hash := s.Hash(key, scope)
-	t := s.tier
-	first, second := t.slots(hash)
-	h := first.Load()
-	if h == nil || h.hash != hash {
-		if h = second.Load(); h == nil || h.hash != hash {
-			h = nil
-		}
+	var hash uint64
+	if scope == "" {
+		hash = s.hashKey(key)
+	} else {
+		hash = s.Hash(key, scope)
 	}
-	if h == nil {
-		if h = t.lookup(hash); h == nil {
-			return nil
-		}
-		t.promote(h)
-	}
-	c := (*Copy[K, V])(unsafe.Pointer(h))
-	if h.shelf != s.id || c.key != key || c.scope != scope || !t.servable(h, now) {
+	c := (*Copy[K, V])(unsafe.Pointer(s.tier.find(hash, s.id, now)))
+	if c == nil || c.key != key || len(c.scope) != len(scope) || scope != "" && c.scope != scope {
 		return nil
 	}
 	return c
@@ -112,7 +101,6 @@ func (s *Shelf[K, V]) Put(item *Item[K, V]) bool {
 	}
 	c.hash, c.shelf, c.notFound, c.version = s.Hash(item.Key, item.Scope), s.id, item.NotFound, item.Version
 	c.mark, c.groups, c.ticket, c.keptAt = item.Mark, item.Groups, item.Ticket, now
-	c.young = int64(item.Ticket.At + t.maxStaleness)
 	c.expires.Store(int64(item.Expires))
 	c.checked.Store(epoch)
 	c.chance.Store(math.MaxUint32)

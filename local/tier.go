@@ -86,6 +86,25 @@ func (t *Tier) Close() {
 	t.store = nil
 }
 
+// find returns a shelf's copy with this hash, if that may be served now. It has no type parameters, because generic
+// code is compiled in the user's package, where this one's helpers would not be inlined.
+func (t *Tier) find(hash uint64, shelf uint32, now mono.Time) *header {
+	first, second := t.slots(hash)
+	c := first.Load()
+	if c == nil || c.hash != hash {
+		if c = second.Load(); c == nil || c.hash != hash {
+			if c = t.lookup(hash); c == nil {
+				return nil
+			}
+			t.promote(c)
+		}
+	}
+	if c.shelf == shelf && t.alive(c, now) && (t.checked(c) || t.recheck(c)) { // servable, without the call
+		return c
+	}
+	return nil
+}
+
 // lookup also counts as a read in ristretto's admission policy.
 func (t *Tier) lookup(hash uint64) *header {
 	token := t.mu.RLock()
