@@ -1,0 +1,21 @@
+// Command bench is nearcache's load harness. It runs the same work as plain cache-aside, as nearcache without its
+// local tier, and as nearcache, and judges every read against the origin. See docs/harness.md, or run it with -h.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/nearcache/nearcache/bench/internal/cli"
+)
+
+func main() {
+	logging.Disable() // faults are in the report, and go-redis's own lines would break up the progress bar
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(cli.Main(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
