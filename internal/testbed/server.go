@@ -201,6 +201,40 @@ func (s *Server) Close() {
 	os.RemoveAll(s.dir)
 }
 
+// DropSnapshot removes what SAVE, or a replica's first sync, left for Restart to load.
+func (s *Server) DropSnapshot() error { return os.RemoveAll(filepath.Join(s.dir, "dump.rdb")) }
+
+// AwaitLoaded waits until a restarted server has read its snapshot.
+func (s *Server) AwaitLoaded(ctx context.Context) error {
+	return await(ctx, "the snapshot to load", func(ctx context.Context) error { return s.reports(ctx, "persistence", "\nloading:0") })
+}
+
+// CatchUp waits until s, a replica, has all that primary had taken before the call.
+func (s *Server) CatchUp(ctx context.Context, primary *Server) error {
+	wanted, err := primary.offset(ctx)
+	if err != nil {
+		return err
+	}
+	return await(ctx, "the replica to catch up", func(ctx context.Context) error {
+		if err := s.follows(ctx, primary); err != nil {
+			return err
+		}
+		offset, err := s.offset(ctx)
+		if err == nil && offset < wanted {
+			return fmt.Errorf("it is at offset %d of %d", offset, wanted)
+		}
+		return err
+	})
+}
+
+func (s *Server) offset(ctx context.Context) (int64, error) {
+	info := s.admin.InfoMap(ctx, "replication")
+	if err := info.Err(); err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(info.Item("Replication", "master_repl_offset"), 10, 64)
+}
+
 // reports checks that one section of INFO has the given line.
 func (s *Server) reports(ctx context.Context, section, line string) error {
 	info, err := s.admin.Info(ctx, section).Result()

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"time"
+
+	"github.com/nearcache/nearcache/bench/internal/chaos"
+	"github.com/nearcache/nearcache/bench/internal/outage"
+)
+
+// faultFlags is the flags of a scenario that injects faults.
+type faultFlags struct {
+	*flag.FlagSet
+	json *bool
+}
+
+// faultReport is the result of such a scenario. Err says whether the promise held.
+type faultReport interface {
+	Print(io.Writer) error
+	Err() error
+}
+
+func newFaultFlags(scenario string, seed *uint64, stderr io.Writer) faultFlags {
+	set := flag.NewFlagSet("bench -scenario "+scenario, flag.ContinueOnError)
+	set.SetOutput(stderr)
+	set.String("scenario", scenario, "the scenario")
+	set.String("redis", "", "refused: this scenario starts its own servers")
+	set.Uint64Var(seed, "seed", 0, "seed of the random choices (default random)")
+	*seed = rand.Uint64N(1_000_000_000)
+	return faultFlags{set, set.Bool("json", false, "print the report as JSON")}
+}
+
+func (f faultFlags) parse(args []string) error {
+	err := f.Parse(args)
+	if err == nil && f.NArg() > 0 {
+		err = fmt.Errorf("unexpected argument %q", f.Arg(0))
+	}
+	f.Visit(func(given *flag.Flag) {
+		if given.Name == "redis" {
+			err = errors.New("-redis is refused: this scenario injects faults, and only into servers that it has started itself; " +
+				"to choose the server program, set NEARCACHE_REDIS_SERVER")
+		}
+	})
+	return err
+}
+
+func (f faultFlags) print(report faultReport, stdout io.Writer) error {
+	if !*f.json {
+		return errors.Join(report.Print(stdout), report.Err())
+	}
+	encoder := json.NewEncoder(stdout)
+	encoder.SetIndent("", "  ")
+	return errors.Join(encoder.Encode(report), report.Err())
+}
+
+func runChaos(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	var cfg chaos.Config
+	flags := newFaultFlags("chaos", &cfg.Seed, stderr)
+	flags.StringVar((*string)(&cfg.Topology), "topology", string(chaos.Single), "single, sentinel, cluster, or all in turn")
+	flags.IntVar(&cfg.Seeds, "seeds", 0, "rounds, each with the next seed and fresh servers (default one for each topology)")
+	flags.Int64Var(&cfg.Reads, "reads", 0, "add rounds until this many reads have been checked")
+	flags.Int64Var(&cfg.Writes, "writes", 0, "add rounds until this many keys and namespaces have been written")
+	flags.DurationVar(&cfg.Duration, "duration", 20*time.Second, "length of each round")
+	flags.IntVar(&cfg.Instances, "instances", 4, "instances, each behind its own fault proxy")
+	flags.IntVar(&cfg.Workers, "workers", 24, "goroutines on each instance")
+	flags.IntVar(&cfg.Keys, "keys", 256, "rows in each table")
+	if err := flags.parse(args); err != nil {
+		return err
+	}
+	report, err := chaos.Run(ctx, cfg, func(line string) { fmt.Fprintln(stderr, line) })
+	if len(report.Rounds) == 0 {
+		return err
+	}
+	return errors.Join(err, flags.print(report, stdout))
+}
+
+func runOutage(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	var cfg outage.Config
+	flags := newFaultFlags("outage", &cfg.Seed, stderr)
+	flags.StringVar(&cfg.Server, "server", "embedded", "embedded, which needs only Go, or real")
+	flags.DurationVar(&cfg.Duration, "duration", 12*time.Second, "length of the run; Redis is dark for the middle third")
+	flags.IntVar(&cfg.Instances, "instances", 2, "instances of each subject")
+	flags.IntVar(&cfg.Workers, "workers", 256, "reads that an instance serves at once")
+	flags.IntVar(&cfg.Keys, "keys", 2000, "keys, read with a Zipf skew")
+	flags.IntVar(&cfg.Rate, "rate", 2000, "reads a second, for each subject")
+	flags.DurationVar(&cfg.Deadline, "deadline", 200*time.Millisecond, "deadline of each read")
+	flags.DurationVar(&cfg.OriginLatency, "origin-latency", 5*time.Millisecond, "time that a load takes")
+	flags.IntVar(&cfg.MaxLoads, "max-loads", 16, "nearcache's cap on an instance's concurrent loads")
+	if err := flags.parse(args); err != nil {
+		return err
+	}
+	report, err := outage.Run(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	return flags.print(report, stdout)
+}

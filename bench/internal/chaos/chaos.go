@@ -1,0 +1,87 @@
+// Package chaos runs instances against real servers under random faults, and holds every read against the promise.
+// docs/chaos.md describes the faults and the judging.
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Topology is how the servers of a round are arranged.
+type Topology string
+
+// The topologies. All takes the others in turn.
+const (
+	Single   Topology = "single"
+	Sentinel Topology = "sentinel"
+	Cluster  Topology = "cluster"
+	All      Topology = "all"
+)
+
+var topologies = []Topology{Single, Sentinel, Cluster}
+
+// Config describes a run. Its fields are named after the flags that set them.
+type Config struct {
+	Topology Topology
+	Seed     uint64 // of the first round; each further round takes the next
+	Seeds    int    // rounds; zero is one for each topology
+	// Rounds go on past Seeds until this many reads and writes have been made.
+	Reads, Writes int64
+
+	Duration  time.Duration // of each round
+	Instances int
+	Workers   int // on each instance
+	Keys      int // of each table and tenant
+
+	hook       redis.Hook          // for tests: added to every Redis client
+	overtime   func(*checker) bool // for tests: a round outlasts Duration while this holds
+	workerRest time.Duration       // for tests: leaves the processor to others
+}
+
+func (c *Config) check() error {
+	switch {
+	case c.Topology != All && !slices.Contains(topologies, c.Topology):
+		return fmt.Errorf("-topology must be single, sentinel, cluster or all, not %q", c.Topology)
+	case c.Seeds < 0 || c.Reads < 0 || c.Writes < 0:
+		return errors.New("-seeds, -reads and -writes must not be negative")
+	case c.Duration <= 0 || c.Duration > 10*time.Minute:
+		return errors.New("-duration must be above 0 and at most 10m: a round keeps its whole history, so add rounds with -seeds")
+	case c.Instances < 1 || c.Instances > 64:
+		return errors.New("-instances must be from 1 to 64")
+	case c.Workers < 1 || c.Workers > 1024:
+		return errors.New("-workers must be from 1 to 1024")
+	case c.Keys < 1 || c.Keys > 100_000:
+		return errors.New("-keys must be from 1 to 100000")
+	}
+	return nil
+}
+
+// Run plays rounds, each on fresh servers, and tells progress of each. With an error it returns the rounds that
+// were finished. A broken promise is not an error here: see Report.Err.
+func Run(ctx context.Context, cfg Config, progress func(string)) (*Report, error) {
+	report := &Report{Findings: newFindings(), MaxStalenessMS: maxStaleness.Milliseconds()}
+	if err := cfg.check(); err != nil {
+		return report, err
+	}
+	turns := []Topology{cfg.Topology}
+	if cfg.Topology == All {
+		turns = topologies
+	}
+	for i := 0; i < cmp.Or(cfg.Seeds, len(turns)) || report.Reads < cfg.Reads || report.Writes < cfg.Writes; i++ {
+		seed, topology := cfg.Seed+uint64(i), turns[i%len(turns)]
+		progress(fmt.Sprintf("seed %d on %s: running for %v", seed, topology, cfg.Duration))
+		round, err := play(ctx, cfg, topology, seed)
+		if err != nil {
+			return report, fmt.Errorf("seed %d on %s: %w", seed, topology, err)
+		}
+		report.add(round)
+		progress(round.String())
+	}
+	return report, nil
+}

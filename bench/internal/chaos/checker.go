@@ -1,0 +1,161 @@
+package chaos
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/tiered"
+)
+
+const (
+	// noInstance made the writes of the write-only handle.
+	noInstance = -1
+	// Like reads that begin within one batchWidth are judged as the last of them.
+	batchWidth  = 10 * time.Millisecond
+	maxExamples = 5
+)
+
+// answer is what a read got.
+type answer struct {
+	row      *row
+	instance int
+	method   string
+	version  int64 // for not-found, the latest deletion
+	notFound bool
+	source   tiered.Source // if the method tells
+	behind   bool
+}
+
+type batchKey struct {
+	answer
+	period mono.Time
+}
+
+// batch is reads with one answer that break the promise, unless a limit excuses them.
+type batch struct {
+	began mono.Time
+	reads int64
+}
+
+// checker holds reads against the promise. Those that break it are kept until the round is over, because only then
+// is it known what each fault may have undone.
+type checker struct {
+	start mono.Time
+
+	mu       sync.Mutex // guards what follows
+	suspects map[batchKey]batch
+	windows  []window
+	events   []event
+	found    Findings
+}
+
+// event is a fault, for the histories in a report.
+type event struct {
+	what     string
+	from, to mono.Time
+}
+
+func newChecker() *checker {
+	return &checker{start: mono.Now(), suspects: map[batchKey]batch{}, found: newFindings()}
+}
+
+// binds reports whether the promise forbids a read to miss w.
+func (w *write) binds(a *answer, began mono.Time) bool {
+	allowed := maxStaleness
+	if a.row.table.admit == tiered.AdmitNone {
+		allowed = 0
+	}
+	return w.instance == a.instance && w.returned.get() < began || w.confirmed.get()+allowed < began
+}
+
+// missed returns the writes that bind the read and are newer than its answer, and for how long any newer write had
+// been confirmed.
+func (a *answer) missed(began mono.Time) (binding []*write, staleFor time.Duration) {
+	a.row.mu.Lock()
+	defer a.row.mu.Unlock()
+	for _, c := range a.row.changes[a.version+1:] {
+		if c.write.binds(a, began) {
+			binding = append(binding, c.write)
+		}
+		staleFor = max(staleFor, began-c.write.confirmed.get())
+	}
+	return binding, staleFor
+}
+
+// check judges an answer to a read that began no earlier than began.
+func (c *checker) check(a *answer, began mono.Time) {
+	if a.notFound {
+		a.version = a.row.lastGone.Load()
+	}
+	if a.version == a.row.version.Load() {
+		return
+	}
+	binding, staleFor := a.missed(began)
+	if len(binding) == 0 && staleFor == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(binding) == 0 {
+		c.found.StaleReads++
+		c.found.noteAge(staleFor)
+		return
+	}
+	key := batchKey{*a, began / batchWidth}
+	c.suspects[key] = batch{max(began, c.suspects[key].began), c.suspects[key].reads + 1}
+}
+
+func (c *checker) record(change func(*Findings)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change(&c.found)
+}
+
+// wrong records a result that no history could justify.
+func (c *checker) wrong(format string, args ...any) {
+	c.record(func(f *Findings) {
+		f.Violations++
+		f.addExample(c.stamp(mono.Now()) + " " + fmt.Sprintf(format, args...))
+	})
+}
+
+func (c *checker) allow(w window) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.windows = append(c.windows, w)
+}
+
+// injected records a fault that has just ended.
+func (c *checker) injected(name, target string, from mono.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.found.Faults[name]++
+	c.events = append(c.events, event{name + " " + target, from, mono.Now()})
+}
+
+// verdict judges the reads that were kept. All else must have stopped.
+func (c *checker) verdict() Findings {
+	byTime := func(a, b batchKey) int { return cmp.Compare(a.period, b.period) }
+	explained := map[*row]bool{}
+	for _, key := range slices.SortedFunc(maps.Keys(c.suspects), byTime) {
+		a, b := &key.answer, c.suspects[key]
+		binding, staleFor := a.missed(b.began)
+		limit, unexcused := c.excuseAll(a, b.began, binding)
+		if unexcused == nil {
+			c.found.Limits[limit] += b.reads
+			continue
+		}
+		c.found.Violations += b.reads
+		c.found.noteAge(staleFor)
+		if !explained[a.row] && len(c.found.Examples) < maxExamples {
+			explained[a.row] = true
+			c.found.addExample(c.explain(a, b.began, unexcused))
+		}
+	}
+	return c.found
+}

@@ -1,0 +1,121 @@
+package chaos
+
+import (
+	"slices"
+
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/tiered"
+)
+
+// Limit names an exception to the promise that the docs state.
+type Limit string
+
+// The limits, as docs/chaos.md defines them.
+const (
+	WriteUndone      Limit = "write_undone"
+	FenceLost        Limit = "fence_lost"
+	FenceUnreachable Limit = "fence_unreachable"
+	FenceExpired     Limit = "fence_expired"
+	WithinReplicaLag Limit = "within_replica_lag"
+	OriginBehind     Limit = "origin_behind"
+	Overloaded       Limit = "overloaded"
+)
+
+var limits = []Limit{WriteUndone, FenceLost, FenceUnreachable, FenceExpired, WithinReplicaLag, OriginBehind, Overloaded}
+
+// window is a time in which a fault put some rows under a limit: WriteUndone, FenceLost, or for one instance
+// FenceUnreachable.
+type window struct {
+	limit    Limit
+	from, to mono.Time
+	covers   func(*row, *write) bool
+	instance int
+}
+
+func everyRow(*row, *write) bool { return true }
+
+func (w *window) overlaps(from, to mono.Time) bool { return w.from <= to && from <= w.to }
+
+// excuseAll returns the limit that a read falls under, or else a write that it had no excuse to miss.
+func (c *checker) excuseAll(a *answer, began mono.Time, missed []*write) (limit Limit, unexcused *write) {
+	for _, w := range slices.Backward(missed) {
+		if limit = c.excuse(a, began, w); limit == "" {
+			return "", w
+		}
+	}
+	return limit, nil
+}
+
+func (c *checker) excuse(a *answer, began mono.Time, w *write) Limit {
+	r := a.row
+	sameAnswer := func(version int64) bool { return version == a.version || a.notFound && r.changes[version].gone }
+	// The old value may have been put there after the write: by a load from the replica, or by a slow Set.
+	for _, load := range r.late {
+		if sameAnswer(load.version) && load.at > w.sent.get() {
+			if limit := c.excuseLoad(a, began, w, load); limit != "" {
+				return limit
+			}
+		}
+	}
+	for version, change := range r.changes[:a.version+1] {
+		if set := change.write; set.kind == storing && sameAnswer(int64(version)) {
+			landed := set.returned.get()
+			if set.deferred() {
+				landed += writeTimeout
+			}
+			if limit := c.excuseFence(r, began, w, landed); limit != "" {
+				return limit
+			}
+		}
+	}
+	for _, u := range c.windows {
+		if u.limit == WriteUndone && u.overlaps(w.sent.get(), w.confirmed.get()) && u.covers(r, w) &&
+			u.from < began && began < u.to+r.table.life() {
+			return WriteUndone
+		}
+	}
+	return ""
+}
+
+func (c *checker) excuseLoad(a *answer, began mono.Time, w *write, load lateLoad) Limit {
+	unhinted, here := a.row.table.routing == replicaOnly, load.instance == a.instance
+	switch {
+	case unhinted && here && a.source == tiered.SourceOrigin && (a.behind || a.notFound || !w.fenced()) &&
+		began < load.at+loadTimeout+writeTimeout:
+		return OriginBehind
+	case unhinted && !w.fenced() && began < load.at+replicaLag+redisTimeout: // a round trip, for the error in clocks
+		return WithinReplicaLag
+	// An instance knows of its own writes without Redis, and must ask for the primary.
+	case here && (unhinted || w.instance != a.instance) && a.source != tiered.SourceRedis &&
+		began < load.at+maxStaleness && c.withoutRedis(a.row, load):
+		return FenceUnreachable
+	}
+	return c.excuseFence(a.row, began, w, load.at)
+}
+
+// excuseFence says why w's fence may have been gone when an older value came, if it may.
+func (c *checker) excuseFence(r *row, began mono.Time, w *write, came mono.Time) Limit {
+	switch sent := w.sent.get(); {
+	case came < sent || began > came+r.table.life():
+	case came > sent+fenceTTL:
+		return FenceExpired
+	case slices.ContainsFunc(c.windows, func(l window) bool { return l.limit == FenceLost && l.overlaps(sent, came) && l.covers(r, w) }):
+		return FenceLost
+	}
+	return ""
+}
+
+// withoutRedis reports whether the read that started a load could not see the record: Redis failed it, or was skipped
+// for a deferred write or for ModeBypass.
+func (c *checker) withoutRedis(r *row, load lateLoad) bool {
+	if load.failed || load.asked == never {
+		return true
+	}
+	since := load.asked - redisTimeout // the outbox is consulted just before
+	return slices.ContainsFunc(r.changes, func(c change) bool {
+		w := c.write
+		return w.instance == load.instance && w.deferred() && w.sent.get() < load.at && since < w.confirmed.get()
+	}) || slices.ContainsFunc(c.windows, func(w window) bool {
+		return w.limit == FenceUnreachable && w.instance == load.instance && w.overlaps(since, load.at)
+	})
+}

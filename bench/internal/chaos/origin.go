@@ -1,0 +1,161 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/tiered"
+)
+
+var errOrigin = errors.New("chaos: injected origin failure")
+
+// origin is a database with a replica.
+type origin struct {
+	tables []*table
+	rows   []*row
+	health atomic.Pointer[health]
+}
+
+// health is how the origin treats loads. Each rate is a fraction of them.
+type health struct {
+	lag                            time.Duration
+	slowBy                         time.Duration // at most
+	slow, failing, panicky, wedged float64
+}
+
+// Even a healthy origin is sometimes slow enough for a write to overtake a load.
+var healthy = health{lag: usualLag, slow: 0.05, slowBy: 5 * time.Millisecond}
+
+// newOrigin makes keys rows for each table and tenant. Every eighth does not exist yet.
+func newOrigin(keys int) *origin {
+	o := &origin{tables: newTables()}
+	o.health.Store(&healthy)
+	seeding := &write{name: "seed", instance: noInstance}
+	seeding.sent.set(-time.Hour)
+	seeding.acknowledge(-time.Hour)
+	for i, t := range o.tables {
+		t.index, t.rows = i, make([][]*row, len(t.tenants()))
+		for tenant, name := range t.tenants() {
+			for id := range keys {
+				r := &row{table: t, tenant: tenant, id: id, serial: len(o.rows), key: t.redisKey(name, id)}
+				r.changes = []change{{-time.Hour, true, seeding}, {-time.Hour, id%8 == 7, seeding}}
+				r.version.Store(1)
+				if r.changes[1].gone {
+					r.lastGone.Store(1)
+				}
+				t.rows[tenant], o.rows = append(t.rows[tenant], r), append(o.rows, r)
+			}
+		}
+	}
+	return o
+}
+
+// call is the context of reads and writes by one tenant. It notes what Redis did for the read that it serves, and so
+// is replaced once a read has left the local tier.
+type call struct {
+	context.Context
+	tenant int
+	used   atomic.Bool
+	asked  moment
+	failed atomic.Bool
+}
+
+type callKey struct{}
+
+func newCall(tenant int) *call {
+	c := &call{tenant: tenant}
+	c.Context = context.WithValue(context.Background(), callKey{}, c)
+	return c
+}
+
+func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
+
+func tenantOf(ctx context.Context) string { return tenants[callOf(ctx).tenant] }
+
+// traceRedis is a tiered.Hooks.Start.
+func traceRedis(ctx context.Context, op tiered.Operation) (context.Context, func(error)) {
+	if op.Kind != tiered.OperationRead {
+		return ctx, nil
+	}
+	c := callOf(ctx)
+	if !c.used.Swap(true) {
+		c.asked.set(mono.Now())
+	}
+	return ctx, func(err error) {
+		if err != nil {
+			c.failed.Store(true)
+		}
+	}
+}
+
+// loader is one instance's way to one table.
+type loader struct {
+	origin           *origin
+	table            *table
+	instance, schema int
+}
+
+func (l loader) load(ctx context.Context, id int) (value, error) {
+	values, err := l.loadMany(ctx, []int{id})
+	if v, found := values[id]; found || err != nil {
+		return v, err
+	}
+	return value{}, tiered.ErrNotFound
+}
+
+// loadMany reads first and dawdles afterwards, which is the order that makes a cache stale.
+func (l loader) loadMany(ctx context.Context, ids []int) (map[int]value, error) {
+	c, h := callOf(ctx), l.origin.health.Load()
+	c.used.Store(true)
+	var lag time.Duration
+	if l.table.routing == replicaOnly || l.table.routing == hinted && !tiered.NeedsPrimary(ctx) {
+		lag = h.lag
+	}
+	values := make(map[int]value, len(ids))
+	for _, id := range ids {
+		r := l.table.rows[c.tenant][id]
+		if version, found := l.read(c, r, lag); found {
+			values[id] = value{r.serial, version, l.schema}
+		}
+	}
+	switch {
+	case rand.Float64() < h.failing:
+		return nil, errOrigin
+	case rand.Float64() < h.panicky:
+		panic(errOrigin)
+	case rand.Float64() < h.wedged:
+		time.Sleep(loadTimeout * 5 / 4)
+	case rand.Float64() < h.slow:
+		tasks.Sleep(ctx, rand.N(h.slowBy))
+	}
+	return values, nil
+}
+
+func (l loader) read(c *call, r *row, lag time.Duration) (version int64, found bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := mono.Now()
+	for version = r.version.Load(); r.changes[version].at > now-lag; {
+		version--
+	}
+	if version < r.version.Load() {
+		r.late = append(r.late, lateLoad{version, now, l.instance, c.asked.get(), c.failed.Load()})
+	}
+	return version, !r.changes[version].gone
+}
+
+func (l loader) list(context.Context) iter.Seq2[int, error] {
+	return func(yield func(int, error) bool) {
+		for _, r := range l.table.rows[0] {
+			if _, found := l.read(nil, r, 0); found && !yield(r.id, nil) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,159 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/tasks"
+)
+
+// patience is how long anything may take once the faults have ended.
+const patience = time.Minute
+
+// round is one seed's world.
+type round struct {
+	Config
+	seed      uint64
+	streams   uint64
+	origin    *origin
+	checker   *checker
+	servers   *servers
+	instances []*instance
+	writer    *writer
+}
+
+func play(ctx context.Context, cfg Config, topology Topology, seed uint64) (Round, error) {
+	r := &round{Config: cfg, seed: seed, origin: newOrigin(cfg.Keys), checker: newChecker()}
+	defer r.close()
+	if err := r.start(ctx, topology); err != nil {
+		return Round{}, err
+	}
+	r.checker.start = mono.Now()
+	if err := r.storm(ctx); err != nil {
+		return Round{}, err
+	}
+	seconds := (mono.Now() - r.checker.start).Seconds()
+	if err := r.calm(ctx); err != nil {
+		return Round{}, err
+	}
+	for _, in := range r.instances {
+		r.checker.record(in.addStats)
+		if err := in.client.Close(); err != nil {
+			return Round{}, err
+		}
+	}
+	return Round{seed, topology, seconds, r.checker.verdict()}, nil
+}
+
+// random returns the seed's next stream. Each worker and each source of faults has its own.
+func (r *round) random() *rand.Rand {
+	r.streams++
+	return rand.New(rand.NewPCG(r.seed, r.streams))
+}
+
+func (r *round) start(ctx context.Context, topology Topology) (err error) {
+	if r.servers, err = startServers(ctx, r, topology); err != nil {
+		return err
+	}
+	if r.writer, err = r.newWriter(); err != nil {
+		return err
+	}
+	for id := range r.Instances {
+		in, err := r.newInstance(id)
+		if err != nil {
+			return err
+		}
+		r.instances = append(r.instances, in)
+	}
+	return r.awaitBus(ctx)
+}
+
+func (r *round) awaitBus(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for _, in := range r.instances {
+		if err := in.client.WaitConnected(ctx); err != nil {
+			return fmt.Errorf("%s: %w", instanceName(in.id), err)
+		}
+	}
+	return nil
+}
+
+// storm runs the workers under faults. Faults that are under way at the end run their course.
+func (r *round) storm(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	injecting, stop := context.WithCancel(ctx)
+	defer stop()
+	run := func(l lane) {
+		rng := r.random()
+		group.Go(func() error { return l.run(ctx, injecting, rng, r.checker) })
+	}
+	run(r.servers.lane())
+	run(r.origin.lane())
+	run(r.writer.lane(r.servers.Addrs()))
+	for _, in := range r.instances {
+		run(in.lane(r.servers.Addrs()))
+	}
+	working := tasks.NewGroup()
+	finished := make(chan struct{}, r.Instances*r.Workers)
+	for _, in := range r.instances {
+		for range r.Workers {
+			w := r.newWorker(in)
+			working.Go(func(ctx context.Context) { w.run(ctx); finished <- struct{}{} })
+		}
+		working.Go(in.watchOutbox)
+	}
+
+	tasks.Sleep(ctx, r.Duration)
+	for until := mono.Now() + patience; r.overtime != nil && mono.Now() < until && r.overtime(r.checker); {
+		if !tasks.Sleep(ctx, 100*time.Millisecond) {
+			break
+		}
+	}
+	stop()
+	err := group.Wait()
+	working.Stop(patience)
+	if stuck := cap(finished) - len(finished); stuck > 0 {
+		err = errors.Join(err, fmt.Errorf("%d calls had not returned %v after the last fault", stuck, patience))
+	}
+	return err
+}
+
+// calm checks that everything recovers: outboxes empty, the bus vouches, and every row reads fresh everywhere.
+func (r *round) calm(ctx context.Context) error {
+	for _, in := range r.instances {
+		if err := in.drain(ctx); err != nil {
+			return err
+		}
+	}
+	r.writer.close()
+	if err := r.awaitBus(ctx); err != nil {
+		return err
+	}
+	tasks.Sleep(ctx, maxStaleness)
+	var sweeping sync.WaitGroup
+	for _, in := range r.instances {
+		sweeping.Go(r.newWorker(in).sweep)
+	}
+	sweeping.Wait()
+	return ctx.Err()
+}
+
+func (r *round) close() {
+	for _, in := range r.instances {
+		in.close()
+	}
+	if r.writer != nil {
+		r.writer.close()
+	}
+	if r.servers != nil {
+		r.servers.Close()
+	}
+}

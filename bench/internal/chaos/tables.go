@@ -1,0 +1,115 @@
+package chaos
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nearcache/nearcache/tiered"
+)
+
+// Times are short, so that a round of seconds sees many of each.
+const (
+	service      = "chaos"
+	maxStaleness = 250 * time.Millisecond
+	redisTimeout = 100 * time.Millisecond
+	writeTimeout = 10 * redisTimeout
+	loadTimeout  = time.Second
+	maxWait      = 100 * time.Millisecond
+	fenceTTL     = 3 * time.Second
+	usualLag     = 20 * time.Millisecond
+	worstLag     = 400 * time.Millisecond
+	replicaLag   = 500 * time.Millisecond
+	maxLoads     = 8
+	groups       = 32 // namespaces
+)
+
+var tenants = []string{"acme", "globex"}
+
+// routing says where a table's loader reads.
+type routing int
+
+const (
+	primaryOnly routing = iota
+	hinted              // the replica, unless NeedsPrimary
+	replicaOnly
+)
+
+// table is one kind of row in the origin, and how it is cached.
+type table struct {
+	name                            string
+	admit                           tiered.Admission
+	routing                         routing
+	versioned, grouped, perTenant   bool
+	listed                          bool
+	ttl, whileRevalidating, ifError time.Duration
+
+	index int
+	rows  [][]*row // by tenant, then id
+}
+
+func newTables() []*table {
+	const s = time.Second
+	return []*table{
+		{name: "hot", admit: tiered.AdmitHot, versioned: true, grouped: true, ttl: s / 2, whileRevalidating: 2 * s},
+		{name: "plain", admit: tiered.AdmitAll, grouped: true, ttl: s, ifError: 2 * s},
+		{name: "listed", admit: tiered.AdmitAll, versioned: true, listed: true, ttl: 4 * s},
+		{name: "tenanted", admit: tiered.AdmitAll, versioned: true, grouped: true, perTenant: true, ttl: 4 * s},
+		{name: "hinted", admit: tiered.AdmitHot, routing: hinted, versioned: true, grouped: true, ttl: 4 * s},
+		{name: "lagging", admit: tiered.AdmitAll, routing: replicaOnly, versioned: true, grouped: true, ttl: 4 * s},
+		{name: "strict", admit: tiered.AdmitNone, versioned: true, grouped: true, ttl: s / 2, whileRevalidating: s, ifError: 2 * s},
+		{name: "strict-listed", admit: tiered.AdmitNone, listed: true, ttl: 4 * s},
+	}
+}
+
+// life is the longest that a value is served after its load began.
+func (t *table) life() time.Duration {
+	return loadTimeout + writeTimeout + t.ttl*11/10 + max(t.whileRevalidating, t.ifError)
+}
+
+func (t *table) tenants() []string {
+	if t.perTenant {
+		return tenants
+	}
+	return []string{""}
+}
+
+func (t *table) redisKey(tenant string, id int) string {
+	if t.perTenant {
+		return fmt.Sprintf("%s:tenant:%s:%s:%d", service, tenant, t.name, id)
+	}
+	return fmt.Sprintf("%s:%s:%d", service, t.name, id)
+}
+
+func groupOf(id int) string { return "g" + strconv.Itoa(id%groups) }
+
+func (t *table) writerOptions() tiered.CacheWriterOptions[int] {
+	opts := tiered.CacheWriterOptions[int]{Name: t.name, Scope: tiered.ScopeGlobal, FenceTTL: fenceTTL}
+	if t.perTenant {
+		opts.Scope = tiered.ScopeTenant
+	}
+	if t.routing == replicaOnly {
+		opts.ReplicaLag = replicaLag
+	}
+	return opts
+}
+
+func (t *table) options(l loader) tiered.CacheOptions[int, value] {
+	shared := t.writerOptions()
+	opts := tiered.CacheOptions[int, value]{
+		Name: shared.Name, Scope: shared.Scope, FenceTTL: shared.FenceTTL, ReplicaLag: shared.ReplicaLag,
+		Load: l.load, LoadMany: l.loadMany, Schema: l.schema, Admit: t.admit,
+		TTL: t.ttl, NotFoundTTL: t.ttl, StaleWhileRevalidate: t.whileRevalidating, StaleIfError: t.ifError,
+		LoadTimeout: loadTimeout, MaxWait: maxWait, MaxLoads: maxLoads,
+	}
+	if t.versioned {
+		opts.Version = func(v value) int64 { return v.Version }
+	}
+	if t.grouped {
+		opts.Namespaces = func(id int) []string { return []string{groupOf(id)} }
+	}
+	if t.listed {
+		opts.ListKeys, opts.ListKeysEvery = l.list, t.ttl/2
+	}
+	return opts
+}

@@ -1,0 +1,147 @@
+package chaos
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/nearcache/nearcache/tiered"
+)
+
+const (
+	// After each action a worker makes this many plain reads, most of them local hits, as a service would.
+	plainReads = 100
+	maxBatch   = 16
+)
+
+// action is something that a worker does, around one row.
+type action struct {
+	weight int
+	do     func(*worker, *row)
+}
+
+var actions = []action{
+	{60, (*worker).get},
+	{40, (*worker).getOrLoad},
+	{80, (*worker).getEntry},
+	{40, (*worker).getMany},
+	{30, (*worker).getAtLeast},
+	{10, (*worker).warm},
+	{10, (*worker).getImpatiently},
+
+	{70, (*worker).invalidate},
+	{50, (*worker).delete},
+	{70, (*worker).set},
+	{30, (*worker).markDeleted},
+	{30, (*worker).invalidateMany},
+	{20, (*worker).deleteMany},
+	{5, (*worker).markDeletedMany},
+	{5, (*worker).bump},
+	{1, (*worker).clearOrDropTenant},
+}
+
+// deck holds each action as often as its weight.
+var deck = func() (deck []func(*worker, *row)) {
+	for _, a := range actions {
+		deck = append(deck, slices.Repeat([]func(*worker, *row){a.do}, a.weight)...)
+	}
+	return deck
+}()
+
+// worker is one goroutine's stream of calls on one instance.
+type worker struct {
+	*round
+	home  *instance
+	rng   *rand.Rand
+	calls []*call // by tenant
+	calm  bool    // no fault is left, so no error is expected
+
+	reads, writes, writeCalls int64
+}
+
+func (r *round) newWorker(home *instance) *worker {
+	w := &worker{round: r, home: home, rng: r.random()}
+	for tenant := range tenants {
+		w.calls = append(w.calls, newCall(tenant))
+	}
+	return w
+}
+
+func (w *worker) run(ctx context.Context) {
+	defer w.checker.record(w.addCounts)
+	for ctx.Err() == nil {
+		deck[w.rng.IntN(len(deck))](w, w.pick(w.pickRows(), 3))
+		rows := w.pickRows()
+		for rows[0].table.admit == tiered.AdmitNone {
+			rows = w.pickRows()
+		}
+		for range plainReads {
+			w.get(w.pick(rows, 12))
+		}
+		time.Sleep(w.workerRest)
+	}
+}
+
+// sweep reads every row once.
+func (w *worker) sweep() {
+	defer w.checker.record(w.addCounts)
+	w.calm = true
+	for _, t := range w.origin.tables {
+		for _, rows := range t.rows {
+			for chunk := range slices.Chunk(rows, 256) {
+				w.readMany(chunk)
+			}
+		}
+	}
+}
+
+func (w *worker) addCounts(f *Findings) {
+	f.Reads += w.reads
+	f.Writes += w.writes
+	f.WriteCalls += w.writeCalls
+}
+
+// pickRows chooses a table and a tenant.
+func (w *worker) pickRows() []*row {
+	t := w.origin.tables[w.rng.IntN(len(w.origin.tables))]
+	return t.rows[w.rng.IntN(len(t.rows))]
+}
+
+// pick favours the first rows, more so as skew grows: races need crowded rows, and expiry quiet ones.
+func (w *worker) pick(rows []*row, skew int) *row {
+	u, at := w.rng.Float64(), float64(len(rows))
+	for range skew {
+		at *= u
+	}
+	return rows[int(at)]
+}
+
+// around returns r and a few other rows of its table and tenant.
+func (w *worker) around(r *row) []*row {
+	rows := []*row{r}
+	for range w.rng.IntN(maxBatch) {
+		if other := w.pick(r.table.rows[r.tenant], 2); !slices.Contains(rows, other) {
+			rows = append(rows, other)
+		}
+	}
+	return rows
+}
+
+func idsOf(rows []*row) []int {
+	ids := make([]int, len(rows))
+	for i, r := range rows {
+		ids[i] = r.id
+	}
+	return ids
+}
+
+// context returns a context that no load has seen.
+func (w *worker) context(r *row) *call {
+	if w.calls[r.tenant].used.Load() {
+		w.calls[r.tenant] = newCall(r.tenant)
+	}
+	return w.calls[r.tenant]
+}
+
+func (w *worker) cache(r *row) *tiered.Cache[int, value] { return w.home.caches[r.table.index] }

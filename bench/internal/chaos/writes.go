@@ -1,0 +1,154 @@
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/tiered"
+)
+
+// plan is a write that a worker means to make.
+type plan struct {
+	name  string
+	kind  writeKind
+	by    *sender
+	rows  []*row // to commit
+	gone  bool
+	count int // keys and namespaces; the default is one for each row
+}
+
+// send makes a plan's call. versions are the ones just committed, by id.
+type send func(ctx context.Context, to invalidator, versions map[int]int64) error
+
+// anySender is usually the worker's instance, and sometimes the write-only handle.
+func (w *worker) anySender() *sender {
+	if w.rng.IntN(16) == 0 {
+		return w.writer.sender
+	}
+	return w.home.sender
+}
+
+// sometimesGone says whether a write that could stand for either stands for a deletion.
+func (w *worker) sometimesGone() bool { return w.rng.IntN(8) == 0 }
+
+func (w *worker) invalidate(r *row) {
+	w.write(plan{name: "Invalidate", kind: versioned, by: w.anySender(), rows: []*row{r}},
+		func(ctx context.Context, to invalidator, versions map[int]int64) error {
+			return to.Invalidate(ctx, r.id, versions[r.id])
+		})
+}
+
+func (w *worker) invalidateMany(r *row) {
+	w.write(plan{name: "InvalidateMany", kind: versioned, by: w.anySender(), rows: w.around(r)},
+		func(ctx context.Context, to invalidator, versions map[int]int64) error {
+			return to.InvalidateMany(ctx, versions)
+		})
+}
+
+func (w *worker) delete(r *row) {
+	w.write(plan{name: "Delete", kind: blind, by: w.anySender(), rows: []*row{r}, gone: w.sometimesGone()},
+		func(ctx context.Context, to invalidator, _ map[int]int64) error { return to.Delete(ctx, r.id) })
+}
+
+func (w *worker) deleteMany(r *row) {
+	rows := w.around(r)
+	w.write(plan{name: "DeleteMany", kind: blind, by: w.anySender(), rows: rows, gone: w.sometimesGone()},
+		func(ctx context.Context, to invalidator, _ map[int]int64) error {
+			return to.DeleteMany(ctx, idsOf(rows))
+		})
+}
+
+func (w *worker) set(r *row) {
+	kind := storing
+	if !r.table.versioned {
+		kind = blind
+	}
+	w.write(plan{name: "Set", kind: kind, by: w.home.sender, rows: []*row{r}},
+		func(ctx context.Context, _ invalidator, versions map[int]int64) error {
+			return w.cache(r).Set(ctx, r.id, value{r.serial, versions[r.id], w.home.schema})
+		})
+}
+
+func (w *worker) markDeleted(r *row) {
+	w.write(plan{name: "MarkDeleted", kind: storing, by: w.anySender(), rows: []*row{r}, gone: true},
+		func(ctx context.Context, to invalidator, versions map[int]int64) error {
+			return to.MarkDeleted(ctx, r.id, versions[r.id]-1)
+		})
+}
+
+func (w *worker) markDeletedMany(r *row) {
+	w.write(plan{name: "MarkDeletedMany", kind: versioned, by: w.writer.sender, rows: w.around(r), gone: true},
+		func(ctx context.Context, to invalidator, versions map[int]int64) error {
+			for id := range versions {
+				versions[id]--
+			}
+			return to.(*tiered.CacheWriter[int]).MarkDeletedMany(ctx, versions)
+		})
+}
+
+// bump changes the busiest rows of r's namespace, in every table that shares it.
+func (w *worker) bump(r *row) {
+	if !r.table.grouped {
+		return
+	}
+	var rows []*row
+	for _, t := range w.origin.tables {
+		for id := r.id % groups; t.grouped && t.perTenant == r.table.perTenant && id < min(w.Keys, 3*groups); id += groups {
+			rows = append(rows, t.rows[r.tenant][id])
+		}
+	}
+	w.write(plan{name: "Bump", kind: grouped, by: w.anySender(), rows: rows, gone: w.sometimesGone(), count: 1},
+		func(ctx context.Context, to invalidator, _ map[int]int64) error { return to.Bump(ctx, groupOf(r.id)) })
+}
+
+func (w *worker) clearOrDropTenant(r *row) {
+	p := plan{name: "Clear", kind: grouped, by: w.anySender(), rows: w.around(r), count: 1}
+	if r.table.perTenant && w.rng.IntN(3) > 0 {
+		p.name = "DropTenant"
+		w.write(p, func(ctx context.Context, _ invalidator, _ map[int]int64) error {
+			return p.by.dropTenant(ctx, tenantOf(ctx))
+		})
+		return
+	}
+	w.write(p, func(ctx context.Context, to invalidator, _ map[int]int64) error { return to.Clear(ctx) })
+}
+
+// write commits, tells the cache, and reads back at once.
+func (w *worker) write(p plan, send send) {
+	record := &write{name: p.name, kind: p.kind, instance: p.by.id}
+	versions := make(map[int]int64, len(p.rows))
+	for _, r := range p.rows {
+		versions[r.id] = r.commit(record, p.gone)
+	}
+	first := p.rows[0]
+	var ctx context.Context = w.context(first)
+	switch w.rng.IntN(64) {
+	case 0, 1: // lets a later commit's write overtake this one
+		time.Sleep(time.Duration(w.rng.IntN(20)) * time.Millisecond)
+	case 2: // leaves commands on the wire, and the write in the outbox
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(w.rng.IntN(2000))*time.Microsecond)
+		defer cancel()
+	}
+
+	record.sent.set(mono.Now())
+	err := send(ctx, p.by.handles[first.table.index], versions)
+	switch now := mono.Now(); {
+	case err == nil:
+		record.acknowledge(now)
+	case errors.Is(err, tiered.ErrDeferred):
+		record.returned.set(now)
+		p.by.postpone(record)
+		w.checker.record(func(f *Findings) { f.DeferredCalls++ })
+	case !errors.Is(err, tiered.ErrDropped): // which promises nothing, and binds nobody
+		w.checker.wrong("%s of %s failed: %v", p.name, first.key, err)
+	}
+	w.writeCalls++
+	w.writes += int64(cmp.Or(p.count, len(p.rows)))
+	if w.rng.IntN(2) == 0 {
+		w.getEntry(p.rows[w.rng.IntN(len(p.rows))])
+	}
+}
