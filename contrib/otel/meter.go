@@ -1,0 +1,60 @@
+package nearcacheotel
+
+import (
+	"context"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/nearcache/nearcache/contrib/internal/metrics"
+	"github.com/nearcache/nearcache/tiered"
+)
+
+// register makes the instruments, and one callback that reads every counter and gauge.
+func (o *observer) register(meter metric.Meter) (_ metric.Registration, err error) {
+	if o.propagation, err = histogram(meter, metrics.Propagation); err != nil {
+		return nil, err
+	}
+	o.durations = map[tiered.OperationKind]metric.Float64Histogram{}
+	for kind, h := range metrics.Durations {
+		if o.durations[kind], err = histogram(meter, h); err != nil {
+			return nil, err
+		}
+	}
+	instruments, observed := make([]metric.Int64Observable, len(metrics.All)), make([]metric.Observable, len(metrics.All))
+	for i, m := range metrics.All {
+		if instruments[i], err = observable(meter, m); err != nil {
+			return nil, err
+		}
+		observed[i] = instruments[i]
+	}
+	return meter.RegisterCallback(func(_ context.Context, out metric.Observer) error {
+		snapshot := o.source.Snapshot()
+		for i, m := range metrics.All {
+			m.Read(snapshot, func(value uint64, labels ...string) {
+				attributes := []attribute.KeyValue{o.service}
+				for at, label := range labels {
+					attributes = append(attributes, attribute.String(prefix+m.Labels[at], label))
+				}
+				out.ObserveInt64(instruments[i], int64(value), metric.WithAttributes(attributes...))
+			})
+		}
+		return nil
+	}, observed...)
+}
+
+func histogram(meter metric.Meter, h metrics.Histogram) (metric.Float64Histogram, error) {
+	return meter.Float64Histogram(prefix+h.Name, metric.WithDescription(h.Help), metric.WithUnit("s"),
+		metric.WithExplicitBucketBoundaries(metrics.Buckets...))
+}
+
+func observable(meter metric.Meter, m metrics.Metric) (metric.Int64Observable, error) {
+	help, unit := metric.WithDescription(m.Help), metric.WithUnit("")
+	if m.Bytes {
+		unit = metric.WithUnit("By")
+	}
+	if m.Gauge {
+		return meter.Int64ObservableGauge(prefix+m.Name, help, unit)
+	}
+	return meter.Int64ObservableCounter(prefix+m.Name, help, unit)
+}
