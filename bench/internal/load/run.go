@@ -53,6 +53,7 @@ func Measure(ctx context.Context, srv *server.Server, w way.Way, cfg Config, pla
 	for range cfg.Instances {
 		r.Clients = append(r.Clients, srv.Client(&r.meter, cfg.Workers))
 	}
+	defer srv.Release()
 	defer r.close()
 	defer context.AfterFunc(ctx, r.disconnect)()
 

@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/nearcache/nearcache/internal/testbed"
 )
 
 // probePatience is how long an unreachable server holds up the error.
@@ -25,7 +23,7 @@ type Server struct {
 	Prefix string
 
 	options  redis.Options
-	embedded *testbed.Embedded
+	embedded *embedded
 }
 
 // Open checks the server at host:port or at a redis:// URL. With no address, it starts a miniredis in this process.
@@ -33,7 +31,7 @@ func Open(ctx context.Context, address string) (*Server, error) {
 	s := &Server{Prefix: "nearcache-bench-" + strings.ToLower(rand.Text()[:8])}
 	if address == "" {
 		var err error
-		if s.embedded, err = testbed.StartEmbedded(); err != nil {
+		if s.embedded, err = startEmbedded(); err != nil {
 			return nil, err
 		}
 		s.options.Addr = s.embedded.Addr()
@@ -100,9 +98,16 @@ func (s *Server) Client(m *Meter, callers int) *redis.Client {
 	return rdb
 }
 
+// Release drops an embedded server's keys, which would slow the next way. It does nothing to any other server.
+func (s *Server) Release() {
+	if s.Embedded() {
+		s.embedded.FlushAll()
+	}
+}
+
 // Close stops an embedded server. On any other, the run's keys are left to expire.
 func (s *Server) Close() {
 	if s.Embedded() {
-		s.embedded.Close()
+		s.embedded.close()
 	}
 }
