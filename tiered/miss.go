@@ -105,7 +105,9 @@ func (c *Cache[K, V]) await(q *request[K, V], seats []seat[K, V], staleAt mono.T
 			continue
 		}
 		c.waitForFill(q.ctx, r, f.job)
-		if c.land(q, r, f, impatient); !r.done && f.job.primary {
+		c.land(q, r, f, impatient)
+		// A load that a write overtook says nothing against the origin.
+		if !r.done && f.job.primary && (c.below(r.floor, f) || !q.accepts(f.Version, f.NotFound)) {
 			lagged = max(lagged, r.retries)
 		}
 	}
