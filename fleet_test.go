@@ -122,10 +122,10 @@ func (f *fleet) start(tweaks ...tweak) *instance {
 		if in.proxy != nil {
 			in.proxy.Heal()
 		}
-		_ = in.client.Close() // a test that cares about what Close reports calls it itself
 		if f.t.Failed() {
 			f.t.Logf("instance %d: %+v\n%s", c.Index, in.client.Stats(), logs)
 		}
+		_ = in.client.Close() // a test that cares about what Close reports calls it itself
 	})
 	in.cache = newCache(in, c.Cache)
 	f.instances = append(f.instances, in)
