@@ -77,7 +77,7 @@ func panel(title string, rows []row) (*plot.Plot, error) {
 	if err != nil {
 		return nil, err
 	}
-	labels.Offset.X = 4
+	labels.Offset = vg.Point{X: 4, Y: 2}
 	p.Add(labels)
 	p.NominalY(names...)
 	p.HideX()

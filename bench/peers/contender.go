@@ -60,9 +60,9 @@ func sum(keys []string, get func(string) (*product, error)) (versions int64, _ e
 	return versions, nil
 }
 
-// warm reads the first n rows.
-func (in *instance) warm(o *origin, n int) error {
-	return forEach(n, func(id int) error {
+// warm reads the first n rows, ending with those that Zipf draws most.
+func (in *instance) warm(o *origin, n, goroutines int) error {
+	return forEach(n, goroutines, func(id int) error {
 		_, err := in.read(o.keys[id : id+1])
 		return err
 	})

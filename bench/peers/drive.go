@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"runtime/pprof"
@@ -35,11 +36,11 @@ func parallel(n int, work func(i int) error) error {
 	return group.Wait()
 }
 
-// forEach does the work for each id below n, on many goroutines.
-func forEach(n int, work func(id int) error) error {
-	var next atomic.Int64
-	return parallel(many, func(int) (err error) {
-		for id := int(next.Add(1)) - 1; id < n && err == nil; id = int(next.Add(1)) - 1 {
+// forEach does the work for each id below n, highest first.
+func forEach(n, goroutines int, work func(id int) error) error {
+	var taken atomic.Int64
+	return parallel(goroutines, func(int) (err error) {
+		for id := n - int(taken.Add(1)); id >= 0 && err == nil; id = n - int(taken.Add(1)) {
 			err = work(id)
 		}
 		return err
@@ -80,6 +81,18 @@ func paced(d time.Duration, perSecond int, crew []worker) (tally, error) {
 			return crew[i]()
 		}
 	}))
+}
+
+// beside is paced, while other work goes on.
+func beside(d time.Duration, perSecond int, crew []worker, other func() (tally, error)) (done, otherDone tally, err error) {
+	var group errgroup.Group
+	group.Go(func() (err error) {
+		otherDone, err = other()
+		return err
+	})
+	done, err = paced(d, perSecond, crew)
+	err = errors.Join(err, group.Wait())
+	return done, otherDone, err
 }
 
 // reader reads ids round and round, size at a call, and checks that it got their rows, which must not change.

@@ -11,6 +11,7 @@ require (
 	github.com/redis/rueidis/rueidisaside v1.0.74
 	github.com/nearcache/nearcache v0.0.0
 	github.com/viccon/sturdyc v1.1.5
+	go.uber.org/goleak v1.3.0
 	golang.org/x/sync v0.25.0
 	gonum.org/v1/plot v0.17.0
 )

@@ -60,7 +60,7 @@ func (r *rig) warmed(c contender, rows, size, passes int) (*instance, *origin, e
 	o := r.origin(rows, sized(size))
 	in, err := c.open(r, setup{origin: o, localBytes: max(64<<20, 2*int64(rows*size))})
 	for pass := 0; pass < passes && err == nil; pass++ {
-		err = in.warm(o, rows)
+		err = in.warm(o, rows, 8)
 	}
 	return in, o, err
 }
@@ -101,7 +101,7 @@ func redisHits(r *rig, size, goroutines int, contenders []contender) error {
 			used := r.usage().since(before)
 			// Redis's own count of keys found shows that no read was answered short of it.
 			hits := min(done.ops-float64(o.loads.Load()-loads), used.keysFound)
-			return []sample{readRate.of(done.rate()), {redisShare, percent(hits, done.ops), nearlyAll}, redisCPU.of(used.cpuMicros / done.ops)}, err
+			return []sample{readRate.of(done.rate()), {redisShare, percent(hits, done.ops), nearlyAll}, redisCPUPerRead.of(used.cpuMicros / done.ops)}, err
 		}, err
 	})
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 
 	"github.com/dgraph-io/ristretto/v2"
@@ -65,6 +66,7 @@ func openSturdyc(_ *rig, s setup) (*instance, error) {
 
 func openSturdycOnRedis(r *rig, s setup) (*instance, error) {
 	store := &sturdycStore{rdb: r.goRedis(nil)}
+	r.onClose(store.unwritten.Wait)
 	in, cache := newSturdyc(s, sturdyc.WithDistributedStorage(store))
 	in.fetches = store.gets.Load
 	in.invalidate = func(key string, _ int64) error {
@@ -90,14 +92,19 @@ type sturdycStore struct {
 	sturdyc.DistributedStorage // the batch methods, which GetOrFetch never calls
 	rdb                        *redis.Client
 	gets                       atomic.Uint64
+	unwritten                  sync.WaitGroup // sturdyc follows each miss with a Set, in the background
 }
 
 func (s *sturdycStore) Get(ctx context.Context, key string) ([]byte, bool) {
 	s.gets.Add(1)
 	data, err := s.rdb.Get(ctx, key).Bytes()
+	if err != nil {
+		s.unwritten.Add(1)
+	}
 	return data, err == nil
 }
 
 func (s *sturdycStore) Set(ctx context.Context, key string, data []byte) {
+	defer s.unwritten.Done()
 	s.rdb.Set(ctx, key, data, ttl)
 }

@@ -11,7 +11,7 @@ func (r *results) markdown(w io.Writer) {
 	if len(r.Rows) == 0 {
 		return
 	}
-	fmt.Fprintf(w, "%s on %s with %d CPUs, Redis %s. Medians of %d rounds of %s; ± is half their range.\n",
+	fmt.Fprintf(w, "%s on %s with %d CPUs, Redis %s. Figures are medians (-rounds %d, -time %s); ± is half the range.\n",
 		r.Go, r.Platform, r.CPUs, r.Redis, r.Rounds, r.Round)
 	if r.Shrink > 1 {
 		fmt.Fprintf(w, "Keys, tenants and local memory are 1/%d of what the names say.\n", r.Shrink)

@@ -32,7 +32,7 @@ type trial struct {
 func (t trial) caseName(cores int) string { return fmt.Sprintf("%s/%dcpu", t.name, cores) }
 
 func choose(only *regexp.Regexp) (chosen []trial) {
-	for _, t := range slices.Concat(hitTrials()) {
+	for _, t := range slices.Concat(hitTrials(), writeTrials(), mixedTrials(), growthTrials(), admissionTrials(), busTrials()) {
 		t.cores = slices.DeleteFunc(slices.Clone(t.cores), func(cores int) bool { return !only.MatchString(t.caseName(cores)) })
 		if len(t.cores) > 0 {
 			chosen = append(chosen, t)
@@ -64,8 +64,14 @@ func runTrials(c config, trials []trial, progress io.Writer) (*results, error) {
 		}
 		fmt.Fprintf(progress, "%d/%d %s", i+1, len(trials), t.name)
 		began := time.Now()
-		r := &rig{config: c, trial: t, server: server, results: all, closers: []func(){server.Close}}
-		if err := r.runAndClose(); err != nil {
+		r := &rig{config: c, trial: t, server: server, results: all}
+		runtime.GOMAXPROCS(slices.Max(t.cores))
+		err = r.briefly(func() error {
+			r.onClose(server.Close)
+			all.Redis = server.Admin().InfoMap(ctx, "server").Item("Server", "redis_version")
+			return t.run(r)
+		})
+		if err = errors.Join(err, r.fault); err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", t.name, err))
 		}
 		fmt.Fprintf(progress, " %.1fs\n", time.Since(began).Seconds())
@@ -73,16 +79,16 @@ func runTrials(c config, trials []trial, progress io.Writer) (*results, error) {
 	return all, failures
 }
 
-func (r *rig) runAndClose() error {
+// briefly closes whatever work opens.
+func (r *rig) briefly(work func() error) error {
+	older := len(r.closers)
 	defer func() {
-		for _, closer := range slices.Backward(r.closers) {
+		for _, closer := range slices.Backward(r.closers[older:]) {
 			closer()
 		}
+		r.closers = slices.Delete(r.closers, older, len(r.closers))
 	}()
-	runtime.GOMAXPROCS(slices.Max(r.cores))
-	r.results.Redis = r.server.Admin().InfoMap(ctx, "server").Item("Server", "redis_version")
-	err := r.run(r)
-	return errors.Join(err, r.fault)
+	return work()
 }
 
 func (r *rig) onClose(closer func()) { r.closers = append(r.closers, closer) }
@@ -98,4 +104,19 @@ func byteSize(n int) string {
 		return strconv.Itoa(n) + "B"
 	}
 	return strconv.Itoa(n/1000) + "KB"
+}
+
+func count(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return strconv.Itoa(n/1000) + "k"
+}
+
+// tenfold makes a trial of nearcache alone at its usual size, and one at ten times that.
+func tenfold(table, name string, usual int, run func(r *rig, size int) error) (trials []trial) {
+	for _, size := range []int{usual, 10 * usual} {
+		trials = append(trials, trial{table, fmt.Sprintf(name, count(size)), two, func(r *rig) error { return run(r, size) }})
+	}
+	return trials
 }

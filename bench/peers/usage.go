@@ -6,7 +6,10 @@ import (
 	"strings"
 )
 
-var redisCPU = metric{"Redis CPU each", "µs"}
+var (
+	redisCPUPerRead  = metric{"Redis CPU per read", "µs"}
+	redisCPUPerWrite = metric{"Redis CPU per write", "µs"}
+)
 
 // usage is Redis's own account of its work.
 type usage struct {
