@@ -1,0 +1,23 @@
+package codec
+
+import (
+	"encoding/json"
+	"reflect"
+)
+
+// jsonCodec does what a cache does without a Codec.
+type jsonCodec struct{}
+
+func (jsonCodec) Marshal(v any) ([]byte, error)      { return json.Marshal(addressOf(v)) }
+func (jsonCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
+
+// addressOf points to a copy of v, so that an encoder finds marshalers with pointer receivers, as the decoder will.
+func addressOf(v any) any {
+	value := reflect.ValueOf(v)
+	if !value.IsValid() || value.Kind() == reflect.Pointer {
+		return v
+	}
+	pointer := reflect.New(value.Type())
+	pointer.Elem().Set(value)
+	return pointer.Interface()
+}
