@@ -1,0 +1,178 @@
+package pgcdc
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Options configures a [Follower].
+type Options struct {
+	// Postgres is a connection string for the primary itself, not for a pooler. Required.
+	// The PG* variables and ~/.pgpass fill in what it leaves out.
+	Postgres string
+	// Slot names the replication slot, which Run makes. Followers that share one need the same Rules. Default "nearcache".
+	Slot string
+	// Publication names the publication that lists the tables. Default: the same as Slot.
+	Publication string
+	// Rules says what each table's changes invalidate. A table or a cache may have several.
+	Rules []Rule
+	// RedisTimeout is as in tiered.Options: a write is tried again after ten times this long. Default 100 ms.
+	RedisTimeout time.Duration
+	// Logger gets changes of state, faults and lag. Default slog.Default().
+	Logger *slog.Logger
+}
+
+// Rule maps a table to a cache. With neither Key nor Namespaces, every change clears the cache.
+//
+// Names are as the catalog has them: case matters, and they take no quotes.
+type Rule struct {
+	// Table is "schema.table", or "table" in the schema public. Its partitions and children are included.
+	Table string
+	// Service and Cache are the cache's Options.Service and CacheOptions.Name.
+	Service, Cache string
+	// Key has a column for each field of the cache's key, in order. A part with braces is a template, such as
+	// "{region}/{id}" for a cache with its own Key function, or "{id|hex}" for a uuid held in a [16]byte.
+	Key []string
+	// Version is the integer column that the cache's Version function returns. Key must then name one row.
+	Version string
+	// Tenant is the column that holds the tenant, for a cache with ScopeTenant.
+	Tenant string
+	// Namespaces are templates, such as "category:{category_id}", to bump for the old row and the new.
+	// TRUNCATE names no rows and clears only Cache, so give each cache that uses them a rule.
+	Namespaces []string
+	// FenceTTL and ReplicaLag must agree with the cache's.
+	FenceTTL, ReplicaLag time.Duration
+}
+
+// rule is a checked Rule.
+type rule struct {
+	cache           cacheID
+	schema, table   string
+	key, namespaces []template
+	version, tenant string
+	spelled         []string // the columns that keys, tenants and namespaces are made of
+	columns         []string // those and the version
+}
+
+// cacheID is all that a write-only handle needs.
+type cacheID struct {
+	service, name        string
+	tenanted             bool
+	fenceTTL, replicaLag time.Duration
+}
+
+var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
+
+// complete fills in defaults, and returns the checked rules.
+func (o *Options) complete() ([]*rule, error) {
+	o.Slot = cmp.Or(o.Slot, "nearcache")
+	o.Publication = cmp.Or(o.Publication, o.Slot)
+	o.Logger = cmp.Or(o.Logger, slog.Default()).With("slot", o.Slot)
+	switch {
+	case strings.TrimSpace(o.Postgres) == "":
+		return nil, errors.New("a Postgres connection string is required")
+	case !slotName.MatchString(o.Slot):
+		return nil, fmt.Errorf("the Slot is %q: want up to 63 lower-case letters, digits and underscores", o.Slot)
+	case len(o.Publication) > 63:
+		return nil, fmt.Errorf("the Publication is %q: want up to 63 bytes", o.Publication)
+	case len(o.Rules) == 0:
+		return nil, errors.New("at least one rule is required")
+	}
+	if err := checkDuration("RedisTimeout", o.RedisTimeout); err != nil {
+		return nil, err
+	}
+	var rules []*rule
+	for i, given := range o.Rules {
+		r, err := compile(given)
+		if err == nil {
+			err = r.agrees(rules)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("rule %d (table %q): %w", i+1, given.Table, err)
+		}
+		rules = append(rules, r)
+	}
+	return rules, nil
+}
+
+func checkDuration(name string, d time.Duration) error {
+	if d != 0 && d < time.Millisecond {
+		return fmt.Errorf("%s is %v: want 1ms or more, or 0 for the default", name, d)
+	}
+	return nil
+}
+
+func compile(given Rule) (*rule, error) {
+	r := &rule{
+		cache:  cacheID{given.Service, given.Cache, given.Tenant != "", given.FenceTTL, given.ReplicaLag},
+		schema: "public", table: given.Table, version: given.Version, tenant: given.Tenant,
+	}
+	if schema, table, qualified := strings.Cut(given.Table, "."); qualified {
+		r.schema, r.table = schema, table
+	}
+	switch {
+	case r.schema == "" || r.table == "":
+		return nil, errors.New("a Table is required")
+	case given.Service == "":
+		return nil, errors.New("a Service is required")
+	case given.Cache == "":
+		return nil, errors.New("a Cache is required")
+	case given.Version != "" && len(given.Key) == 0:
+		return nil, errors.New("a Version needs a Key")
+	}
+	for _, part := range given.Key {
+		if !strings.ContainsAny(part, "{}") {
+			part = "{" + part + "}"
+		}
+		if err := r.parse(&r.key, part); err != nil {
+			return nil, fmt.Errorf("in Key: %w", err)
+		}
+	}
+	for _, namespace := range given.Namespaces {
+		if err := r.parse(&r.namespaces, namespace); err != nil {
+			return nil, fmt.Errorf("in Namespaces: %w", err)
+		}
+	}
+	r.spelled = including(r.spelled, r.tenant)
+	r.columns = including(slices.Clone(r.spelled), r.version)
+	return r, cmp.Or(checkDuration("FenceTTL", given.FenceTTL), checkDuration("ReplicaLag", given.ReplicaLag))
+}
+
+func (r *rule) parse(into *[]template, text string) error {
+	t, err := parseTemplate(text)
+	*into = append(*into, t)
+	for _, p := range t {
+		r.spelled = including(r.spelled, p.column)
+	}
+	return err
+}
+
+func including(names []string, name string) []string {
+	if name == "" || slices.Contains(names, name) {
+		return names
+	}
+	return append(names, name)
+}
+
+// agrees refuses two rules that describe one cache in different ways: one of them would miss its keys.
+func (r *rule) agrees(earlier []*rule) error {
+	for i, other := range earlier {
+		if other.cache.service != r.cache.service || other.cache.name != r.cache.name || r.clearsAlways() || other.clearsAlways() {
+			continue
+		}
+		if other.cache != r.cache || len(r.key) > 0 && len(other.key) > 0 && len(r.key) != len(other.key) {
+			return fmt.Errorf("rule %d gives cache %q another FenceTTL, ReplicaLag, tenant scope or number of Key parts", i+1, r.cache.name)
+		}
+	}
+	return nil
+}
+
+func (r *rule) clearsAlways() bool { return len(r.key) == 0 && len(r.namespaces) == 0 }
+
+func (r *rule) tableName() string { return r.schema + "." + r.table }
