@@ -13,9 +13,14 @@ import (
 	"github.com/nearcache/nearcache/bench/internal/cli"
 )
 
+var faultScenarios = []cli.Command{
+	{Name: "chaos", About: "random faults on servers of its own, with every read checked; has its own flags", Run: runChaos},
+	{Name: "outage", About: "a server of its own goes dark under steady load; has its own flags", Run: runOutage},
+}
+
 func main() {
 	logging.Disable() // faults are in the report, and go-redis's own lines would break up the progress bar
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	os.Exit(cli.Main(ctx, os.Args[1:], os.Stdout, os.Stderr))
+	os.Exit(cli.Main(ctx, os.Args[1:], os.Stdout, os.Stderr, faultScenarios...))
 }

@@ -47,7 +47,7 @@ func status(ctx context.Context, err error, stderr io.Writer) int {
 		fmt.Fprintln(stderr, "bench: interrupted")
 		return exitInterrupted
 	case errors.As(err, new(usageError)):
-		fmt.Fprintf(stderr, "bench: %v\nRun with -h for the flags.\n", err)
+		fmt.Fprintf(stderr, "bench: %v (see -h)\n", err)
 		return exitUsage
 	}
 	fmt.Fprintln(stderr, "bench:", err)

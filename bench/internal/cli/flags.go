@@ -51,8 +51,8 @@ func newOptions(s scenario.Scenario) *options {
 	f.Var(count(&o.Keys, 1, trace.MaxKeys), "keys", "the `number` of keys")
 	f.Var(size(&o.ValueSize, 0, 4<<20), "value-size", "the `size` of a value's body")
 	f.Var(decimal(&o.Skew, 0, 1000, false), "skew", "the Zipf `exponent`; 0 is uniform")
-	f.Var(count(&o.Groups, 1, trace.MaxKeys), "groups", "the `number` of lists or tenants, in those scenarios")
-	f.Var(count(&o.Batch, 1, 100_000), "batch", "the `number` of keys in a request, in that scenario")
+	f.Var(count(&o.Groups, 1, trace.MaxKeys), "groups", "the `number` of lists or tenants")
+	f.Var(count(&o.Batch, 1, 100_000), "batch", "the `number` of keys in a request")
 	f.Var(duration(&o.OriginLatency, 0, 5*time.Second, false), "origin-latency", "the `time` that a load takes")
 	f.Var(decimal(&o.WriteShare, 0, 1, false), "writes", "the `share` of requests that are writes")
 	f.Var(decimal(&o.WriteRate, 0.01, 1e6, true), "write-rate", "the `number` of writes a second, beside those of -writes")
@@ -135,7 +135,7 @@ func (o *options) given(name string) (given bool) {
 // check looks at what no single flag can tell.
 func (o *options) check() error {
 	if i := slices.IndexFunc(o.scenario.Unused, o.given); i >= 0 {
-		return fmt.Errorf("-%s does not apply to a %s run", o.scenario.Unused[i], o.scenario.Name)
+		return fmt.Errorf("-%s does not apply to the %s scenario", o.scenario.Unused[i], o.scenario.Name)
 	}
 	switch {
 	case o.flags.NArg() > 0:
@@ -177,9 +177,15 @@ func (o *options) usage(w io.Writer, others []Command) {
 	for _, c := range commands(others) {
 		fmt.Fprintf(w, "  %-12s %s\n", c.Name, c.About)
 	}
-	fmt.Fprintln(w, "\nFlags:")
-	o.flags.SetOutput(w)
-	o.flags.PrintDefaults()
+	fmt.Fprintln(w, "\nFlags of", o.scenario.Name+":")
+	used := flag.NewFlagSet("", flag.ContinueOnError)
+	o.flags.VisitAll(func(f *flag.Flag) {
+		if !slices.Contains(o.scenario.Unused, f.Name) {
+			used.Var(f.Value, f.Name, f.Usage)
+		}
+	})
+	used.SetOutput(w)
+	used.PrintDefaults()
 }
 
 // commands names every scenario.

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"slices"
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
@@ -77,7 +78,7 @@ func (r *Run) total(result *Result, timeline []Sample) {
 	result.Writes, result.Errors = r.writes.Load(), r.errors.Load()
 	result.Verdict, result.Warning = r.judge.Verdict(), r.warnings.first()
 	result.Latency = newLatency()
-	for _, w := range r.Workers {
+	for _, w := range slices.Concat(r.Workers, r.writers) {
 		result.Latency.Merge(w.latency)
 		result.Requests += w.requests
 		result.Reads += w.reads

@@ -28,6 +28,7 @@ type Run struct {
 	Clients   []*redis.Client // one for each instance
 	Workers   []*Worker
 
+	writers  []*Worker // one on each instance, for Config.WriteRate
 	plan     Plan
 	judge    *origin.Judge
 	turns    *turns
@@ -121,12 +122,11 @@ func (r *Run) phase(ctx context.Context, duration time.Duration, requests int64,
 	if measured {
 		stream = 1 << 32 // not the warm-up's keys over again
 	}
-	r.Workers = make([]*Worker, cfg.Instances*cfg.Workers+cfg.Instances)
-	for i := range r.Workers {
-		r.Workers[i] = newWorker(r, i%cfg.Instances, stream+uint64(i))
+	all := make([]*Worker, cfg.Instances*(cfg.Workers+1))
+	for i := range all {
+		all[i] = newWorker(r, i%cfg.Instances, stream+uint64(i))
 	}
-	writers := r.Workers[cfg.Instances*cfg.Workers:]
-	r.Workers = r.Workers[:cfg.Instances*cfg.Workers]
+	r.writers, r.Workers = all[:cfg.Instances], all[cfg.Instances:]
 
 	ctx, end := context.WithCancel(ctx)
 	defer end()
@@ -147,9 +147,9 @@ func (r *Run) phase(ctx context.Context, duration time.Duration, requests int64,
 			working.Go(func() { w.work(s, &r.plan) })
 		}
 	}
-	for i, w := range writers {
+	for i, w := range r.writers {
 		writing.Go(func() {
-			for n := i + 1; cfg.WriteRate > 0 && ctx.Err() == nil; n += len(writers) {
+			for n := i + 1; cfg.WriteRate > 0 && ctx.Err() == nil; n += len(r.writers) {
 				if tasks.Sleep(ctx, s.dueAt(int64(n), cfg.WriteRate)-mono.Now()) {
 					r.plan.Write(w)
 				}

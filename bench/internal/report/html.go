@@ -24,10 +24,11 @@ func (r *Report) HTML(w io.Writer) error {
 	}
 	return page.Execute(w, struct {
 		*Report
-		Cards  []card
-		Charts []chart
-		Blocks []block
-	}{r, r.cards(), charts, r.blocks()})
+		Cards   []card
+		Charts  []chart
+		Blocks  []block
+		Columns int
+	}{r, r.cards(), charts, r.blocks(), 1 + len(r.Results)})
 }
 
 // card is one way's headline.

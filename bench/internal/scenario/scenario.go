@@ -30,7 +30,7 @@ var All = []Scenario{mixed, stampede, race, hotKey, lists, tenants, batch, penet
 func (s Scenario) Defaults() load.Config {
 	cfg := load.Config{
 		Instances: 4, Workers: 16, Keys: 2000, ValueSize: 200, Skew: 0.99, OriginLatency: 5 * time.Millisecond,
-		WriteShare: 0.001, Warmup: 300 * time.Millisecond, Duration: 2500 * time.Millisecond, Seed: 1,
+		WriteShare: 0.001, Warmup: 500 * time.Millisecond, Duration: 2500 * time.Millisecond, Seed: 1,
 		Tuning: way.Tuning{
 			LocalBytes: 64 << 20, MaxStaleness: time.Second, RedisTimeout: 2 * time.Second,
 			TTL: time.Minute, NotFoundTTL: 5 * time.Second, LocalTTL: 5 * time.Second, MaxWait: 500 * time.Millisecond,

@@ -12,10 +12,10 @@ import (
 
 // Traffic is what clients have exchanged with Redis.
 type Traffic struct {
-	Commands      int64 `json:"commands"`
-	RoundTrips    int64 `json:"round_trips"`
-	BytesSent     int64 `json:"bytes_sent"`
-	BytesReceived int64 `json:"bytes_received"`
+	Commands      int64
+	RoundTrips    int64
+	BytesSent     int64
+	BytesReceived int64
 }
 
 // Meter counts on the clients' side, so it adds no hop, and sees nobody else's use of the server.

@@ -49,6 +49,9 @@ func Open(ctx context.Context, address string) (*Server, error) {
 func (s *Server) parse(address string) error {
 	if !strings.Contains(address, "://") {
 		s.options.Addr = address
+		if strings.Contains(address, "@") {
+			return errors.New("credentials need the URL")
+		}
 		_, _, err := net.SplitHostPort(address)
 		return err
 	}
@@ -71,7 +74,7 @@ func (s *Server) probe(ctx context.Context) error {
 	rdb := redis.NewClient(&options)
 	defer rdb.Close()
 	err := rdb.Del(ctx, s.Prefix+":{a}", s.Prefix+":{b}").Err()
-	if redis.HasErrorPrefix(err, "CROSSSLOT") {
+	if redis.HasErrorPrefix(err, "CROSSSLOT") || redis.HasErrorPrefix(err, "MOVED") {
 		return errors.New("it is a Cluster node, and the harness needs a single server")
 	}
 	return err
