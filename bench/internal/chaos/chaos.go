@@ -38,10 +38,11 @@ type Config struct {
 	Instances int
 	Workers   int // on each instance
 	Keys      int // of each table and tenant
+	Polls     int // how often a worker reads a row again while the local tier answers
 
-	hook       redis.Hook          // for tests: added to every Redis client
-	overtime   func(*checker) bool // for tests: a round outlasts Duration while this holds
-	workerRest time.Duration       // for tests: leaves the processor to others
+	hook       redis.Hook    // for tests: added to every Redis client
+	everyFault bool          // for tests: a round outlasts Duration until the servers have met every fault
+	workerRest time.Duration // for tests: leaves the processor to others
 }
 
 func (c *Config) check() error {
@@ -58,6 +59,8 @@ func (c *Config) check() error {
 		return errors.New("-workers must be from 1 to 1024")
 	case c.Keys < 1 || c.Keys > 100_000:
 		return errors.New("-keys must be from 1 to 100000")
+	case c.Polls < 0 || c.Polls > 100_000:
+		return errors.New("-polls must be from 0 to 100000")
 	}
 	return nil
 }

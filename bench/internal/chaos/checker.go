@@ -138,6 +138,12 @@ func (c *checker) injected(name, target string, from mono.Time) {
 	c.events = append(c.events, event{name + " " + target, from, mono.Now()})
 }
 
+func (c *checker) hasSeen(faults []fault) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !slices.ContainsFunc(faults, func(f fault) bool { return c.found.Faults[f.name] == 0 })
+}
+
 // verdict judges the reads that were kept. All else must have stopped.
 func (c *checker) verdict() Findings {
 	byTime := func(a, b batchKey) int { return cmp.Compare(a.period, b.period) }

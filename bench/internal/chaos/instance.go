@@ -50,9 +50,7 @@ type sender struct {
 func (r *round) newSender(id int) *sender {
 	s := &sender{id: id, checker: r.checker, proxy: testbed.NewProxy()}
 	s.rdb = r.servers.Client(testbed.ClientOptions{Proxy: s.proxy, Protocol: 3 - id/2%2})
-	if cluster, ok := s.rdb.(*redis.ClusterClient); ok && r.hook != nil {
-		cluster.OnNewNode(func(node *redis.Client) { node.AddHook(r.hook) })
-	} else if r.hook != nil {
+	if r.hook != nil {
 		s.rdb.AddHook(r.hook)
 	}
 	return s

@@ -20,6 +20,8 @@ type origin struct {
 	tables []*table
 	rows   []*row
 	health atomic.Pointer[health]
+
+	loading, written atomic.Pointer[row] // the latest slow load, and the latest write
 }
 
 // health is how the origin treats loads. Each rate is a fraction of them.
@@ -30,7 +32,7 @@ type health struct {
 }
 
 // Even a healthy origin is sometimes slow enough for a write to overtake a load.
-var healthy = health{lag: usualLag, slow: 0.05, slowBy: 5 * time.Millisecond}
+var healthy = health{lag: usualLag, slow: 0.1, slowBy: 10 * time.Millisecond}
 
 // newOrigin makes keys rows for each table and tenant. Every eighth does not exist yet.
 func newOrigin(keys int) *origin {
@@ -53,6 +55,8 @@ func newOrigin(keys int) *origin {
 			}
 		}
 	}
+	o.loading.Store(o.rows[0])
+	o.written.Store(o.rows[0])
 	return o
 }
 
@@ -132,6 +136,7 @@ func (l loader) loadMany(ctx context.Context, ids []int) (map[int]value, error) 
 	case rand.Float64() < h.wedged:
 		time.Sleep(loadTimeout * 5 / 4)
 	case rand.Float64() < h.slow:
+		l.origin.loading.Store(l.table.rows[c.tenant][ids[0]])
 		tasks.Sleep(ctx, rand.N(h.slowBy))
 	}
 	return values, nil

@@ -112,10 +112,7 @@ func (r *round) storm(ctx context.Context) error {
 	}
 
 	tasks.Sleep(ctx, r.Duration)
-	for until := mono.Now() + patience; r.overtime != nil && mono.Now() < until && r.overtime(r.checker); {
-		if !tasks.Sleep(ctx, 100*time.Millisecond) {
-			break
-		}
+	for r.everyFault && !r.checker.hasSeen(r.servers.lane().faults) && tasks.Sleep(ctx, 100*time.Millisecond) {
 	}
 	stop()
 	err := group.Wait()

@@ -182,7 +182,11 @@ func (s *servers) startSentinel() error {
 			if err := group.Failover(ctx); err != nil {
 				return err
 			}
-			return group.Settle(ctx)
+			err := group.Settle(ctx)
+			for _, in := range s.round.instances {
+				in.proxy.Cut(sh.primary.Addr()) // as a sentinel does to the clients of a server that it demotes
+			}
+			return err
 		}),
 	}
 	return nil

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// After each action a worker makes this many plain reads, most of them local hits, as a service would.
-	plainReads = 100
-	maxBatch   = 16
+	// After each action a worker polls a few busy rows, so that the instant at which a copy goes stale is seen.
+	polledRows = 4
+	maxBatch   = 24
 )
 
 // action is something that a worker does, around one row.
@@ -22,20 +22,20 @@ type action struct {
 }
 
 var actions = []action{
-	{60, (*worker).get},
+	{30, (*worker).get},
 	{40, (*worker).getOrLoad},
-	{80, (*worker).getEntry},
-	{40, (*worker).getMany},
+	{40, (*worker).getEntry},
+	{20, (*worker).getMany},
 	{30, (*worker).getAtLeast},
-	{10, (*worker).warm},
+	{5, (*worker).warm},
 	{10, (*worker).getImpatiently},
 
 	{70, (*worker).invalidate},
 	{50, (*worker).delete},
 	{70, (*worker).set},
 	{30, (*worker).markDeleted},
-	{30, (*worker).invalidateMany},
-	{20, (*worker).deleteMany},
+	{45, (*worker).invalidateMany},
+	{30, (*worker).deleteMany},
 	{5, (*worker).markDeletedMany},
 	{5, (*worker).bump},
 	{1, (*worker).clearOrDropTenant},
@@ -71,15 +71,22 @@ func (r *round) newWorker(home *instance) *worker {
 func (w *worker) run(ctx context.Context) {
 	defer w.checker.record(w.addCounts)
 	for ctx.Err() == nil {
-		deck[w.rng.IntN(len(deck))](w, w.pick(w.pickRows(), 3))
-		rows := w.pickRows()
-		for rows[0].table.admit == tiered.AdmitNone {
-			rows = w.pickRows()
-		}
-		for range plainReads {
-			w.get(w.pick(rows, 12))
+		deck[w.rng.IntN(len(deck))](w, w.target(3))
+		for range polledRows {
+			w.poll(w.target(8))
 		}
 		time.Sleep(w.workerRest)
+	}
+}
+
+// poll reads a row over and over, for as long as the local tier answers.
+func (w *worker) poll(r *row) {
+	w.get(r)
+	if r.table.admit == tiered.AdmitNone {
+		return
+	}
+	for c, left := w.context(r), w.Polls; left > 0 && c == w.context(r); left-- {
+		w.get(r)
 	}
 }
 
@@ -100,6 +107,17 @@ func (w *worker) addCounts(f *Findings) {
 	f.Reads += w.reads
 	f.Writes += w.writes
 	f.WriteCalls += w.writeCalls
+}
+
+// target often chooses a row that is being loaded or has just been written, since races seldom happen by chance.
+func (w *worker) target(skew int) *row {
+	switch w.rng.IntN(6) {
+	case 0:
+		return w.origin.loading.Load()
+	case 1:
+		return w.origin.written.Load()
+	}
+	return w.pick(w.pickRows(), skew)
 }
 
 // pickRows chooses a table and a tenant.

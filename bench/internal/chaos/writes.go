@@ -124,6 +124,7 @@ func (w *worker) write(p plan, send send) {
 		versions[r.id] = r.commit(record, p.gone)
 	}
 	first := p.rows[0]
+	w.origin.written.Store(first)
 	var ctx context.Context = w.context(first)
 	switch w.rng.IntN(64) {
 	case 0, 1: // lets a later commit's write overtake this one
