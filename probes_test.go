@@ -222,7 +222,7 @@ func lasting[K comparable, V any](opts tiered.CacheOptions[K, V]) tiered.CacheOp
 
 // inGroups puts every product in the namespace "all", and in "even" or "odd".
 func inGroups(c *config) {
-	c.Cache.Namespaces = func(id int) []string { return []string{"all", [...]string{"even", "odd"}[id%2]} }
+	c.Cache.Namespaces = func(id int) []string { return []string{"all", [...]string{"even", "odd"}[id&1]} }
 }
 
 // A writeCase tells the cache of a row that has just been committed.

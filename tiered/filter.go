@@ -13,6 +13,7 @@ import (
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/tasks"
 	"github.com/nearcache/nearcache/local"
+	"github.com/nearcache/nearcache/remote"
 )
 
 const (
@@ -26,6 +27,8 @@ const (
 	// Scans take at most a tenth of the time.
 	scanRest    = 9
 	minScanRest = 250 * time.Millisecond
+	// A time from Redis may read early, by a round trip.
+	clockError = 100 * time.Millisecond
 )
 
 // filter knows which keys cannot exist. It holds marks, which is all that the bus says of a write.
@@ -33,6 +36,7 @@ type filter struct {
 	tier  *local.Tier
 	cache local.Mark
 	fence time.Duration
+	lag   time.Duration
 	stale chan struct{} // asks for a scan
 
 	mu       sync.RWMutex // guards what follows
@@ -49,7 +53,10 @@ type filter struct {
 
 func (c *Cache[K, V]) startFilter() *filter {
 	now := mono.Now()
-	f := &filter{tier: c.client.tier, cache: c.keys.cacheMark, fence: c.opts.FenceTTL, stale: make(chan struct{}, 1), turnedAt: now, heardSince: now}
+	f := &filter{
+		tier: c.client.tier, cache: c.keys.cacheMark, fence: c.opts.FenceTTL, lag: c.opts.ReplicaLag,
+		stale: make(chan struct{}, 1), turnedAt: now, heardSince: now,
+	}
 	c.client.filters.add(f)
 	c.client.tasks.Go(func(ctx context.Context) { c.maintain(ctx, f) })
 	return f
@@ -57,8 +64,19 @@ func (c *Cache[K, V]) startFilter() *filter {
 
 func markBytes(m local.Mark) []byte { return binary.BigEndian.AppendUint64(nil, uint64(m)) }
 
-// excludes reports whether the key is known not to exist.
-func (f *filter) excludes(key local.Mark, groups []local.Mark) bool {
+// finishFiltered answers a read that the filter excludes.
+func (c *Cache[K, V]) finishFiltered(r *read[K, V]) {
+	c.counts.filtered.Add(1)
+	r.finish(Entry[V]{}, ErrNotFound)
+	if r.admitted {
+		// The filter is only as fresh as the bus, so age the ticket until the copy too needs vouching.
+		r.ticket.At -= c.client.service.opts.MaxStaleness
+		c.keep(r, r.entry.Value, &remote.Slot{NotFound: true, Expires: mono.Now() + c.opts.NotFoundTTL})
+	}
+}
+
+// excludes reports whether the key is known not to exist. bumpedAt is from Redis, which the bus may be behind.
+func (f *filter) excludes(key local.Mark, groups []local.Mark, bumpedAt mono.Time) bool {
 	now := mono.Now()
 	if !f.tier.Vouched(now) {
 		return false
@@ -68,7 +86,7 @@ func (f *filter) excludes(key local.Mark, groups []local.Mark) bool {
 	if f.bloom == nil || now >= f.expires {
 		return false
 	}
-	if !f.tier.Valid(f.ticket, groups...) { // after a broken chain, Clear or Bump
+	if !f.tier.Valid(f.ticket, groups...) || within(bumpedAt, f.lag+clockError, f.ticket.At) { // a broken chain, Clear or Bump
 		f.askForScan()
 		return false
 	}

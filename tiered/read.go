@@ -114,9 +114,8 @@ func (c *Cache[K, V]) screen(q *request[K, V], r *read[K, V]) {
 		r.finish(Entry[V]{}, errors.Join(ErrBehind, ErrMiss))
 	case !c.canLoad(q):
 		r.finish(Entry[V]{}, ErrMiss)
-	case c.filter != nil && r.Absent && !r.offline && !q.picky && c.filter.excludes(c.markOf(r), c.groupMarks(r.namespaces)):
-		c.counts.filtered.Add(1)
-		r.finish(Entry[V]{}, ErrNotFound)
+	case c.filter != nil && r.Absent && !r.offline && !q.picky && c.filter.excludes(c.markOf(r), c.groupMarks(r.namespaces), r.BumpedAt):
+		c.finishFiltered(r)
 	case loadOf(q.ctx).includes(c.slots, r.Key):
 		r.finish(Entry[V]{}, c.keys.errorf("the loader of %s reads its own key", r.Key))
 	}
