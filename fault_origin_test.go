@@ -1,0 +1,341 @@
+package nearcache_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/tiered"
+)
+
+func faultMaxLoads(n int) tweak { return func(c *config) { c.Cache.MaxLoads = n } }
+func faultRevalidate(c *config) { c.Cache.StaleWhileRevalidate = time.Hour }
+func faultIfError(c *config)    { c.Cache.StaleIfError = time.Hour }
+
+// faultExpire leaves key 1 in Redis at 4900, past its TTL, and the origin at 5900. An instance of its own stores it,
+// so that what the others store does not expire.
+func (f *fleet) faultExpire(tweaks ...tweak) {
+	f.t.Helper()
+	brief := f.add(append(tweaks, func(c *config) { c.Cache.TTL = time.Millisecond })...)
+	f.origin.commit(1, 4900)
+	brief.want(1, 4900, tiered.SourceOrigin)
+	testbed.Eventually(f.t, "the value to expire", func() bool {
+		info := f.instances[0].faultInspect(1)
+		return info.Redis == nil || info.Redis.ExpiresIn < -10*time.Millisecond // instances' clocks differ a little
+	})
+	f.origin.commit(1, 5900)
+}
+
+func (in *instance) faultWantExpired() {
+	in.t.Helper()
+	if got := in.get(1); got.Value.Price != 4900 || !got.Expired {
+		in.t.Fatalf("got %+v, want the expired value", got)
+	}
+}
+
+func (in *instance) faultWantErr(id int, want error) {
+	in.t.Helper()
+	_, err := in.cache.Get(in.ctx, id)
+	wantErr(in.t, err, want)
+}
+
+func TestFaultMaxLoadsCapsTheOriginAndShedsTheRest(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]func(*instance){
+		"with Redis":    func(*instance) {},
+		"without Redis": func(in *instance) { in.proxy.Refuse(); in.faultTrip(0) },
+		"in bypass":     func(in *instance) { in.client.SetMode(tiered.ModeBypass) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := faultEmbedded(t, 1, faultMaxLoads(3))
+			in, ids := f.instances[0], f.origin.seed(21, 4900)
+			fault(in)
+			gate := f.origin.gateAll()
+			var queued []*future[tiered.Entry[product]]
+			for _, id := range ids[1:] {
+				queued = append(queued, in.getLater(id))
+			}
+			testbed.Eventually(t, "the slots to fill", func() bool { return f.origin.loads() == 3 })
+
+			_, err := in.cache.Get(in.faultHurried(time.Second).ctx, 0)
+			wantErr(t, err, tiered.ErrOverloaded)
+			wantErr(t, err, context.DeadlineExceeded)
+			testbed.Eventually(t, "the load to be shed", func() bool { return in.cache.Stats().ShedLoads == 1 })
+
+			gate.open()
+			for _, read := range queued {
+				equal(t, "price", read.must().Value.Price, 4900)
+			}
+			equal(t, "loads", f.origin.loads(), len(queued))
+			equal(t, "most loads at once", f.origin.mostAtOnce(), 3)
+			in.want(0, 4900)
+		})
+	}
+}
+
+func TestFaultLoadPastItsTimeoutIsAbandonedButKeepsItsSlot(t *testing.T) {
+	f := faultEmbedded(t, 1)
+	other, gate := f.instances[0], newGate(t)
+	in := f.add(faultMaxLoads(1), func(c *config) {
+		c.Cache.LoadTimeout = 300 * time.Millisecond
+		c.Cache.Load = func(ctx context.Context, id int) (product, error) {
+			row, err := f.origin.load(ctx, id)
+			return row, errors.Join(err, gate.pass(context.Background())) // deaf to its context
+		}
+	})
+	f.origin.seed(3, 4900)
+	in.faultWantErr(1, context.DeadlineExceeded)
+	gate.wait()
+	in.faultWantErr(2, tiered.ErrOverloaded)
+	equal(t, "loads", f.origin.loads(), 1)
+
+	f.origin.commit(1, 5900)
+	gate.open()
+	testbed.Eventually(t, "the slot to be free", func() bool {
+		_, err := in.cache.Get(in.ctx, 2)
+		return err == nil
+	})
+	other.want(1, 5900, tiered.SourceOrigin) // the late result was stored nowhere
+	in.want(1, 5900, tiered.SourceRedis)
+}
+
+func TestFaultLeaseOfALostInstanceCostsOneMaxWait(t *testing.T) {
+	f := faultEmbedded(t, 3, maxWait(20*time.Millisecond))
+	a, b := f.pair()
+	f.origin.commit(1, 4900)
+	gate := f.origin.gateNext()
+	stuck := a.getLater(1)
+	gate.wait()
+	b.want(1, 4900, tiered.SourceOrigin)
+	f.instances[2].want(1, 4900, tiered.SourceRedis)
+	gate.open()
+	stuck.must()
+}
+
+// faultCrowd starts ten reads of key 1 on each instance.
+func (f *fleet) faultCrowd() (reads []*future[tiered.Entry[product]]) {
+	for _, in := range f.instances[:3] {
+		for range 10 {
+			reads = append(reads, in.getLater(1))
+		}
+	}
+	return reads
+}
+
+func TestFaultExpiryCostsOneLoadAcrossTheFleet(t *testing.T) {
+	onEach(t, 3, func(t *testing.T, f *fleet) {
+		f.faultExpire()
+		gate := f.origin.gateAll()
+		reads := f.faultCrowd()
+		gate.wait()
+		gate.open()
+		for _, read := range reads {
+			equal(t, "price", read.must().Value.Price, 5900)
+		}
+		equal(t, "loads", f.origin.loads(), 2)
+	}, maxWait(time.Hour))
+}
+
+func TestFaultStaleWhileRevalidateMakesNobodyWait(t *testing.T) {
+	onEach(t, 3, func(t *testing.T, f *fleet) {
+		f.faultExpire()
+		gate := f.origin.gateAll()
+		for range 2 { // before the refresh has its lease, and after
+			for _, read := range f.faultCrowd() {
+				equal(t, "Expired", read.must().Expired, true)
+			}
+			gate.wait()
+		}
+		gate.open()
+		for _, in := range f.instances[:3] {
+			testbed.Eventually(t, "the new value", func() bool { return in.get(1).Value.Price == 5900 })
+			equal(t, "whether expired reads are counted", in.cache.Stats().ExpiredReads >= 20, true)
+		}
+		equal(t, "loads", f.origin.loads(), 2)
+	}, faultRevalidate)
+}
+
+func TestFaultRefreshThatAWriteOvertakesIsKeptNowhere(t *testing.T) {
+	f := faultEmbedded(t, 2, faultRevalidate, unversioned)
+	a, b := f.pair()
+	f.faultExpire()
+	gate := f.origin.gateNext()
+	a.faultWantExpired()
+	gate.wait()
+	f.origin.commit(1, 6900)
+	check(t, b.cache.Delete(b.ctx, 1))
+	gate.open()
+	testbed.Eventually(t, "the fill to be refused", func() bool { return a.cache.Stats().RefusedFills == 1 })
+	a.want(1, 6900, tiered.SourceOrigin)
+}
+
+func TestFaultFailingOriginIsRetriedOncePerMaxWait(t *testing.T) {
+	t.Parallel()
+	for name, window := range map[string]tweak{"StaleIfError": faultIfError, "StaleWhileRevalidate": faultRevalidate} {
+		t.Run(name+" rests", func(t *testing.T) {
+			f := faultEmbedded(t, 3, window, maxWait(time.Hour))
+			f.faultExpire()
+			f.origin.fail(errFaultOrigin)
+			for range 3 {
+				for _, read := range f.faultCrowd() {
+					equal(t, "Expired", read.must().Expired, true)
+				}
+				testbed.Eventually(t, "a load to fail", func() bool { return f.origin.loads() > 1 && !f.instances[0].faultInspect(1).Leased })
+			}
+			equal(t, "loads", f.origin.loads(), 2)
+		})
+		t.Run(name+" retries", func(t *testing.T) {
+			const wait = 100 * time.Millisecond
+			f := faultEmbedded(t, 1, window, maxWait(wait))
+			in := f.instances[0]
+			f.faultExpire()
+			heal, began := f.origin.fail(errFaultOrigin), time.Now()
+			testbed.Eventually(t, "three retries", func() bool {
+				in.faultWantExpired()
+				return f.origin.loads() >= 5
+			})
+			if took := time.Since(began); took < 3*(wait-time.Millisecond) {
+				t.Fatalf("four loads came within %v", took)
+			}
+			heal()
+			testbed.Eventually(t, "the new value", func() bool { return in.get(1).Value.Price == 5900 })
+		})
+	}
+}
+
+func TestFaultStaleIfErrorPrefersTheOrigin(t *testing.T) {
+	f := faultEmbedded(t, 1, faultIfError, maxWait(time.Hour))
+	f.faultExpire()
+	f.instances[0].want(1, 5900, tiered.SourceOrigin)
+}
+
+func TestFaultStaleIfErrorCoversASlowOrigin(t *testing.T) {
+	f := faultEmbedded(t, 2, faultIfError, maxWait(20*time.Millisecond))
+	a, b := f.pair()
+	f.faultExpire()
+	gate := f.origin.gateAll()
+	for range 3 {
+		a.faultWantExpired()
+		b.faultWantExpired()
+	}
+	gate.open()
+	testbed.Eventually(t, "the new value", func() bool { return a.get(1).Value.Price == 5900 })
+	if loads := f.origin.loads(); loads > 3 {
+		t.Fatalf("%d loads, want the first and one for each instance", loads)
+	}
+}
+
+func TestFaultStaleIfErrorDoesNotHideADeletedRow(t *testing.T) {
+	f := faultEmbedded(t, 1, faultIfError, maxWait(time.Hour), func(c *config) { c.Cache.NotFoundTTL = -1 })
+	in := f.instances[0]
+	f.faultExpire()
+	f.origin.remove(1)
+	in.wantNotFound(1)
+	f.origin.fail(errFaultOrigin)
+	in.faultWantErr(1, errFaultOrigin)
+}
+
+func TestFaultExpiredValueIsNeverServedAfterAWrite(t *testing.T) {
+	t.Parallel()
+	for name, window := range map[string]tweak{"StaleIfError": faultIfError, "StaleWhileRevalidate": faultRevalidate} {
+		for _, kind := range faultWrites {
+			t.Run(name+" "+kind.name, func(t *testing.T) {
+				f := faultEmbedded(t, 2, window, faultGrouped, unversioned) // so Set only invalidates
+				a, b := f.pair()
+				f.faultExpire()
+				f.origin.fail(errFaultOrigin)
+				b.faultWantExpired()
+				check(t, kind.write(a, f.origin.commit(1, 6900)))
+				for range 2 {
+					a.faultWantErr(1, errFaultOrigin)
+					b.faultWantErr(1, errFaultOrigin)
+				}
+			})
+		}
+	}
+}
+
+func TestFaultExpiredValueIsNotServedUnderADeferredWrite(t *testing.T) {
+	f := faultEmbedded(t, 1, faultIfError)
+	in := f.instances[0]
+	check(t, in.cache.Delete(in.ctx, 2))
+	f.faultExpire()
+	in.faultHoldWrites()
+	f.faultDefer(in.faultHurried(faultHaste), 1, 6900)
+	f.origin.fail(errFaultOrigin)
+	in.faultWantErr(1, errFaultOrigin)
+}
+
+func TestFaultHardEndsHaveNoStaleWindow(t *testing.T) {
+	t.Parallel()
+	for name, hard := range map[string]tweak{
+		"TTLFor":       func(c *config) { c.Cache.TTLFor = func(int, product) time.Duration { return time.Millisecond } },
+		"ReplicaLag":   func(c *config) { c.Cache.ReplicaLag = 2 * time.Second },
+		"window's end": func(c *config) { c.Cache.StaleIfError, c.Cache.StaleWhileRevalidate = time.Millisecond, 0 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := faultEmbedded(t, 0, faultIfError, faultRevalidate, hard)
+			in := f.add(func(c *config) { c.Cache.TTL = time.Millisecond })
+			f.origin.commit(1, 4900)
+			check(t, in.cache.Delete(in.ctx, 1))
+			in.want(1, 4900)
+			f.origin.fail(errFaultOrigin)
+			testbed.Eventually(t, "the value to end, long before an hour is up", func() bool {
+				_, err := in.cache.Get(in.ctx, 1)
+				return errors.Is(err, errFaultOrigin)
+			})
+		})
+	}
+}
+
+func TestFaultModesSkipTiersAndWritesStillInvalidate(t *testing.T) {
+	t.Parallel()
+	for mode, source := range map[tiered.Mode]tiered.Source{tiered.ModeNoLocal: tiered.SourceRedis, tiered.ModeBypass: tiered.SourceOrigin} {
+		t.Run(mode.String(), func(t *testing.T) {
+			f := faultEmbedded(t, 2)
+			a, b := f.pair()
+			f.origin.seed(3, 4900)
+			a.want(1, 4900)
+			b.want(1, 4900)
+			gate := f.origin.gateNext()
+			during := a.getLater(2)
+			gate.wait()
+
+			a.client.SetMode(mode)
+			a.client.SetMode(99)
+			equal(t, "mode", a.client.Stats().Mode, mode)
+			gate.open()
+			during.must()
+			for range 2 {
+				a.want(1, 4900, source)
+				a.want(2, 4900, source)
+			}
+			f.update(a, 1, 5900)
+			f.settle()
+			b.want(1, 5900, tiered.SourceOrigin)
+
+			a.client.SetMode(tiered.ModeNormal)
+			a.want(1, 5900, tiered.SourceRedis)
+			a.want(1, 5900, tiered.SourceLocal)
+		})
+	}
+}
+
+func TestFaultBypassSharesLoadsButNotAcrossAWrite(t *testing.T) {
+	f := faultEmbedded(t, 1)
+	in := f.instances[0]
+	in.client.SetMode(tiered.ModeBypass)
+	f.origin.commit(1, 4900)
+	gate := f.origin.gateNext()
+	first := in.getLater(1)
+	gate.wait()
+	in.faultHurried(faultHaste).faultWantErr(1, context.DeadlineExceeded)
+	equal(t, "loads", f.origin.loads(), 1)
+
+	f.update(in, 1, 5900)
+	in.want(1, 5900, tiered.SourceOrigin)
+	gate.open()
+	first.must()
+}
