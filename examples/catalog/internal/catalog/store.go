@@ -1,0 +1,113 @@
+package catalog
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/nearcache/nearcache/contrib/pgcdc"
+	"github.com/nearcache/nearcache/tiered"
+)
+
+const (
+	service  = "catalog"
+	ttl      = 10 * time.Minute
+	fenceTTL = 30 * time.Second // it must outlast the replica's lag
+	pageSize = 50
+	columns  = "id, name, category, price_cents, version"
+)
+
+// Product is a row of the table products.
+type Product struct {
+	ID         int64  `json:"id"`
+	Name       string `json:"name"`
+	Category   string `json:"category"`
+	PriceCents int64  `json:"price_cents"`
+	Version    int64  `json:"version"`
+}
+
+// page is the part of a category that follows one id.
+type page struct {
+	category string
+	after    int64
+}
+
+func categoryNamespace(category string) string { return "category:" + category }
+
+// rules tells pgcdc of the two caches below.
+var rules = []pgcdc.Rule{
+	{Table: "products", Service: service, Cache: "product", Tenant: "tenant", FenceTTL: fenceTTL, Key: []string{"id"}, Version: "version"},
+	{Table: "products", Service: service, Cache: "page", Tenant: "tenant", FenceTTL: fenceTTL, Namespaces: []string{categoryNamespace("{category}")}},
+}
+
+type tenantKey struct{}
+
+func tenantOf(ctx context.Context) string {
+	tenant, _ := ctx.Value(tenantKey{}).(string)
+	return tenant
+}
+
+// store is the origin and the caches in front of it. Each method works for the tenant in its context.
+type store struct {
+	primary, replica *pgxpool.Pool
+	products         *tiered.Cache[int64, Product]
+	pages            *tiered.Cache[page, []int64] // ids only, so that each product is cached once
+}
+
+func newStore(client *tiered.Client, primary, replica *pgxpool.Pool) (s *store, err error) {
+	s = &store{primary: primary, replica: replica}
+	if s.products, err = tiered.NewCache(client, tiered.CacheOptions[int64, Product]{
+		Name: "product", Scope: tiered.ScopeTenant, TTL: ttl, FenceTTL: fenceTTL,
+		LoadMany: s.loadProducts,
+		Version:  func(p Product) int64 { return p.Version },
+	}); err != nil {
+		return nil, err
+	}
+	s.pages, err = tiered.NewCache(client, tiered.CacheOptions[page, []int64]{
+		Name: "page", Scope: tiered.ScopeTenant, TTL: ttl, FenceTTL: fenceTTL,
+		Load:       s.loadPage,
+		Namespaces: func(p page) []string { return []string{categoryNamespace(p.category)} },
+	})
+	return s, err
+}
+
+// origin is the replica, unless what is being loaded was written so recently that the replica may lack it.
+func (s *store) origin(ctx context.Context) *pgxpool.Pool {
+	if tiered.NeedsPrimary(ctx) {
+		return s.primary
+	}
+	return s.replica
+}
+
+func (s *store) loadProducts(ctx context.Context, ids []int64) (map[int64]Product, error) {
+	rows, _ := s.origin(ctx).Query(ctx, `SELECT `+columns+` FROM products WHERE tenant = $1 AND id = ANY ($2)`, tenantOf(ctx), ids)
+	products, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Product])
+	byID := make(map[int64]Product, len(products))
+	for _, p := range products {
+		byID[p.ID] = p
+	}
+	return byID, err
+}
+
+func (s *store) loadPage(ctx context.Context, p page) ([]int64, error) {
+	rows, _ := s.origin(ctx).Query(ctx, `SELECT id FROM products WHERE tenant = $1 AND category = $2 AND id > $3 ORDER BY id LIMIT $4`,
+		tenantOf(ctx), p.category, p.after, pageSize)
+	return pgx.CollectRows(rows, pgx.RowTo[int64])
+}
+
+func (s *store) list(ctx context.Context, p page) ([]Product, error) {
+	ids, err := s.pages.Get(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	byID, err := s.products.GetMany(ctx, ids)
+	products := make([]Product, 0, len(ids))
+	for _, id := range ids {
+		if product, found := byID[id]; found && product.Category == p.category { // it may have gone since the page was read
+			products = append(products, product)
+		}
+	}
+	return products, err
+}
