@@ -16,6 +16,21 @@ type Value struct {
 	NotFound bool
 	Life     time.Duration // below a millisecond, nothing is stored
 	Grace    time.Duration // the stale window
+	Limit    mono.Time     // if not zero, a hard end, however late the value reaches Redis
+}
+
+// EndBy moves the hard end up to limit, unless that is zero.
+func (v *Value) EndBy(limit mono.Time) {
+	if limit != 0 && (v.Limit == 0 || limit < v.Limit) {
+		v.Limit = limit
+	}
+}
+
+func (v *Value) limit(clock link.Clock) string {
+	if v.Limit == 0 {
+		return "0"
+	}
+	return strconv.FormatInt(clock.Millis(v.Limit), 10)
 }
 
 func (v *Value) kind() string {
@@ -41,7 +56,6 @@ type Fill struct {
 	Value
 	Versioned bool
 	Version   int64
-	Limit     mono.Time // if not zero, a hard end
 
 	Failed bool
 	Rest   time.Duration // after a failure, how long polite readers leave the origin alone
@@ -56,18 +70,15 @@ func (s *Store) Fill(fills []*Fill) {
 	ops := make([]link.Op, 0, len(fills)+1)
 	tokens := tokenOps{}
 	for _, f := range fills {
-		q, kind, life, limit := f.Query, f.kind(), f.Life, int64(0)
+		q, kind, life := f.Query, f.kind(), f.Life
 		if f.Failed {
 			kind, life = "e", f.Rest
 		} else if f.Life > 0 {
 			tokens.need(q.Tokens, f.Life+f.Grace+time.Second)
 		}
-		if f.Limit != 0 {
-			limit = q.clock.Millis(f.Limit)
-		}
 		ops = append(ops, link.Op{Verb: fillScript, Key: q.Key, Args: []string{
 			q.Nonce, q.Schema, kind, Floor{Set: f.Versioned, Version: f.Version}.rank(), strconv.FormatUint(q.Stamp, 36),
-			millis(life), millis(f.Grace), strconv.FormatInt(limit, 10), f.Bytes,
+			millis(life), millis(f.Grace), f.limit(q.clock), f.Bytes,
 		}})
 	}
 	ops, _ = tokens.appendTo(ops, "extend")

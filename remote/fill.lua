@@ -7,10 +7,7 @@ local function fill(key, nonce, schema, kind, rank, stamp, life, grace, limit, b
     old = nil
   end
   local fenced = rank ~= '' and r.floor ~= ''
-  local expires, ends = now + life, now + life + grace
-  if limit > 0 then
-    expires, ends = math.min(expires, limit), math.min(ends, limit)
-  end
+  local expires, ends = lifetime(life, grace, limit)
 
   local verdict = '-'
   if kind == 'v' and ((fenced and below(rank, r.floor)) or (old and rank ~= '' and below(rank, old.rank))) then

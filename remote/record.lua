@@ -15,6 +15,12 @@ local function text(n)
   return n == 0 and '' or string.format('%d', n)
 end
 
+-- lifetime is when a value expires, and when its stale window ends. A limit of zero is none.
+local function lifetime(life, grace, limit)
+  limit = limit > 0 and limit or math.huge
+  return math.min(now + life, limit), math.min(now + life + grace, limit)
+end
+
 -- A rank is a version and ".0", or ".5" for just above it. A double cannot hold one, so they compare as text.
 local function below(a, b)
   return #a < #b or (#a == #b and a < b)

@@ -41,8 +41,8 @@ func (w *Write) op() link.Op {
 	if set := w.Set; set != nil {
 		q := set.Query
 		bytes = set.Bytes
-		spec = fmt.Sprintf("%s,%s,%s,%s,%s,%d,%s", q.Schema, set.kind(), strconv.FormatUint(q.Stamp, 36),
-			millis(set.Life), millis(set.Grace), q.clock.Millis(set.Deadline), flag(set.Guarded))
+		spec = fmt.Sprintf("%s,%s,%s,%s,%s,%s,%d,%s", q.Schema, set.kind(), strconv.FormatUint(q.Stamp, 36),
+			millis(set.Life), millis(set.Grace), set.limit(q.clock), q.clock.Millis(set.Deadline), flag(set.Guarded))
 	}
 	// Were a Set sent twice, the first could land after its caller's next write.
 	return link.Op{Verb: writeScript, Key: w.Key, Once: w.Set != nil,

@@ -11,7 +11,8 @@ for i, key in ipairs(KEYS) do
 end
 
 local function set(r, rank, fence, spec, bytes)
-  local schema, kind, stamp, life, grace, deadline, guard = string.match(spec, '^(%d+),(%a),(%w+),(%d+),(%d+),(%d+),(%d)$')
+  local schema, kind, stamp, life, grace, limit, deadline, guard = string.match(spec, '^(%d+),(%a),(%w+),(%d+),(%d+),(%d+),(%d+),(%d)$')
+  local expires, ends = lifetime(tonumber(life), tonumber(grace), tonumber(limit))
   local newer = {}
   for _, slot in ipairs(r.slots) do
     if rank ~= '' and below(rank, slot.rank) and (slot.schema ~= schema or slot.stamp == stamp) then
@@ -22,8 +23,8 @@ local function set(r, rank, fence, spec, bytes)
   local outdated = #newer > 0 or (rank ~= '' and below(rank, r.floor))
   local unordered = guard == '1' and now < r.blindAt + fence
   local late = now > tonumber(deadline) -- its caller has given up, and may have written since
-  if not (outdated or unordered or late or full) then
-    put(r, schema, kind, rank, now + tonumber(life), now + tonumber(life) + tonumber(grace), stamp, bytes)
+  if expires > now and not (outdated or unordered or late or full) then
+    put(r, schema, kind, rank, expires, ends, stamp, bytes)
   end
 end
 

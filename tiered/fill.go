@@ -43,7 +43,8 @@ func (c *Cache[K, V]) prepare(f *flight[K, V], result loaded[V]) {
 		return
 	}
 	f.value, f.Value, f.Version = result.value, result.Value, result.version
-	f.Versioned, f.Limit = c.opts.Version != nil, c.lagLimit(f)
+	f.Versioned = c.opts.Version != nil
+	f.EndBy(c.lagLimit(f))
 	if f.Life < shortest {
 		f.Bytes = ""
 	}

@@ -21,7 +21,8 @@ const (
 
 // loadsAtOnce is how many of a call's misses are leased together: few enough that their wait for a slot is short.
 func (c *Cache[K, V]) loadsAtOnce(q *request[K, V]) int {
-	return 4 * min(c.opts.MaxLoads, c.window()) * min(c.keysPerLoad(q, 2), 1<<20)
+	const most = 1 << 14 // of either factor, so that the product fits any int
+	return 4 * min(c.opts.MaxLoads, most) * min(c.keysPerLoad(q, 2), most)
 }
 
 // resolve finishes reads that Redis could not answer. Each round takes the leases that are free, starts or joins

@@ -9,6 +9,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -46,7 +47,9 @@ func (c *Cache[K, V]) encode(key K, value V) (remote.Value, error) {
 		return stored, nil
 	}
 	if c.opts.TTLFor != nil {
+		asked := mono.Now()
 		if stored.Life = min(c.opts.TTLFor(key, value), longest); stored.Life != 0 {
+			stored.EndBy(asked + max(stored.Life, 0))
 			return stored, nil
 		}
 	}
