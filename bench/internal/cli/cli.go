@@ -82,6 +82,9 @@ func (o *options) run(ctx context.Context, stdout, stderr io.Writer) error {
 		Machine: fmt.Sprintf("%s %s/%s, GOMAXPROCS %d", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0)),
 		Config:  o.Config, Flags: o.settings(),
 	}
+	if o.scenario.Caveats != nil {
+		r.Caveats = o.scenario.Caveats(o.Config)
+	}
 	if r.Results, err = o.measure(ctx, srv, stderr); err != nil {
 		return err
 	}

@@ -214,6 +214,18 @@ func TestBrokenCacheFailsTheRun(t *testing.T) {
 	}
 }
 
+func TestTraceSaysWhatCouldMislead(t *testing.T) {
+	const columns, pace = "cut off any timestamp", "Set -rate"
+	out := succeed(t, small+"-ways plain", "-trace", writeFile(t, "10:00:01 a\n10:00:02 a\n10:00:03 a\n")).stdout
+	if !strings.Contains(out, columns) || !strings.Contains(out, pace) {
+		t.Error(out)
+	}
+	out = succeed(t, small+"-ways plain -rate 1000", "-trace", writeFile(t, "a\na\na\n")).stdout
+	if strings.Contains(out, columns) || strings.Contains(out, pace) {
+		t.Error(out)
+	}
+}
+
 func TestTraceIsReplayedOnce(t *testing.T) {
 	t.Parallel()
 	log := writeFile(t, "\ufeff007\r\n7\r\n\r\n{a}:%#\r\n<b>\r\ncaf\xe9\r\n"+strings.Repeat("k", 100_000)+strings.Repeat("\r\n007", 10))

@@ -5,6 +5,7 @@ import (
 	"html/template"
 	"image/color"
 	"math"
+	"slices"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
@@ -68,7 +69,7 @@ func (r *Report) charts() ([]chart, error) {
 		},
 		{
 			Title: "Reads a second", About: "Over all instances.",
-			Legend: ways, Panels: half(r.ratePlot(func(s load.Sample) int64 { return s.Local + s.Redis + s.Misses })),
+			Legend: ways, Panels: half(r.ratePlot(reads)),
 		},
 		tiers,
 		{
@@ -109,19 +110,24 @@ func (r *Report) latencyPlot() *plot.Plot {
 
 func middle(s load.Sample) float64 { return (s.From + s.To).Seconds() / 2 }
 
-// overTime has a point for each sample, and reaches both ends of the run.
-func overTime(result *load.Result, y func(load.Sample) float64) plotter.XYs {
-	points := plotter.XYs{{X: 0, Y: y(result.Timeline[0])}}
-	for _, s := range result.Timeline {
+func reads(s load.Sample) int64 { return s.Local + s.Redis + s.Misses }
+
+// overTime has a point for each sample, and reaches from the start of the first to the end of the last.
+func overTime(samples []load.Sample, y func(load.Sample) float64) plotter.XYs {
+	if len(samples) == 0 {
+		return nil
+	}
+	points := plotter.XYs{{X: samples[0].From.Seconds(), Y: y(samples[0])}}
+	for _, s := range samples {
 		points = append(points, plotter.XY{X: middle(s), Y: y(s)})
 	}
-	return append(points, plotter.XY{X: result.Total.To.Seconds(), Y: points[len(points)-1].Y})
+	return append(points, plotter.XY{X: samples[len(samples)-1].To.Seconds(), Y: points[len(points)-1].Y})
 }
 
 func (r *Report) ratePlot(count func(load.Sample) int64) *plot.Plot {
 	p := newPlot("seconds", load.Ratio)
 	for _, result := range r.Results {
-		p.Add(newLine(overTime(result, func(s load.Sample) float64 { return s.PerSecond(count(s)) }), wayColors[result.Way]))
+		p.Add(newLine(overTime(result.Timeline, func(s load.Sample) float64 { return s.PerSecond(count(s)) }), wayColors[result.Way]))
 	}
 	p.Y.Min, p.Y.Max = 0, max(1.05*p.Y.Max, 1)
 	return p
@@ -130,12 +136,14 @@ func (r *Report) ratePlot(count func(load.Sample) int64) *plot.Plot {
 // tierPlot paints the tallest layer first, and the lower ones over it.
 func tierPlot(result *load.Result) *plot.Plot {
 	p := newPlot("seconds", load.Share)
+	// A stretch without reads has no shares, which is not a share of zero.
+	samples := slices.DeleteFunc(slices.Clone(result.Timeline), func(s load.Sample) bool { return reads(s) == 0 })
 	for top := len(tierLabels) - 1; top >= 0; top-- {
-		p.Add(&plotter.Line{FillColor: tierLabels[top].color, XYs: overTime(result, func(s load.Sample) float64 {
-			return s.Share([]int64{s.Local, s.Local + s.Redis, s.Local + s.Redis + s.Misses}[top])
+		p.Add(&plotter.Line{FillColor: tierLabels[top].color, XYs: overTime(samples, func(s load.Sample) float64 {
+			return s.Share([]int64{s.Local, s.Local + s.Redis, reads(s)}[top])
 		})})
 	}
-	p.Y.Min, p.Y.Max = 0, 1
+	p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = 0, result.Total.To.Seconds(), 0, 1
 	return p
 }
 

@@ -34,14 +34,15 @@ func (r *Report) HTML(w io.Writer) error {
 // card is one way's headline.
 type card struct {
 	label
-	Rate, P99, Stale, Oldest string
+	Rate, P50, P99, Stale, Oldest string
 }
 
 func (r *Report) cards() (cards []card) {
 	for _, result := range r.Results {
 		total := result.Total
 		cards = append(cards, card{
-			wayLabel(result), format(load.Count, total.PerSecond(result.Reads)), format(load.Seconds, result.Percentile(99).Seconds()),
+			wayLabel(result), format(load.Count, total.PerSecond(result.Reads)),
+			format(load.Seconds, result.Percentile(50).Seconds()), format(load.Seconds, result.Percentile(99).Seconds()),
 			format(load.Count, float64(total.Stale)), format(load.Seconds, total.Oldest.Seconds()),
 		})
 	}

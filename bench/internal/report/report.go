@@ -19,6 +19,7 @@ type Report struct {
 	Machine         string
 	Config          load.Config
 	Flags           map[string]string // every flag that shaped the work
+	Caveats         []string          // the scenario's own notes
 	Results         []*load.Result
 }
 
@@ -91,7 +92,9 @@ func (r *Report) Notes() (notes []string) {
 				result.Title, format(load.Count, rate), format(load.Count, r.Config.Rate)))
 		}
 	}
-	if r.Config.Rate == 0 && !slices.ContainsFunc(r.Results, func(result *load.Result) bool { return result.Requests == r.Config.Requests }) {
+	notes = append(notes, r.Caveats...)
+	sameWork := r.Config.Rate > 0 || slices.ContainsFunc(r.Results, func(result *load.Result) bool { return result.Requests == r.Config.Requests })
+	if len(r.Results) > 1 && !sameWork {
 		notes = append(notes, "A faster way does more work in the same time, so compare costs per read.")
 	}
 	if r.Embedded {
@@ -103,8 +106,9 @@ func (r *Report) Notes() (notes []string) {
 // Summary describes the work in a line.
 func (r *Report) Summary() string {
 	cfg := r.Config
-	line := fmt.Sprintf("instances %d, workers on each %d, keys %s, value %s, origin %v",
-		cfg.Instances, cfg.Workers, format(load.Count, float64(cfg.Keys)), format(load.Bytes, float64(cfg.ValueSize)), cfg.OriginLatency)
+	line := fmt.Sprintf("instances %d, workers on each %d, keys %s, value %s, origin %s",
+		cfg.Instances, cfg.Workers, format(load.Count, float64(cfg.Keys)), format(load.Bytes, float64(cfg.ValueSize)),
+		format(load.Seconds, cfg.OriginLatency.Seconds()))
 	if _, used := r.Flags["skew"]; used && cfg.Keys > 1 {
 		line += fmt.Sprintf(", skew %v", cfg.Skew)
 	}

@@ -125,6 +125,14 @@ func TestPagePlotsEveryWay(t *testing.T) {
 	}
 }
 
+func TestOneWayIsComparedWithNothing(t *testing.T) {
+	r := sample(t, true)
+	r.Results = r.Results[:1]
+	if notes := r.Notes(); len(notes) > 0 {
+		t.Error(notes)
+	}
+}
+
 func TestRunWithoutReadsIsStillReported(t *testing.T) {
 	r := sample(t, false)
 	page := render(t, r.HTML)

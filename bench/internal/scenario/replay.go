@@ -18,6 +18,15 @@ func Replay(log *trace.Log) Scenario {
 			cfg.Keys, cfg.Requests = len(log.Keys), int64(len(log.Lines))
 			cfg.WriteShare, cfg.Duration, cfg.Cold = 0, 0, true
 		},
+		Caveats: func(cfg load.Config) (caveats []string) {
+			if 10*len(log.Keys) > 9*len(log.Lines) {
+				caveats = append(caveats, "Few lines of the log repeat. A whole line is one key, so cut off any timestamp or other column.")
+			}
+			if cfg.Rate == 0 {
+				caveats = append(caveats, "Expiry and hot keys depend on the pace. Set -rate to the reads a second of the logged traffic.")
+			}
+			return caveats
+		},
 		Plan: func(ctx context.Context, _ load.Config, o *origin.Origin) load.Plan {
 			rows := make([]*origin.Row, len(log.Keys))
 			for i, key := range log.Keys {

@@ -18,6 +18,8 @@ type Scenario struct {
 	Plan        load.Planner
 	// Unused names the flags that would change nothing.
 	Unused []string
+	// Caveats returns what could make a run's figures mislead. Optional.
+	Caveats func(load.Config) []string
 
 	adjust func(*load.Config)
 }
