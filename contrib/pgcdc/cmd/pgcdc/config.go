@@ -45,6 +45,9 @@ type rule struct {
 // goField is how the library names the target of a value of the wrong type. It means nothing to the file's author.
 var goField = regexp.MustCompile(`struct field \S+`)
 
+// leadByte is how the library names a character outside ASCII: by its first byte, which is another character.
+var leadByte = regexp.MustCompile(`U\+00[C-F][0-9A-F] '.'`)
+
 func readConfig(path string) (c config, err error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -62,7 +65,9 @@ func readConfig(path string) (c config, err error) {
 		return c, errors.Join(unknown...)
 	}
 	if e, ok := errors.AsType[*toml.DecodeError](err); ok {
-		return c, fmt.Errorf("%s: %s", place(path, e), goField.ReplaceAllString(strings.TrimPrefix(e.Error(), "toml: "), "a field"))
+		cause := goField.ReplaceAllString(strings.TrimPrefix(e.Error(), "toml: "), "a field")
+		cause = leadByte.ReplaceAllString(cause, "(not ASCII: a no-break space or a curly quote?)")
+		return c, fmt.Errorf("%s: %s", place(path, e), cause)
 	}
 	if err == nil && c.Listen != "" {
 		if _, _, err = net.SplitHostPort(c.Listen); err != nil {

@@ -78,6 +78,8 @@ func TestFaultsNameTheirPlace(t *testing.T) {
 		{`"250ms"`, `"250"`, `redis_timeout is "250"`},
 		{`["id", "región"]`, `"id"`, "pgcdc.toml:11:7: rule.key:"},
 		{`slot = "shop"`, `slot = shop`, "pgcdc.toml:4:8"},
+		{`slot = "shop"`, "slot =\u00a0\"shop\"", "pgcdc.toml:4:7: unexpected character (not ASCII"},
+		{`slot = "shop"`, `slot = “shop”`, "pgcdc.toml:4:8: unexpected character (not ASCII"},
 		{`slot = "shop"`, `redis = "again"`, "pgcdc.toml:4:1"},
 		{`slot = "shop"`, `listen = "9187"`, "pgcdc.toml: listen: address 9187: missing port"},
 		{`slot = "shop"`, `redis_mode = "ring"`, `redis_mode is "ring"`},
