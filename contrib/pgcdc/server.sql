@@ -20,7 +20,8 @@ SELECT json_build_object(
       'Exists', true,
       'Active', active,
       'Lost', wal_status = 'lost',
-      'Foreign', (plugin, database) IS DISTINCT FROM ('pgoutput', current_database()),
+      -- A slot that another follower is making has no plugin for a moment.
+      'Foreign', (coalesce(nullif(plugin, ''), 'pgoutput'), database) IS DISTINCT FROM ('pgoutput', current_database()),
       'Confirmed', confirmed_flush_lsn - '0/0',
       'Lag', greatest(head - confirmed_flush_lsn, 0),
       'Retained', greatest(head - restart_lsn, 0))
