@@ -71,7 +71,7 @@ func TestEveryFieldIsRead(t *testing.T) {
 func TestFaultsNameTheirPlace(t *testing.T) {
 	for _, c := range []struct{ old, replacement, want string }{
 		{"redis_timeout", "redis_timeuot", "pgcdc.toml:3:1: redis_timeuot: unknown field"},
-		{"version =", "verison =", "pgcdc.toml:12:1: rule.verison: unknown field"},
+		{"version =", "revision =", "pgcdc.toml:12:1: rule.revision: unknown field"},
 		{"[[rule]]", "[[rules]]", "pgcdc.toml:7:3: rules: unknown field"},
 		{`"30s"`, `"soon"`, `rule 1 (table "products"): fence_ttl is "soon"`},
 		{`"30s"`, `30`, "pgcdc.toml:15:13: rule.fence_ttl: cannot decode TOML integer into a field of type string"},
