@@ -46,7 +46,8 @@ func TestFaultDeferredWriteIsDistrustedAndThenDelivered(t *testing.T) {
 
 			a.faultHoldWrites()
 			wantErr(t, kind.write(a.faultHurried(faultHaste), f.origin.commit(2, 5900)), tiered.ErrDeferred)
-			if info := a.faultInspect(2); !info.Deferred || info.Redis == nil || info.Redis.Version != 1 {
+			// Inspect cannot tell which namespaces a key is in.
+			if info := a.faultInspect(2); info.Deferred == (kind.name == "Bump") || info.Redis == nil || info.Redis.Version != 1 {
 				t.Fatalf("want the old value in Redis, and a write that waits: got %+v", info)
 			}
 			a.want(2, 5900, tiered.SourceOrigin)

@@ -1,6 +1,4 @@
 -- The position, as message.go parses it. This file comes before each script.
-local time = redis.call('TIME')
-local micros = time[1] .. string.format('%06d', tonumber(time[2]))
 local key, life, fresh = KEYS[1], ARGV[1], ARGV[2] .. micros
 
 local epoch, seq, id
@@ -15,7 +13,6 @@ end
 
 local function store()
   local position = table.concat({'nc1', epoch, seq, id}, '|')
-  redis.call('DEL', key) -- lets SET through when Redis is out of memory
-  redis.call('SET', key, position, 'PX', life)
+  force(key, position, life)
   return position
 end

@@ -36,8 +36,7 @@ local function fill(key, nonce, schema, kind, rank, stamp, life, grace, limit, b
   end
   r.retryAt = kind == 'e' and life > 0 and now + life or 0
   local raw, ttl = render(r)
-  redis.call('DEL', key) -- lets SET through when Redis is out of memory
-  redis.call('SET', key, raw, 'PX', text(math.max(tonumber(ttl), leaseUntil - now)))
+  force(key, raw, text(math.max(tonumber(ttl), leaseUntil - now)))
   return verdict
 end
 

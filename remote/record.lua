@@ -1,6 +1,4 @@
 -- The record, as record.go parses it and docs/formats.md describes it. This file comes before each script.
-local time = redis.call('TIME')
-local micros = time[1] .. string.format('%06d', tonumber(time[2]))
 local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 
 local PREFIX = '^nc(%d+)|([%d.]*)|(%d*)|(%d*)|(%d*)|(%d*)|(%w*)|(%d*)|(%d*);'

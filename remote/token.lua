@@ -1,15 +1,12 @@
 -- For each namespace: its token, or "" if it has none. mode is "extend" to keep it for life, "ensure" to make it too
 -- if need be, and "bump" to replace it.
-local time = redis.call('TIME')
-local micros = time[1] .. string.format('%06d', tonumber(time[2]))
 local replies = {}
 for i, key in ipairs(KEYS) do
   local mode, random, life = unpack(ARGV, 3 * i - 2, 3 * i)
   local token, ttl = redis.pcall('GET', key), redis.call('PTTL', key)
   if mode == 'bump' then
     token = 'nc1|' .. random .. micros .. '|' .. string.sub(micros, 1, -4)
-    redis.call('DEL', key) -- lets SET through when Redis is out of memory
-    redis.call('SET', key, token, 'PX', string.format('%d', math.max(ttl, tonumber(life))))
+    force(key, token, string.format('%d', math.max(ttl, tonumber(life))))
   elseif type(token) == 'string' and #token <= 128 and string.find(token, '^nc1|%w+|%d*$') then
     if ttl < tonumber(life) then
       redis.call('PEXPIRE', key, string.format('%d', tonumber(life) + 60000))

@@ -1,6 +1,6 @@
 -- Leaves a tombstone on each key, and with it the value that a Set brings, where that is known to be the newest.
 
--- Once a script has run DEL, Redis lets it write past maxmemory. Tombstones need that; values must not use it.
+-- Once a script has forced a write, Redis lets it write past maxmemory. Tombstones need that; values must not use it.
 -- So ask first, with a write that changes nothing.
 local full = false
 for i, key in ipairs(KEYS) do
@@ -46,11 +46,7 @@ for i, key in ipairs(KEYS) do
   end
   r.wroteAt, r.holdUntil = now, math.max(r.holdUntil, now + tonumber(hold))
   r.nonce, r.leaseUntil, r.retryAt = '', 0, 0
-  local raw, ttl = render(r)
-  if i == 1 then
-    redis.call('DEL', key)
-  end
-  redis.call('SET', key, raw, 'PX', ttl)
+  force(key, render(r))
   replies[i] = ''
 end
 replies[#KEYS + 1] = micros

@@ -53,7 +53,7 @@ func (c *Client) HotKeys(cache string, n int) []HotKey[string] {
 
 // Inspect describes a key, spelled as in Redis, and changes nothing. If Redis fails, it returns the error and what
 // this instance knows. A spelling does not say which Namespaces a key is in, so in a cache that has them, Redis may
-// describe a value that a Bump has made a miss.
+// describe a value that a Bump has made a miss, and Deferred leaves out a Bump.
 func (c *Client) Inspect(ctx context.Context, cache, tenant, key string) (KeyInfo, error) {
 	if cache := c.cache(cache); cache != nil {
 		return cache.inspect(ctx, tenant, key)

@@ -17,6 +17,7 @@ const (
 func (s *shard) report(err error, took time.Duration) {
 	if unreachable(err) {
 		if s.failures.Add(1) >= failuresToOpen && s.open.CompareAndSwap(false, true) {
+			s.sluggish.Store(false)
 			s.link.opts.Breaker(s.addr, err)
 			s.link.tasks.Go(s.probe)
 		}
@@ -51,4 +52,21 @@ func (s *shard) probe(ctx context.Context) {
 		}
 		s.probing.Store(false)
 	}
+}
+
+// takesWrites never blocks. A shard that is too slow for reads keeps its breaker open, yet must get deferred writes,
+// so asking starts a probe with a write's patience, which informs a later call.
+func (s *shard) takesWrites() bool {
+	if !s.open.Load() {
+		return true
+	}
+	if s.sounding.CompareAndSwap(false, true) {
+		s.link.tasks.Go(func(ctx context.Context) {
+			defer s.sounding.Store(false)
+			ctx, cancel := context.WithTimeout(ctx, s.link.timeouts[Write])
+			defer cancel()
+			s.sluggish.Store(s.roundTrip(ctx, nil, nil, true) == nil)
+		})
+	}
+	return s.sluggish.Load()
 }

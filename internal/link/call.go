@@ -2,6 +2,7 @@ package link
 
 import (
 	"crypto/sha1"
+	_ "embed"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -18,6 +19,9 @@ const (
 	maxScriptBytes = 1 << 20
 )
 
+//go:embed prelude.lua
+var prelude string
+
 // Verb is what an Op does: a plain command, or a script.
 type Verb struct {
 	command     string
@@ -29,9 +33,9 @@ type Verb struct {
 func Command(name string) *Verb { return &Verb{command: name} }
 
 // Script makes a Verb of Lua that serves many ops in one run: their keys are KEYS, and their arguments follow one
-// another in ARGV. It returns a string for each op, then Redis's time in microseconds.
+// another in ARGV. It may use what prelude.lua defines, and returns a string for each op, then micros.
 func Script(name, source string) *Verb {
-	source = "-- nearcache:" + name + "\n" + source
+	source = "-- nearcache:" + name + "\n" + prelude + source
 	sum := sha1.Sum([]byte(source))
 	return &Verb{source: source, sha: hex.EncodeToString(sum[:])}
 }

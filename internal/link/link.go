@@ -191,10 +191,10 @@ func (l *Link) Subscriber(ctx context.Context, key string) (*redis.PubSub, error
 	return s.client.Subscribe(ctx), nil
 }
 
-// Up reports whether the shard that holds key is believed to answer.
+// Up reports whether the shard that holds key is believed to answer in time for a write.
 func (l *Link) Up(key string) bool {
 	s, err := l.route(key)
-	return err == nil && !s.open.Load()
+	return err == nil && s.takesWrites()
 }
 
 // Clock is the clock of the shard that holds key, if it has been read.

@@ -29,6 +29,8 @@ type shard struct {
 	failures atomic.Int32
 	open     atomic.Bool
 	probing  atomic.Bool
+	sounding atomic.Bool // a patient probe is under way
+	sluggish atomic.Bool // the last one was answered
 
 	offset    atomic.Int64 // a Clock
 	checkedAt atomic.Int64 // a mono.Time
