@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/bench/internal/chaos"
+	"github.com/nearcache/nearcache/bench/internal/cli"
 	"github.com/nearcache/nearcache/bench/internal/outage"
 )
 
@@ -47,7 +48,10 @@ func (f faultFlags) parse(args []string) error {
 				"to choose the server program, set NEARCACHE_REDIS_SERVER")
 		}
 	})
-	return err
+	if err != nil {
+		return cli.UsageError{Err: err}
+	}
+	return nil
 }
 
 func (f faultFlags) print(report faultReport, stdout io.Writer) error {

@@ -10,7 +10,6 @@ import (
 	"net"
 	"time"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 )
 
@@ -43,25 +42,6 @@ func (o ClientOptions) single(addr string) *redis.Client {
 		Addr: addr, Dialer: o.dialer(), Protocol: o.Protocol, Username: o.Username, Password: o.Password, DB: o.DB,
 	})
 }
-
-// Embedded is a miniredis whose keys expire with the clock.
-type Embedded struct{ *miniredis.Miniredis }
-
-// StartEmbedded starts a miniredis in this process.
-func StartEmbedded() (*Embedded, error) {
-	m, err := miniredis.Run()
-	if err != nil {
-		return nil, fmt.Errorf("testbed: start miniredis: %w", err)
-	}
-	m.ClockTTL(true)
-	return &Embedded{m}, nil
-}
-
-// Client implements Redis.
-func (e *Embedded) Client(o ClientOptions) redis.UniversalClient { return o.single(e.Addr()) }
-
-// Addrs implements Redis.
-func (e *Embedded) Addrs() []string { return []string{e.Addr()} }
 
 // patience bounds each wait for a server. It is long because test machines are busy.
 const patience = time.Minute

@@ -34,7 +34,7 @@ func closeLater[R Redis](tb testing.TB, r R, err error) R {
 // RunEmbedded is StartEmbedded for the length of a test.
 func RunEmbedded(tb testing.TB) *Embedded {
 	tb.Helper()
-	e, err := StartEmbedded()
+	e, err := StartEmbedded(0)
 	return closeLater(tb, e, err)
 }
 

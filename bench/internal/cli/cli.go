@@ -31,8 +31,11 @@ type Command struct {
 	Run         func(ctx context.Context, args []string, stdout, stderr io.Writer) error
 }
 
-// usageError is a fault in the command line.
-type usageError struct{ error }
+// UsageError is a fault in the command line.
+type UsageError struct{ Err error }
+
+func (e UsageError) Error() string { return e.Err.Error() }
+func (e UsageError) Unwrap() error { return e.Err }
 
 // Main runs the harness until it is done or ctx ends, and returns the exit status.
 func Main(ctx context.Context, args []string, stdout, stderr io.Writer, others ...Command) int {
@@ -46,7 +49,7 @@ func status(ctx context.Context, err error, stderr io.Writer) int {
 	case ctx.Err() != nil:
 		fmt.Fprintln(stderr, "bench: interrupted")
 		return exitInterrupted
-	case errors.As(err, new(usageError)):
+	case errors.As(err, new(UsageError)):
 		fmt.Fprintf(stderr, "bench: %v (see -h)\n", err)
 		return exitUsage
 	}
@@ -63,14 +66,14 @@ func dispatch(ctx context.Context, args []string, stdout, stderr io.Writer, othe
 		o.usage(stdout, others)
 		return nil
 	} else if err != nil {
-		return usageError{err}
+		return UsageError{err}
 	}
 	return o.run(ctx, stdout, stderr)
 }
 
 func (o *options) run(ctx context.Context, stdout, stderr io.Writer) error {
 	if err := o.checkPage(); err != nil {
-		return usageError{fmt.Errorf("-html: %w", err)}
+		return UsageError{fmt.Errorf("-html: %w", err)}
 	}
 	srv, err := server.Open(ctx, o.redis)
 	if err != nil {

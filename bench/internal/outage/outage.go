@@ -58,7 +58,7 @@ func (c *Config) startServer() (testbed.Redis, error) {
 	if c.Server == "real" {
 		return testbed.StartServer()
 	}
-	return testbed.StartEmbedded()
+	return testbed.StartEmbedded(100 * time.Millisecond)
 }
 
 // Run fills Redis, and then offers both subjects the same reads while a proxy swallows all traffic for a time.

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/testbed"
 )
 
 // probePatience is how long an unreachable server holds up the error.
@@ -23,7 +25,7 @@ type Server struct {
 	Prefix string
 
 	options  redis.Options
-	embedded *embedded
+	embedded *testbed.Embedded
 }
 
 // Open checks the server at host:port or at a redis:// URL. With no address, it starts a miniredis in this process.
@@ -31,7 +33,7 @@ func Open(ctx context.Context, address string) (*Server, error) {
 	s := &Server{Prefix: "nearcache-bench-" + strings.ToLower(rand.Text()[:8])}
 	if address == "" {
 		var err error
-		if s.embedded, err = startEmbedded(); err != nil {
+		if s.embedded, err = testbed.StartEmbedded(100 * time.Millisecond); err != nil {
 			return nil, err
 		}
 		s.options.Addr = s.embedded.Addr()
@@ -111,6 +113,6 @@ func (s *Server) Release() {
 // Close stops an embedded server. On any other, the run's keys are left to expire.
 func (s *Server) Close() {
 	if s.Embedded() {
-		s.embedded.close()
+		s.embedded.Close()
 	}
 }
