@@ -69,7 +69,7 @@ func TestFaultLongOutageLeavesNothingBehind(t *testing.T) {
 }
 
 func TestFaultFloodOfWritesStopsAtTheOutboxLimit(t *testing.T) {
-	f := newFleet(t, testbed.RunEmbedded(t), 1)
+	f := newFleet(t, testbed.RunEmbedded(t), 1, redisTimeout(100*time.Millisecond))
 	in := f.instances[0]
 	in.proxy.Blackhole()
 	flood := func(round int) error {

@@ -3,6 +3,7 @@ package nearcache_test
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -338,4 +339,45 @@ func TestFaultBypassSharesLoadsButNotAcrossAWrite(t *testing.T) {
 	in.want(1, 5900, tiered.SourceOrigin)
 	gate.open()
 	first.must()
+}
+
+func TestFaultStuckNestedLoadKeepsTheSlotThatItBorrowed(t *testing.T) {
+	var in *instance
+	var stuck atomic.Int64
+	gate := newGate(t)
+	f := faultEmbedded(t, 1, faultMaxLoads(1), func(c *config) {
+		c.Cache.LoadTimeout = 300 * time.Millisecond
+		c.Cache.Load = func(ctx context.Context, id int) (product, error) {
+			if id > 0 {
+				return in.cache.Get(ctx, -id)
+			}
+			stuck.Add(1)
+			return product{}, gate.pass(context.Background())
+		}
+	})
+	in = f.instances[0]
+	for id := 1; stuck.Load() == 0; id++ {
+		_, _ = in.cache.Get(in.ctx, id)
+	}
+	for id := 1001; id <= 1003; id++ {
+		in.faultWantErr(id, tiered.ErrOverloaded)
+	}
+	equal(t, "stuck calls", stuck.Load(), 1)
+	gate.open()
+	testbed.Eventually(t, "the slot to be free", func() bool { return errOf(in.cache.Get(in.ctx, 2000)) == nil })
+}
+
+func TestFaultLeaseThatComesAfterItsReaderLeftIsFreed(t *testing.T) {
+	onEach(t, 2, func(t *testing.T, f *fleet) {
+		a, b := f.pair()
+		f.origin.commit(1, 4900)
+		lease := a.proxy.HoldReplies(testbed.Is("lease"))
+		ctx, cancel := context.WithCancel(a.ctx)
+		read := later(t, func() (product, error) { return a.cache.Get(ctx, 1) })
+		await(t, "a lease", lease.Reached)
+		cancel()
+		wantErr(t, errOf(read.result()), context.Canceled)
+		lease.Release()
+		equal(t, "price", b.getLater(1).must().Value.Price, 4900)
+	}, maxWait(time.Hour))
 }

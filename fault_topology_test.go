@@ -39,6 +39,7 @@ func TestFaultUnsafeClientsAreRefused(t *testing.T) {
 		{redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs, RouteByLatency: true}), "reads replicas"},
 		{redis.NewFailoverClusterClient(&redis.FailoverOptions{SentinelAddrs: addrs, RouteRandomly: true}), "reads replicas"},
 		{redis.NewFailoverClusterClient(&redis.FailoverOptions{SentinelAddrs: addrs, ReplicaOnly: true}), "reads replicas"},
+		{redis.NewFailoverClusterClient(&redis.FailoverOptions{SentinelAddrs: addrs}), "poses as a Cluster"},
 		{redis.NewClient(&redis.Options{Addr: addrs[0], ClientSideCacheConfig: caching}), "client-side caching"},
 		{redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs, ClientSideCacheConfig: caching}), "client-side caching"},
 		{redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"one": addrs[0]}}), "Ring"},

@@ -239,3 +239,17 @@ func TestFilterOfAMillionKeysTakesAFewMegabytes(t *testing.T) {
 		t.Fatalf("the heap grew by %d bytes", grown)
 	}
 }
+
+func TestFilterUnderAdmitNoneIsBypassedBeforeAnUnheardTombstoneEnds(t *testing.T) {
+	const fence = time.Second
+	onEach(t, 1, func(t *testing.T, f *fleet) {
+		a, b := f.instances[0], f.filtered(new(scanner))
+		outlast(2 * fence) // until the scan that no early write can have escaped
+		b.settle()
+		b.awaitFilter()
+		b.proxy.HoldMessages()
+		f.update(a, 1, 4900)
+		outlast(3 * fence)
+		b.want(1, 4900)
+	}, admit(tiered.AdmitNone), func(c *config) { c.Cache.FenceTTL = fence })
+}

@@ -203,3 +203,20 @@ func TestLoadThatOutlastsReplicaLagIsNotKept(t *testing.T) {
 		}
 	}, inGroups, func(c *config) { c.Cache.ReplicaLag = lag })
 }
+
+func TestReadAfterReplicaLagJoinsNoLoadFromBeforeIt(t *testing.T) {
+	const lag = 2 * time.Second
+	onEach(t, 1, func(t *testing.T, f *fleet) {
+		a := f.instances[0]
+		f.origin.commit(1, 4900)
+		catchUp := f.origin.lag()
+		f.origin.commit(1, 5900)
+		check(t, a.cache.Delete(a.ctx, 1))
+		finish := f.slowRead(a, 1)
+		catchUp()
+		outlast(lag)
+		late := a.joinGet(1)
+		finish()
+		equal(t, "price", late.must().Value.Price, 5900)
+	}, func(c *config) { c.Cache.ReplicaLag = lag })
+}

@@ -182,6 +182,46 @@ func TestSilentRedisLeavesTheLoaderHalfOfADeadline(t *testing.T) {
 	})
 }
 
+// loaderNeeds makes a loader that fails unless its caller has at least need left until *deadline.
+func loaderNeeds(need time.Duration, deadline *time.Time) tweak {
+	return func(c *config) {
+		load := c.Cache.Load
+		c.Cache.Load = func(ctx context.Context, id int) (product, error) {
+			if time.Until(*deadline) < need {
+				return product{}, context.DeadlineExceeded
+			}
+			return load(ctx, id)
+		}
+	}
+}
+
+func TestSlowRedisLeavesTheLoaderHalfOfADeadlineOverAllItsTrips(t *testing.T) {
+	onEach(t, 0, func(t *testing.T, f *fleet) {
+		var deadline time.Time
+		a := f.add(loaderNeeds(2200*time.Millisecond, &deadline))
+		f.origin.commit(1, 4900)
+		a.proxy.HoldReplies(testbed.Is("lease"))
+		fetch := a.proxy.HoldReplies(testbed.Is("mget"))
+		time.AfterFunc(2500*time.Millisecond, fetch.Release)
+		a = a.faultHurried(6 * time.Second)
+		deadline, _ = a.ctx.Deadline()
+		a.want(1, 4900)
+	})
+}
+
+func TestReadWithoutRedisUnderAdmitNoneKeepsItsTimeForItsOwnLoad(t *testing.T) {
+	onEach(t, 0, func(t *testing.T, f *fleet) {
+		deadline := time.Now().Add(time.Hour)
+		a := f.add(admit(tiered.AdmitNone), maxWait(time.Hour), loaderNeeds(4*time.Second, &deadline))
+		a.client.SetMode(tiered.ModeBypass)
+		f.origin.commit(1, 4900)
+		defer f.slowRead(a, 1)()
+		a = a.faultHurried(6 * time.Second)
+		deadline, _ = a.ctx.Deadline()
+		a.want(1, 4900)
+	})
+}
+
 func TestStatsCountEachReadOnce(t *testing.T) {
 	onEach(t, 2, func(t *testing.T, f *fleet) {
 		a, b := f.pair()

@@ -274,3 +274,21 @@ func TestEveryKeyInRedisExpires(t *testing.T) {
 		}
 	}, tenanted, inGroups)
 }
+
+func TestLoadThatOutlivesTheFenceIsStillHeldToIt(t *testing.T) {
+	const fence = 2 * time.Second
+	onEach(t, 2, func(t *testing.T, f *fleet) {
+		a, b := f.pair()
+		f.origin.commit(1, 4900)
+		catchUp := f.origin.lag()
+		f.update(a, 1, 5900)
+		f.update(a, 2, 5900) // a new row, which the replica lacks
+		changed, made := f.slowRead(a, 1), f.slowRead(a, 2)
+		outlast(fence)
+		catchUp()
+		changed()
+		made()
+		b.want(1, 5900)
+		b.want(2, 5900)
+	}, func(c *config) { c.Cache.FenceTTL = fence })
+}

@@ -99,37 +99,6 @@ func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Que
 	}
 }
 
-// Lease is Read, but also makes missing tokens, and takes the lease of each record that has nothing new to offer.
-func (s *Store) Lease(ctx context.Context, patience, life time.Duration, queries []*Query) {
-	var ops []link.Op
-	tokens := tokenOps{}
-	for _, q := range queries {
-		mode := ""
-		if q.Discard {
-			mode = "discard"
-		} else if q.Polite {
-			mode = "polite"
-		}
-		ops = append(ops, link.Op{Verb: leaseScript, Key: q.Key, Args: []string{q.Schema, q.Rejected, mode, random(), millis(life)}})
-		tokens.need(q.Tokens, life)
-	}
-	ops, at := tokens.appendTo(ops, "ensure")
-	replies := make([]link.Reply, len(ops))
-	s.link.Do(ctx, link.Lease, patience, ops, replies)
-	for i, q := range queries {
-		reply, granted := replies[i], false
-		if reply.Text != "" {
-			granted, reply.Text = reply.Text[0] == 'G', reply.Text[1:]
-		}
-		q.setRecord(&reply)
-		for _, token := range q.Tokens {
-			q.addToken(&replies[at[token]])
-		}
-		q.Granted = granted
-		q.requireTokens()
-	}
-}
-
 // Tokens gets only a query's tokens, for a Set, and sees that they last for life.
 func (s *Store) Tokens(ctx context.Context, patience, life time.Duration, q *Query) {
 	tokens := tokenOps{}

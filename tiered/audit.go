@@ -97,7 +97,7 @@ func (a *auditor[K, V]) differs(q *request[K, V], r *read[K, V], fill *remote.Sl
 	}
 	ctx, cancel := context.WithTimeout(q.ctx, c.opts.LoadTimeout)
 	defer cancel()
-	results, err := c.callOrigin(ctx, q, []*read[K, V]{r}, true, true)
+	results, err := c.callOrigin(ctx, q, []*read[K, V]{r}, true, c.slots.release)
 	if err != nil || results[0].err != nil {
 		return false
 	}

@@ -36,13 +36,13 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 	if keys == nil {
 		return c.keys.errorf("Warm's keys are nil")
 	}
+	q := &request[K, V]{ctx: ctx, tenant: tenant, many: true, warm: true}
 	// The first position that the bus sees drops every copy, so give a new client a moment to see it.
 	if !c.client.tier.Vouched(mono.Now()) {
-		connecting, cancel := context.WithTimeout(ctx, c.redisPatience(ctx))
+		connecting, cancel := context.WithTimeout(ctx, c.redisPatience(q))
 		_ = c.client.WaitConnected(connecting) // warming goes ahead without Redis too
 		cancel()
 	}
-	q := &request[K, V]{ctx: ctx, tenant: tenant, many: true, warm: true}
 	var batch []K
 	for key := range keys {
 		if batch = append(batch, key); len(batch) == c.window() {

@@ -44,11 +44,16 @@ func (c *Cache[K, V]) prepare(f *flight[K, V], result loaded[V]) {
 	}
 	f.value, f.Value, f.Version = result.value, result.Value, result.version
 	f.Versioned = c.opts.Version != nil
-	f.EndBy(c.lagLimit(f))
+	f.EndBy(f.lagEnds)
+	// The floor that the load began under decides, since it may have ended before the fill reaches Redis.
+	floor := f.read.floor
+	f.behind.Store(c.below(floor, f))
+	if mayJustExist := f.NotFound && f.Versioned && floor.Set && !floor.Deleted; mayJustExist || f.behind.Load() {
+		f.Life = 0
+	}
 	if f.Life < shortest {
 		f.Bytes = ""
 	}
-	f.behind.Store(c.below(f.read.floor, f))
 }
 
 // fill ends a job's leases, and keeps locally what may be kept.
@@ -90,9 +95,7 @@ func (c *Cache[K, V]) fill(j *job[K, V]) {
 // keepUnfilled keeps a value that Redis never saw, hot or not, to shield the origin. Nobody can vouch for it, so it
 // lives MaxStaleness from its ticket.
 func (c *Cache[K, V]) keepUnfilled(f *flight[K, V]) {
-	floor := f.read.floor
-	mayJustExist := f.NotFound && f.Versioned && floor.Set && !floor.Deleted
-	if f.behind.Load() || mayJustExist || f.Life < shortest {
+	if f.Life < shortest {
 		return
 	}
 	expires := min(f.read.ticket.At+c.client.service.opts.MaxStaleness, f.job.loadedAt+f.Life)

@@ -37,7 +37,10 @@ type filter struct {
 	cache local.Mark
 	fence time.Duration
 	lag   time.Duration
-	stale chan struct{} // asks for a scan
+	// margin is how much further than now the bus must vouch. Under AdmitNone, a write that has not been heard must
+	// still have its tombstone.
+	margin time.Duration
+	stale  chan struct{} // asks for a scan
 
 	mu       sync.RWMutex // guards what follows
 	bloom    *bloom.BloomFilter
@@ -56,6 +59,9 @@ func (c *Cache[K, V]) startFilter() *filter {
 	f := &filter{
 		tier: c.client.tier, cache: c.keys.cacheMark, fence: c.opts.FenceTTL, lag: c.opts.ReplicaLag,
 		stale: make(chan struct{}, 1), turnedAt: now, heardSince: now,
+	}
+	if c.opts.Admit == AdmitNone {
+		f.margin = max(0, c.client.service.opts.MaxStaleness-(filteredHolds-1)*f.fence)
 	}
 	c.client.filters.add(f)
 	c.client.tasks.Go(func(ctx context.Context) { c.maintain(ctx, f) })
@@ -78,7 +84,7 @@ func (c *Cache[K, V]) finishFiltered(r *read[K, V]) {
 // excludes reports whether the key is known not to exist. bumpedAt is from Redis, which the bus may be behind.
 func (f *filter) excludes(key local.Mark, groups []local.Mark, bumpedAt mono.Time) bool {
 	now := mono.Now()
-	if !f.tier.Vouched(now) {
+	if !f.tier.Vouched(now + f.margin) {
 		return false
 	}
 	f.mu.RLock()

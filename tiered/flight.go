@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
@@ -15,6 +16,8 @@ type flight[K comparable, V any] struct {
 	marks []local.Mark
 	job   *job[K, V]
 	admit atomic.Bool
+	// lagEnds, if not zero, is when the replica will have a write that the load may miss.
+	lagEnds mono.Time
 
 	// Set before job.loaded closes.
 	remote.Fill
@@ -80,7 +83,7 @@ func (c *Cache[K, V]) board(q *request[K, V], reads []*read[K, V], impatient boo
 // mayJoin sees to it that no read gets a load that began before a write that the read follows.
 func (c *Cache[K, V]) mayJoin(q *request[K, V], r *read[K, V], f *flight[K, V]) bool {
 	switch j := f.job; {
-	case j.abandoned, r.retries > 0 && (closed(j.loaded) || r.short && !j.primary):
+	case j.abandoned, f.lagEnds != 0 && q.began >= f.lagEnds, r.retries > 0 && (closed(j.loaded) || r.short && !j.primary):
 		return false
 	case !r.offline:
 		// A write clears the nonce or changes a token. A read that holds the lease must not leave it with a flight
@@ -100,8 +103,8 @@ func (c *Cache[K, V]) mayStart(q *request[K, V], r *read[K, V], othersFly, impat
 	case q.refresh:
 		return r.Granted && !r.offline
 	case r.offline:
-		// Under AdmitNone, reads that arrive during a load share the next one.
-		return c.opts.Admit != AdmitNone || !othersFly || impatient
+		// Under AdmitNone, reads that arrive during a load share the next one, if they have time for both.
+		return c.opts.Admit != AdmitNone || !othersFly || impatient || q.hurried()
 	case r.Granted:
 		return true
 	case impatient:
@@ -112,7 +115,7 @@ func (c *Cache[K, V]) mayStart(q *request[K, V], r *read[K, V], othersFly, impat
 
 func (c *Cache[K, V]) newFlight(r *read[K, V], j *job[K, V]) *flight[K, V] {
 	f := &flight[K, V]{read: *r, marks: append(c.groupMarks(r.namespaces), c.markOf(r)), job: j}
-	f.Query = &f.read.Query
+	f.Query, f.lagEnds = &f.read.Query, c.lagLimit(f)
 	j.flights = append(j.flights, f)
 	j.online = j.online || !r.offline
 	j.primary = j.primary || c.needsPrimary(f, j.created)

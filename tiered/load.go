@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 
 	"github.com/nearcache/nearcache/internal/mono"
@@ -25,8 +24,7 @@ type job[K comparable, V any] struct {
 	waiters   int
 	abandoned bool
 
-	exempted chan struct{} // closed when a waiting loader lends it its slot
-	exempt   func()
+	borrowed chan func()   // takes a waiting loader's slot, as the way to give it back
 	started  chan struct{} // closed when it has a slot
 	beganAt  atomic.Int64
 	loaded   chan struct{} // closed when every flight has a value or an error
@@ -45,9 +43,8 @@ type loaded[V any] struct {
 func (c *Cache[K, V]) newJob(q *request[K, V]) *job[K, V] {
 	j := &job[K, V]{
 		q: *q, created: mono.Now(),
-		exempted: make(chan struct{}), started: make(chan struct{}), loaded: make(chan struct{}), done: make(chan struct{}),
+		borrowed: make(chan func()), started: make(chan struct{}), loaded: make(chan struct{}), done: make(chan struct{}),
 	}
-	j.exempt = sync.OnceFunc(func() { close(j.exempted) })
 	j.ctx, j.cancel = context.WithTimeout(context.WithoutCancel(q.ctx), c.opts.LoadTimeout)
 	return j
 }
@@ -55,6 +52,18 @@ func (c *Cache[K, V]) newJob(q *request[K, V]) *job[K, V] {
 func (j *job[K, V]) beganAfter(t mono.Time) bool {
 	began := mono.Time(j.beganAt.Load())
 	return began == 0 || began > t
+}
+
+// offer lends the job a slot, or gives that back if the job has no use for it.
+func (j *job[K, V]) offer(ctx context.Context, release func()) {
+	select {
+	case j.borrowed <- release:
+		return
+	case <-j.started:
+	case <-j.loaded:
+	case <-ctx.Done():
+	}
+	release()
 }
 
 func (c *Cache[K, V]) keysPerLoad(q *request[K, V], keys int) int {
@@ -95,11 +104,11 @@ func (c *Cache[K, V]) start(j *job[K, V]) {
 
 // run waits for a slot and calls the loader, both within LoadTimeout.
 func (c *Cache[K, V]) run(j *job[K, V], holding bool) ([]loaded[V], error) {
+	release := c.slots.release
 	if !holding {
 		select {
 		case c.slots.taken <- struct{}{}:
-			holding = true
-		case <-j.exempted:
+		case release = <-j.borrowed:
 		case <-j.ctx.Done():
 			c.counts.shed.Add(1)
 			return nil, ErrOverloaded
@@ -113,7 +122,7 @@ func (c *Cache[K, V]) run(j *job[K, V], holding bool) ([]loaded[V], error) {
 	c.counts.loads.Add(1)
 	ctx, end := c.client.service.start(j.ctx, Operation{OperationLoad, c.keys.name, len(reads)})
 	j.beganAt.Store(int64(mono.Now()))
-	results, err := c.callOrigin(ctx, &j.q, reads, j.primary, holding)
+	results, err := c.callOrigin(ctx, &j.q, reads, j.primary, release)
 
 	outcome := err
 	for _, result := range results {
@@ -132,7 +141,7 @@ func (c *Cache[K, V]) run(j *job[K, V], holding bool) ([]loaded[V], error) {
 
 // callOrigin loads and encodes reads' keys, and stops waiting when ctx ends. A loader that ignores that keeps its
 // slot, so a stuck origin cannot gather more than MaxLoads calls.
-func (c *Cache[K, V]) callOrigin(ctx context.Context, q *request[K, V], reads []*read[K, V], primary, holding bool) ([]loaded[V], error) {
+func (c *Cache[K, V]) callOrigin(ctx context.Context, q *request[K, V], reads []*read[K, V], primary bool, release func()) ([]loaded[V], error) {
 	l := &load{parent: loadOf(ctx), slots: c.slots, primary: primary, lent: make(chan struct{}, 1), keys: make([]string, len(reads))}
 	keys := make([]K, len(reads))
 	for i, r := range reads {
@@ -146,9 +155,7 @@ func (c *Cache[K, V]) callOrigin(ctx context.Context, q *request[K, V], reads []
 		results, err = c.callLoader(withLoad(ctx, l), q, keys)
 		return err
 	}, func(err error) {
-		if holding {
-			c.slots.release()
-		}
+		l.vacate(release)
 		failure <- err
 	})
 	select {

@@ -58,6 +58,13 @@ func (c *Cache[K, V]) resolve(q *request[K, V], reads []*read[K, V]) {
 	}
 }
 
+func halfOfDeadline(ctx context.Context, most time.Duration) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(most, time.Until(deadline)/2)
+	}
+	return most
+}
+
 // lease runs the script for reads that have no load to join or to wait for.
 func (c *Cache[K, V]) lease(q *request[K, V], reads []*read[K, V]) {
 	now := mono.Now()
@@ -123,8 +130,7 @@ func (c *Cache[K, V]) waitFor(ctx context.Context, j *job[K, V]) error {
 	if lender := loadOf(ctx).lender(c.slots); lender != nil && !closed(j.started) {
 		select {
 		case lender <- struct{}{}:
-			defer func() { <-lender }()
-			j.exempt()
+			j.offer(ctx, func() { <-lender })
 		case <-j.started:
 		case <-j.loaded:
 		case <-ctx.Done():
@@ -149,7 +155,7 @@ func (c *Cache[K, V]) waitForFill(ctx context.Context, r *read[K, V], j *job[K, 
 	select {
 	case <-j.done:
 	case <-ctx.Done():
-	case <-time.After(j.loadedAt + c.redisPatience(ctx) - mono.Now()):
+	case <-time.After(j.loadedAt + halfOfDeadline(ctx, c.client.service.opts.RedisTimeout) - mono.Now()):
 	}
 }
 

@@ -19,6 +19,7 @@ type request[K comparable, V any] struct {
 	tenant  string
 	load    func(context.Context, K) (V, error) // in place of the cache's loaders
 	began   mono.Time
+	spent   time.Duration // waiting for Redis, on the keys in hand
 	atLeast int64
 	picky   bool // only atLeast or newer will do
 	many    bool // prefer LoadMany, even for one key
@@ -28,6 +29,12 @@ type request[K comparable, V any] struct {
 
 func (q *request[K, V]) accepts(version int64, notFound bool) bool {
 	return !q.picky || !notFound && version >= q.atLeast
+}
+
+// hurried reports whether the call has waited so much of its time that it had better keep the rest for a load.
+func (q *request[K, V]) hurried() bool {
+	deadline, ok := q.ctx.Deadline()
+	return ok && mono.Now()-q.began > time.Until(deadline)/10
 }
 
 // read is one key's way through Redis and the origin.
@@ -81,6 +88,7 @@ func unfinished[K comparable, V any](reads []*read[K, V]) []*read[K, V] {
 
 // readAll finishes every read: from Redis, the filter, or a load.
 func (c *Cache[K, V]) readAll(q *request[K, V], reads []*read[K, V]) {
+	q.spent = 0
 	c.fetch(q, reads)
 	if missed := unfinished(reads); len(missed) > 0 {
 		for _, r := range missed {
@@ -125,14 +133,11 @@ func (c *Cache[K, V]) canLoad(q *request[K, V]) bool { return q.load != nil || c
 
 func (c *Cache[K, V]) markOf(r *read[K, V]) local.Mark { return local.KeyMark(c.keys.cacheMark, r.Key) }
 
-// redisPatience leaves the loader at least half of the caller's time.
-func (c *Cache[K, V]) redisPatience(ctx context.Context) time.Duration {
-	return halfOfDeadline(ctx, c.client.service.opts.RedisTimeout)
-}
-
-func halfOfDeadline(ctx context.Context, most time.Duration) time.Duration {
-	if deadline, ok := ctx.Deadline(); ok {
-		return min(most, time.Until(deadline)/2)
+// redisPatience leaves the loader at least half of the caller's time, however many trips the read makes.
+func (c *Cache[K, V]) redisPatience(q *request[K, V]) time.Duration {
+	most := c.client.service.opts.RedisTimeout
+	if deadline, ok := q.ctx.Deadline(); ok {
+		return min(most, (time.Until(deadline)-q.spent)/2)
 	}
 	return most
 }
@@ -150,7 +155,7 @@ func (c *Cache[K, V]) ask(q *request[K, V], reads []*read[K, V], lease bool) {
 	s := c.client.service
 	ticket := c.client.tier.Ticket(mono.Now())
 	bypass := c.client.currentMode() == ModeBypass
-	patience := c.redisPatience(q.ctx)
+	patience := c.redisPatience(q)
 	if s.link.Sharded() && !bypass {
 		s.link.AwaitRouting(q.ctx, link.Read, patience)
 		if waited := mono.Now() - ticket.At; waited > time.Millisecond {
@@ -188,6 +193,7 @@ func (c *Cache[K, V]) ask(q *request[K, V], reads []*read[K, V], lease bool) {
 		c.redisFailed(failure)
 	}
 	now := mono.Now()
+	q.spent += now - ticket.At
 	for _, r := range reads {
 		if r.offline = r.offline || r.Err != nil; !r.offline {
 			c.judge(q, r, now)

@@ -50,8 +50,21 @@ type load struct {
 	slots   *slots
 	keys    []string
 	primary bool
-	lent    chan struct{} // full while a load that this one waits for runs in its slot
+	lent    chan struct{} // full while another load runs in its slot, and once it has left the slot
 	ended   atomic.Bool
+}
+
+// vacate releases the load's slot, once no other load runs in it.
+func (l *load) vacate(release func()) {
+	select {
+	case l.lent <- struct{}{}:
+		release()
+	default:
+		go func() {
+			l.lent <- struct{}{}
+			release()
+		}()
+	}
 }
 
 type loadKey struct{}

@@ -122,5 +122,5 @@ func (b *batch) wait(ctx context.Context, short <-chan time.Time) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return errTimeout
+	return ErrTimeout
 }

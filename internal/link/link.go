@@ -14,10 +14,12 @@ import (
 	"github.com/nearcache/nearcache/internal/tasks"
 )
 
+// ErrTimeout is what a caller gets whose patience ends first.
+var ErrTimeout = errors.New("no answer from Redis in time")
+
 var (
-	errTimeout = errors.New("no answer from Redis in time")
-	errOpen    = errors.New("skipping Redis while its breaker is open")
-	errClosed  = errors.New("link to Redis closed")
+	errOpen   = errors.New("skipping Redis while its breaker is open")
+	errClosed = errors.New("link to Redis closed")
 )
 
 // Class is a kind of traffic. Each has its own batches, so a read never waits behind a large fill.
@@ -123,6 +125,11 @@ func check(rdb redis.UniversalClient) error {
 		if o.ReadOnly || o.RouteRandomly || o.RouteByLatency {
 			return errors.New("the Redis client reads replicas, which can return a value from before an invalidation: " +
 				"pass a client without ReadOnly, RouteRandomly and RouteByLatency")
+		}
+		if o.ClusterSlots != nil {
+			// It would keep tokens per shard, where a plain client of the same server keeps one, and miss its Bump.
+			return errors.New("the Redis client poses as a Cluster, through ClusterSlots or NewFailoverClusterClient: " +
+				"use NewClient or NewFailoverClient")
 		}
 	case *redis.Ring:
 		return errors.New("the Redis client is a Ring, whose rehashing revives old values: use one server, Sentinel or Cluster")

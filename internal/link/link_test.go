@@ -94,7 +94,7 @@ func TestACallerThatGivesUpDoesNotOpenTheBreaker(t *testing.T) {
 	defer hold.Release()
 	for range 3 * failuresToOpen {
 		var reply [1]Reply
-		if l.Do(t.Context(), Read, time.Millisecond, []Op{{Key: "k"}}, reply[:]); !errors.Is(reply[0].Err, errTimeout) {
+		if l.Do(t.Context(), Read, time.Millisecond, []Op{{Key: "k"}}, reply[:]); !errors.Is(reply[0].Err, ErrTimeout) {
 			t.Fatalf("got %+v", reply[0])
 		}
 	}
