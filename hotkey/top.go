@@ -29,19 +29,23 @@ type Ranked[K comparable] struct {
 	Count float64
 }
 
-// Offer takes a count that Sketch.Add has just returned. It locks only to let a new key in.
-func (t *Top[K]) Offer(hash uint64, key K, count float64, now, window time.Duration) {
+// Offer takes a count that Sketch.Add has just returned, and reports whether the key is among the top. It locks only
+// to let a new key in.
+func (t *Top[K]) Offer(hash uint64, key K, count float64, now, window time.Duration) bool {
 	b := &t.buckets[hash>>32%topBuckets]
 	fades := int64(fadesAt(count, now, window))
-	if at, present := b.find(hash); present {
-		b.fades[at].Store(fades)
-	} else if fades > b.fades[at].Load() && b.mu.TryLock() {
+	at, present := b.find(hash)
+	if !present {
+		if fades <= b.fades[at].Load() || !b.mu.TryLock() {
+			return false
+		}
+		defer b.mu.Unlock()
 		at, _ = b.find(hash)
 		b.keys[at] = key
 		b.hashes[at].Store(hash)
-		b.fades[at].Store(fades)
-		b.mu.Unlock()
 	}
+	b.fades[at].Store(fades)
+	return true
 }
 
 // find returns the place of hash, or else of the coldest key.

@@ -2,8 +2,11 @@ package local
 
 import (
 	"math"
+	"reflect"
 	"sync/atomic"
+	"unsafe"
 
+	"github.com/nearcache/nearcache/internal/heapsize"
 	"github.com/nearcache/nearcache/internal/mono"
 )
 
@@ -31,6 +34,44 @@ type Copy[K comparable, V any] struct {
 	scope  string
 	key    K
 	Value  V
+}
+
+// newCopy returns an empty Copy, and the heap that it takes. It has its own text of the key and the scope, since
+// text cut from a request would keep the whole request alive.
+func newCopy[K comparable, V any](key K, scope string) (c *Copy[K, V], bytes int64) {
+	var keyText string
+	isText := reflect.TypeFor[K]().Kind() == reflect.String
+	if isText {
+		keyText = *(*string)(unsafe.Pointer(&key))
+	}
+	var text []byte
+	switch n := len(keyText) + len(scope); {
+	case n == 0:
+		c, bytes = new(Copy[K, V]), heapsize.Allocation(int64(unsafe.Sizeof(*c)))
+	case n <= 24:
+		c, text, bytes = withText[K, V, [24]byte]()
+	case n <= 88:
+		c, text, bytes = withText[K, V, [88]byte]()
+	default:
+		c, text = new(Copy[K, V]), make([]byte, n)
+		bytes = heapsize.Allocation(int64(unsafe.Sizeof(*c))) + heapsize.Allocation(int64(n))
+	}
+	text = append(append(text[:0], keyText...), scope...)
+	both := unsafe.String(unsafe.SliceData(text), len(text))
+	if c.key, c.scope = key, both[len(keyText):]; isText {
+		*(*string)(unsafe.Pointer(&c.key)) = both[:len(keyText)]
+		return c, bytes
+	}
+	return c, bytes + heapsize.Of(&c.key)
+}
+
+// withText makes a Copy with room for text right behind it, where comparing a key costs no further trip to memory.
+func withText[K comparable, V any, Text [24]byte | [88]byte]() (*Copy[K, V], []byte, int64) {
+	whole := new(struct {
+		Copy[K, V]
+		text Text
+	})
+	return &whole.Copy, unsafe.Slice((*byte)(unsafe.Pointer(&whole.text)), len(whole.text)), heapsize.Allocation(int64(unsafe.Sizeof(*whole)))
 }
 
 // Version is the value's version.

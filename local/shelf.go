@@ -6,7 +6,6 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"reflect"
-	"strings"
 	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/heapsize"
@@ -63,13 +62,13 @@ func (s *Shelf[K, V]) Get(key K, scope string, now mono.Time) *Copy[K, V] {
 	return c
 }
 
-// Note tells the eviction policy of a sampled hit, which the table hid from it, and sets the sampling rate from the
-// key's recent reads. Reporting a hit costs several hits' time, so every key gets about the same few samples: all
-// the hits of a lukewarm key, where admission is decided, and almost none of a hot one.
-func (s *Shelf[K, V]) Note(c *Copy[K, V], recentReads float64) {
-	const samples, heaviest = 64, 4096
-	c.chance.Store(uint32(math.MaxUint32 / min(max(recentReads/samples, 1), heaviest)))
-	s.tier.lookup(c.hash)
+// Note tells the eviction policy of a sampled hit, which the table hid from it, and has the copy's hits sampled one
+// in every. The policy's counters stop at 15, so a few samples fill them.
+func (s *Shelf[K, V]) Note(c *Copy[K, V], every float64) {
+	for range min(int(c.Weight()), 4) {
+		s.tier.lookup(c.hash)
+	}
+	c.chance.Store(uint32(math.MaxUint32 / max(every, 1)))
 }
 
 // Item is what Put keeps.
@@ -94,17 +93,13 @@ func (s *Shelf[K, V]) Put(item *Item[K, V]) bool {
 	if item.Expires <= now || !t.Valid(item.Ticket, item.Groups...) {
 		return false
 	}
-	// A key cut from a request would keep the whole request alive.
-	c := &Copy[K, V]{key: item.Key, scope: strings.Clone(item.Scope), Value: item.Value}
-	if key := reflect.ValueOf(&c.key).Elem(); key.Kind() == reflect.String {
-		key.SetString(strings.Clone(key.String()))
-	}
+	c, bytes := newCopy[K, V](item.Key, item.Scope)
+	c.Value = item.Value
 	c.hash, c.shelf, c.notFound, c.version = s.Hash(item.Key, item.Scope), s.id, item.NotFound, item.Version
 	c.mark, c.groups, c.ticket, c.keptAt = item.Mark, item.Groups, item.Ticket, now
 	c.expires.Store(int64(item.Expires))
 	c.checked.Store(epoch)
 	c.chance.Store(math.MaxUint32)
-	c.cost = bookkeepingBytes + heapsize.Allocation(int64(unsafe.Sizeof(*c))) + heapsize.Allocation(int64(len(c.scope))) +
-		heapsize.Of(&c.groups) + heapsize.Of(&c.key) + max(heapsize.Of(&c.Value), item.MinBytes)
+	c.cost = bookkeepingBytes + bytes + heapsize.Of(&c.groups) + max(heapsize.Of(&c.Value), item.MinBytes)
 	return t.keep(&c.header, item.Expires-now)
 }

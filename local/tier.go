@@ -23,7 +23,7 @@ const (
 // Tier is the memory that all of an instance's caches share. Ristretto decides which copies stay; a table in front
 // of it serves the ones in use without a lock.
 type Tier struct {
-	table        []atomic.Pointer[header] // a copy is at its hash or next to it
+	table        atomic.Pointer[table]
 	maxStaleness time.Duration
 	vouched      atomic.Int64
 	epoch        atomic.Uint64 // counts drops of more than one key, so that most hits need not look at stripes
@@ -32,7 +32,9 @@ type Tier struct {
 	_       [64]byte // what follows is written often, and must not share a cache line with what every hit reads
 	seq     atomic.Int64
 	bytes   atomic.Int64 // of the copies in the index
+	copies  atomic.Int64
 	shelves atomic.Uint32
+	buckets int64 // that the table may grow to
 	fixed   int64
 	room    int64
 	index   index
@@ -44,16 +46,17 @@ type Tier struct {
 // New returns a Tier that takes about budget bytes at most, tables included.
 func New(budget int64, maxStaleness time.Duration) *Tier {
 	t := &Tier{
-		table:        make([]atomic.Pointer[header], powerOfTwo(budget/512, 256, 1<<20)),
+		buckets:      powerOfTwo(budget/1024, 64, 1<<20),
 		maxStaleness: maxStaleness,
 		mu:           xsync.NewRBMutex(),
 	}
+	t.table.Store(new(make(table, 64)))
 	width := powerOfTwo(budget/1024, 1024, 1<<15)
 	t.stripes = [...]stripes{
 		kindKey: make(stripes, width), kindGroup: make(stripes, width), kindCache: make(stripes, 1024), Everything: make(stripes, 1),
 	}
 	counters := powerOfTwo(budget/128, 1024, 1<<24)
-	t.fixed = ristrettoBytes + 8*(int64(len(t.table))+2*width) + 4*counters
+	t.fixed = ristrettoBytes + bucketBytes*t.buckets + 8*2*width + 4*counters
 	t.room = max(budget-t.fixed, budget/2, 1)
 	var err error
 	t.store, err = ristretto.NewCache(&ristretto.Config[uint64, *header]{
@@ -89,15 +92,13 @@ func (t *Tier) Close() {
 // find returns a shelf's copy with this hash, if that may be served now. It has no type parameters, because generic
 // code is compiled in the user's package, where this one's helpers would not be inlined.
 func (t *Tier) find(hash uint64, shelf uint32, now mono.Time) *header {
-	first, second := t.slots(hash)
-	c := first.Load()
-	if c == nil || c.hash != hash {
-		if c = second.Load(); c == nil || c.hash != hash {
-			if c = t.lookup(hash); c == nil {
-				return nil
-			}
-			t.promote(c)
+	b := t.table.Load().bucket(hash)
+	c := b.find(hash)
+	if c == nil {
+		if c = t.lookup(hash); c == nil {
+			return nil
 		}
+		b.add(c)
 	}
 	if c.shelf == shelf && t.alive(c, now) && (t.checked(c) || t.recheck(c)) { // servable, without the call
 		return c
@@ -134,7 +135,7 @@ func (t *Tier) keep(c *header, life time.Duration) bool {
 		t.release(old)
 		t.store.Del(old.hash)
 	}
-	t.promote(c)
+	t.grownFor(t.copies.Add(1)).bucket(c.hash).add(c)
 	if !t.store.SetWithTTL(c.hash, c, c.cost, life) {
 		t.release(c)
 		return false
@@ -149,33 +150,18 @@ func (t *Tier) release(c *header) {
 	}
 	c.kill()
 	t.index.remove(c)
-	t.demote(c)
+	t.table.Load().bucket(c.hash).remove(c)
 	t.bytes.Add(-c.cost)
+	t.copies.Add(-1)
 }
 
-func (t *Tier) slots(hash uint64) (first, second *atomic.Pointer[header]) {
-	at := hash & uint64(len(t.table)-1)
-	return &t.table[at], &t.table[at^1]
-}
-
-func (t *Tier) promote(c *header) {
-	first, second := t.slots(c.hash)
-	// If both are taken, vary the choice: always displacing the same one could make two hot keys take turns.
-	if !first.CompareAndSwap(nil, c) && !second.CompareAndSwap(nil, c) {
-		if mono.Now()>>6&1 == 0 {
-			first = second
-		}
-		first.Store(c)
+func (t *Tier) grownFor(copies int64) *table {
+	old := t.table.Load()
+	if buckets := int64(len(*old)); copies > perBucket*buckets && buckets < t.buckets {
+		t.table.CompareAndSwap(old, new(make(table, 2*buckets)))
+		return t.table.Load()
 	}
-	if c.released.Load() {
-		t.demote(c)
-	}
-}
-
-func (t *Tier) demote(c *header) {
-	first, second := t.slots(c.hash)
-	first.CompareAndSwap(c, nil)
-	second.CompareAndSwap(c, nil)
+	return old
 }
 
 // Info describes a copy without its value.

@@ -127,16 +127,22 @@ func (c *Cache[K, V]) shelved(key K, tenant, redisKey string) (shelfKey K, scope
 	return key, tenant
 }
 
-// sample feeds a local hit to the sketch, so that a hot key stays hot.
+// sample feeds a local hit to the sketch, so that a hot key stays hot. That costs several hits' time, so a key gets
+// about the same few samples in each LocalTTL however often it is read, and more only if HotKeys may report its rate.
 func (c *Cache[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Time) {
-	c.shelf.Note(hit, c.countReads(hit.Hash(), key, tenant, hit.Weight(), now))
+	const few, many, rarest = 4, 64, 4096
+	count, top := c.countReads(hit.Hash(), key, tenant, hit.Weight(), now)
+	every := count / few
+	if top {
+		every = count / many
+	}
+	c.shelf.Note(hit, min(every, rarest))
 }
 
-// countReads returns about how often the key has been read within LocalTTL.
-func (c *Cache[K, V]) countReads(hash uint64, key K, tenant string, reads float64, now mono.Time) float64 {
-	count := c.client.sketch.Add(hash, reads, now, c.opts.LocalTTL)
-	c.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, c.opts.LocalTTL)
-	return count
+// countReads returns about how often the key has been read within LocalTTL, and whether it is among the hottest.
+func (c *Cache[K, V]) countReads(hash uint64, key K, tenant string, reads float64, now mono.Time) (count float64, top bool) {
+	count = c.client.sketch.Add(hash, reads, now, c.opts.LocalTTL)
+	return count, c.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, c.opts.LocalTTL)
 }
 
 // getRemote reads a key that has no local copy.

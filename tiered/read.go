@@ -70,7 +70,7 @@ func (c *Cache[K, V]) begin(q *request[K, V], r *read[K, V], key K) (err error) 
 // admit counts a read that the local tier could not answer, and decides whether it earns a copy.
 func (c *Cache[K, V]) admit(q *request[K, V], r *read[K, V]) {
 	const decayed = 0.9 // of one read, which a burst may lose before its last
-	count := c.countReads(c.shelf.Hash(c.shelved(r.key, r.tenant, r.Key)), r.key, r.tenant, 1, q.began)
+	count, _ := c.countReads(c.shelf.Hash(c.shelved(r.key, r.tenant, r.Key)), r.key, r.tenant, 1, q.began)
 	r.admitted = q.warm || c.opts.Admit == AdmitAll || count > float64(c.opts.HotReads)-decayed
 }
 

@@ -1,0 +1,70 @@
+package local
+
+import (
+	"math/bits"
+	"sync/atomic"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+const (
+	ways        = 7
+	bucketBytes = 64
+	// perBucket is the load at which a table is doubled. One bucket in forty overflows by then.
+	perBucket = 3
+
+	lowBits  = 0x0001010101010101 // of each way's tag
+	highBits = lowBits << 7
+)
+
+// table finds copies without a lock. It is only a shortcut: a copy that it lacks is found in ristretto and put back,
+// so a race may lose an entry, and a larger table starts empty. A hit mostly waits for memory, so the table is no
+// larger than its copies need, and a bucket is one cache line.
+type table []bucket
+
+type bucket struct {
+	tags   atomic.Uint64 // a byte of each copy's hash; a hint, which may be out of date
+	copies [ways]atomic.Pointer[header]
+}
+
+func (tb table) bucket(hash uint64) *bucket { return &tb[hash&uint64(len(tb)-1)] }
+
+func tag(hash uint64) uint64 { return hash>>56 | 1 }
+
+func (b *bucket) find(hash uint64) *header {
+	differ := b.tags.Load() ^ tag(hash)*lowBits
+	for same := (differ - lowBits) &^ differ & highBits; same != 0; same &= same - 1 {
+		if c := b.copies[bits.TrailingZeros64(same)>>3].Load(); c != nil && c.hash == hash {
+			return c
+		}
+	}
+	return nil
+}
+
+func (b *bucket) add(c *header) {
+	way := 0
+	for way < ways && !b.copies[way].CompareAndSwap(nil, c) {
+		way++
+	}
+	if way == ways {
+		// Vary the choice: always displacing the same one could make two hot keys take turns.
+		way = int(mono.Now() >> 6 % ways)
+		b.copies[way].Store(c)
+	}
+	for shift := 8 * way; ; {
+		if old := b.tags.Load(); b.tags.CompareAndSwap(old, old&^(0xff<<shift)|tag(c.hash)<<shift) {
+			break
+		}
+	}
+	if c.released.Load() {
+		b.remove(c)
+	}
+}
+
+func (b *bucket) remove(c *header) {
+	for way := range b.copies {
+		if b.copies[way].Load() == c {
+			b.copies[way].CompareAndSwap(c, nil)
+		}
+	}
+}
