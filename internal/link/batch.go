@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/nearcache/nearcache/internal/mono"
 )
 
 const (
@@ -14,6 +16,11 @@ const (
 	// A batch waits this long for the one ahead, doubled for each further batch on the wire. So a quick server gets
 	// large batches, a distant one gets several at a time, and one stuck connection holds up nobody else.
 	headway = time.Millisecond
+	// It also leaves once it has this many callers, doubled likewise, so that Redis works while others decode.
+	crowd = 32
+	// Batches opened within this fraction of a timeout share one deadline. Setting a timer can wake a thread, which
+	// would cost a lone read more than all else here.
+	deadlineSteps = 32
 )
 
 // lane merges the ops of concurrent callers. Whoever opens a batch sends it, so a lone caller pays for no handoff.
@@ -23,12 +30,27 @@ type lane struct {
 	newest     <-chan struct{} // done, of the last batch opened
 	unfinished int
 	lastSize   int
+
+	deadline context.Context
+	cancel   context.CancelFunc // never called: batches may be using it until it ends
+	renewAt  mono.Time
+}
+
+// sharedDeadline needs ln.mu. It ends after timeout, or a little sooner.
+func (ln *lane) sharedDeadline(timeout time.Duration) context.Context {
+	if now := mono.Now(); now >= ln.renewAt {
+		ln.deadline, ln.cancel = context.WithTimeout(context.Background(), timeout)
+		ln.renewAt = now + timeout/deadlineSteps
+	}
+	return ln.deadline
 }
 
 type batch struct {
 	ops     []Op
 	bytes   int
 	replies []Reply
+	vacant  int           // how many more callers it waits for
+	crowded chan struct{} // closed when they have come
 
 	ctx      context.Context // ends at the batch's deadline, or when it is answered
 	cancel   context.CancelFunc
@@ -47,16 +69,19 @@ func (s *shard) submit(class Class, ops []Op, inline bool) (b *batch, at int, er
 	ln.mu.Lock()
 	if b = ln.filling; b != nil && len(b.ops) < fullBatchOps && b.bytes < fullBatchBytes {
 		at = b.add(ops)
+		if b.vacant--; b.vacant == 0 {
+			close(b.crowded)
+		}
 		ln.mu.Unlock()
 		return b, at, nil
 	}
 	b = &batch{ops: make([]Op, 0, max(ln.lastSize, len(ops)))}
-	b.ctx, b.cancel = context.WithTimeout(context.Background(), s.link.timeouts[class])
+	b.ctx, b.cancel = context.WithCancel(ln.sharedDeadline(s.link.timeouts[class]))
 	b.add(ops)
 	ahead, queued := ln.newest, ln.unfinished
 	ln.newest = b.ctx.Done()
 	if ln.unfinished++; queued > 0 {
-		ln.filling = b
+		ln.filling, b.vacant, b.crowded = b, crowd<<min(queued-1, 20)-1, make(chan struct{})
 	}
 	ln.mu.Unlock()
 
@@ -89,6 +114,7 @@ func (s *shard) lead(class Class, b *batch, ahead <-chan struct{}, queued int) {
 	if queued > 0 {
 		select {
 		case <-ahead:
+		case <-b.crowded:
 		case <-time.After(min(headway<<min(queued-1, 20), s.link.timeouts[class]/4)):
 		}
 		ln.mu.Lock()
