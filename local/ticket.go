@@ -14,7 +14,7 @@ import (
 type Mark uint64
 
 const (
-	kindKey Mark = iota
+	kindKey Mark = iota // zero, so a key's mark sets no bit for it
 	kindGroup
 	kindCache
 	kindMask Mark = 3
@@ -36,10 +36,10 @@ func CacheMark(tokenKey string) Mark {
 func GroupMark(tokenKey string) Mark { return mark(tokenKey) | kindGroup }
 
 // KeyMark names one record of a cache.
-func KeyMark(cache Mark, redisKey string) Mark { return mark(redisKey) | cache&cacheMask | kindKey }
+func KeyMark(cache Mark, redisKey string) Mark { return mark(redisKey) | cache&cacheMask }
 
 // KeyOf reports whether m may name a record of cache.
-func (m Mark) KeyOf(cache Mark) bool { return m&0xffff == cache&cacheMask|kindKey }
+func (m Mark) KeyOf(cache Mark) bool { return m&0xffff == cache&cacheMask }
 
 // Ticket is taken before asking Redis or the origin. What they say may be kept only if nothing that covers it has
 // been dropped since.
@@ -88,7 +88,8 @@ func (t *Tier) LastGroupDrop() mono.Time {
 
 // Drop invalidates the copies and the tickets that m covers.
 func (t *Tier) Drop(m Mark) {
-	seq, now := int64(0), int64(mono.Now())
+	var seq int64
+	now := int64(mono.Now())
 	for {
 		last := t.seq.Load()
 		if seq = max(now, last+1); t.seq.CompareAndSwap(last, seq) {

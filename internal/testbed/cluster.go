@@ -179,7 +179,7 @@ func (c *Cluster) view(ctx context.Context, s *Server) (string, error) {
 	if !strings.Contains(info, "cluster_state:ok") || !strings.Contains(info, "cluster_slots_ok:"+strconv.Itoa(Slots)) {
 		return "", fmt.Errorf("%s does not serve every slot yet", s.Addr())
 	}
-	ranges, err := s.admin.ClusterSlots(ctx).Result()
+	ranges, err := s.admin.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	var owners []string
 	for _, r := range ranges {
 		owners = append(owners, fmt.Sprint(r.Start, r.End, r.Nodes[0].Addr))
@@ -205,7 +205,7 @@ func (c *Cluster) SlotOf(ctx context.Context, key string) (int, error) {
 
 // ShardOfSlot says which shard holds a slot now.
 func (c *Cluster) ShardOfSlot(ctx context.Context, slot int) (int, error) {
-	ranges, err := c.anyAdmin().ClusterSlots(ctx).Result()
+	ranges, err := c.anyAdmin().ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	for _, r := range ranges {
 		if r.Start <= slot && slot <= r.End {
 			return slices.Index(c.Addrs(), r.Nodes[0].Addr) % Shards, nil

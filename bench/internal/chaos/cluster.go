@@ -78,7 +78,7 @@ func (c *cluster) pick(ctx context.Context, rng *rand.Rand) (sh shard, err error
 	if sh.primary, sh.replica, err = c.Roles(ctx, sh.index); err != nil {
 		return sh, err
 	}
-	ranges, err := sh.primary.Admin().ClusterSlots(ctx).Result()
+	ranges, err := sh.primary.Admin().ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	owns := func(slot int) bool {
 		return slices.ContainsFunc(ranges, func(r redis.ClusterSlot) bool {
 			return r.Start <= slot && slot <= r.End && r.Nodes[0].Addr == sh.primary.Addr()
