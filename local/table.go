@@ -18,8 +18,8 @@ const (
 )
 
 // table finds copies without a lock. It is only a shortcut: a copy that it lacks is found in ristretto and put back,
-// so a race may lose an entry, and a larger table starts empty. A hit mostly waits for memory, so the table is no
-// larger than its copies need, and a bucket is one cache line.
+// so a race may lose an entry. A hit mostly waits for memory, so the table is no larger
+// than its copies need, and a bucket is one cache line.
 type table []bucket
 
 type bucket struct {
@@ -28,6 +28,16 @@ type bucket struct {
 }
 
 func (tb table) bucket(hash uint64) *bucket { return &tb[hash&uint64(len(tb)-1)] }
+
+func (tb table) addAll(from table) {
+	for i := range from {
+		for way := range ways {
+			if c := from[i].copies[way].Load(); c != nil {
+				tb.bucket(c.hash).add(c)
+			}
+		}
+	}
+}
 
 func tag(hash uint64) uint64 { return hash>>56 | 1 }
 

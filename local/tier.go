@@ -155,13 +155,16 @@ func (t *Tier) release(c *header) {
 	t.copies.Add(-1)
 }
 
+// grownFor returns the table, doubled if so many copies need that. The new one is in use before it is filled, or a
+// copy released meanwhile would stay in it.
 func (t *Tier) grownFor(copies int64) *table {
 	old := t.table.Load()
 	if buckets := int64(len(*old)); copies > perBucket*buckets && buckets < t.buckets {
-		t.table.CompareAndSwap(old, new(make(table, 2*buckets)))
-		return t.table.Load()
+		if larger := make(table, 2*buckets); t.table.CompareAndSwap(old, &larger) {
+			larger.addAll(*old)
+		}
 	}
-	return old
+	return t.table.Load()
 }
 
 // Info describes a copy without its value.

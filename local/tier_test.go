@@ -136,3 +136,28 @@ func TestHeapStaysWithinTheBudget(t *testing.T) {
 		}
 	}
 }
+
+func TestKeysAndScopesOfAnyLengthAreKeptApart(t *testing.T) {
+	tier := New(8<<20, staleness)
+	defer tier.Close()
+	s := NewShelf[string, int](tier)
+	text := strings.Repeat("k", 120)
+	each := func(do func(key, scope string, n int)) {
+		for length := range len(text) {
+			for _, split := range []int{0, length / 2, length} {
+				do(text[:split], text[split:length], length*len(text)+split)
+			}
+		}
+	}
+	each(func(key, scope string, n int) {
+		now := mono.Now()
+		s.Put(&Item[string, int]{Key: key, Scope: scope, Value: n, Ticket: tier.Ticket(now), Mark: markOf(n), Expires: now + time.Hour})
+	})
+	runtime.GC()
+	tier.store.Wait()
+	each(func(key, scope string, n int) {
+		if c := s.Get(key, scope, mono.Now()); c == nil || c.Value != n {
+			t.Fatalf("key of %d bytes in a scope of %d: got %+v", len(key), len(scope), c)
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"runtime"
 	"sync/atomic"
 
 	"github.com/nearcache/nearcache/tiered"
@@ -29,7 +30,7 @@ func mixedTrials() []trial {
 
 func mixed(r *rig, size int, localBytes int64) error {
 	rows := r.scaled(mixedKeys)
-	ids := zipf(rows, 20*rows, 1)
+	ids := zipf(rows, 40*rows, 1)
 	return r.enter([]contender{
 		nearcache(tiered.AdmitAll),
 		{"rueidisaside", openRueidisAside, atLeast(3)},
@@ -38,11 +39,11 @@ func mixed(r *rig, size int, localBytes int64) error {
 		{"sturdyc (tells no other instance)", openSturdycOnRedis, nil},
 	}, func(c contender) (func() ([]sample, error), error) {
 		f := &fleet{origin: r.origin(rows, sized(size)), invalidated: make([]atomic.Int64, rows)}
-		if err := f.start(r, c, setup{origin: f.origin, localBytes: r.scaledBytes(localBytes)}); err != nil {
+		if err := f.start(r, c, setup{origin: f.origin, localBytes: r.scaledBytes(localBytes)}, ids[len(ids)/2:]); err != nil {
 			return nil, err
 		}
 		crew := workers(many, func(i int) worker {
-			return f.worker(f.instances[i%mixedInstances], ids, i*len(ids)/many, i*writeEvery/many)
+			return f.worker(f.instances[i%mixedInstances], ids[:len(ids)/2], i*len(ids)/2/many, i*writeEvery/many)
 		})
 		return func() ([]sample, error) {
 			fetches, loads := f.fetches(), f.origin.loads.Load()
@@ -67,8 +68,20 @@ type fleet struct {
 	stale       atomic.Uint64
 }
 
-// start puts every row in Redis, and offers each instance as many of the most read rows as could fit.
-func (f *fleet) start(r *rig, c contender, s setup) error {
+// start puts every row in Redis, and has each instance read from ids until its local tier is as in service.
+func (f *fleet) start(r *rig, c contender, s setup, ids []int) error {
+	// Redis is filled through an instance that is then closed, so that the fleet holds only what it reads.
+	if _, err := heapAfter(r, c, setup{origin: f.origin, localBytes: 1 << 20}, len(f.origin.keys), many); err != nil {
+		return err
+	}
+	// Each library counts memory its own way, so its setting is scaled by the heap that it takes when full.
+	fit := s.entries(int64(len(encode(&f.origin.template))))
+	full, err := heapAfter(r, c, s, min(fit, len(f.origin.keys)), many/mixedInstances)
+	if err != nil {
+		return err
+	}
+	s.localBytes = int64(float64(s.localBytes) * min(max(float64(s.localBytes)/full, 0.25), 2))
+
 	before := liveHeap()
 	for range mixedInstances {
 		in, err := c.open(r, s)
@@ -77,22 +90,31 @@ func (f *fleet) start(r *rig, c contender, s setup) error {
 		}
 		f.instances = append(f.instances, in)
 	}
-	keys := f.origin.keys
-	hottest := min(s.entries(int64(len(encode(&f.origin.template)))), len(keys))
-	// Redis is filled through an instance that is then closed, so that the fleet holds only what it reads.
+	err = parallel(mixedInstances, func(i int) error {
+		return forEach(4*fit, many/mixedInstances, func(n int) error {
+			id := ids[(i*len(ids)/mixedInstances+n)%len(ids)]
+			_, err := f.instances[i].read(f.origin.keys[id : id+1])
+			return err
+		})
+	})
+	f.heap = liveHeap() - before
+	return err
+}
+
+// heapAfter is the heap that a new instance holds once it has read so many rows.
+func heapAfter(r *rig, c contender, s setup, rows, goroutines int) (heap float64, _ error) {
+	before := liveHeap()
 	err := r.briefly(func() error {
-		in, err := c.open(r, setup{origin: f.origin, localBytes: 1 << 20})
+		in, err := c.open(r, s)
 		if err != nil {
 			return err
 		}
-		return in.warm(f.origin, len(keys), many)
-	})
-	if err != nil {
+		err = in.warm(s.origin, rows, goroutines)
+		heap = liveHeap() - before
+		runtime.KeepAlive(in)
 		return err
-	}
-	err = parallel(mixedInstances, func(i int) error { return f.instances[i].warm(f.origin, hottest, many/mixedInstances) })
-	f.heap = liveHeap() - before
-	return err
+	})
+	return heap, err
 }
 
 func (f *fleet) fetches() (total uint64) {

@@ -123,7 +123,7 @@ func TestStaleReadsAreCounted(t *testing.T) {
 	}{{contender{name: "go-redis/cache", open: openGoRedisCache}, true}, {nearcache(tiered.AdmitNone), false}} {
 		if err := onRig(t, func(r *rig) error {
 			f := &fleet{origin: r.origin(1, sized(200)), invalidated: make([]atomic.Int64, 1)}
-			if err := f.start(r, c.contender, setup{origin: f.origin, localBytes: 1 << 20}); err != nil {
+			if err := f.start(r, c.contender, setup{origin: f.origin, localBytes: 1 << 20}, []int{0}); err != nil {
 				return err
 			}
 			if err := f.write(f.instances[0], 0); err != nil {
