@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -105,4 +106,24 @@ func TestFaultStuckOriginGathersOnlyMaxLoadsCalls(t *testing.T) {
 	equal(t, "loader calls", calls.Load(), 4)
 	gate.open()
 	in.want(-1, 0, tiered.SourceOrigin)
+}
+
+func TestKeyCutFromARequestDoesNotKeepTheRequest(t *testing.T) {
+	type page struct {
+		category [1]string
+		number   int
+	}
+	in := newFleet(t, testbed.RunEmbedded(t), 1).instances[0]
+	pages := newCache(in, lasting(tiered.CacheOptions[page, int]{
+		Name: "page", Load: func(_ context.Context, p page) (int, error) { return p.number, nil },
+	}))
+	before := faultHeap()
+	for n := range 200 {
+		request := strings.Repeat("x", 1<<20)
+		wantEntry(in, pages, page{[1]string{request[:8]}, n}, n, viaOrigin)
+	}
+	if grown := faultHeap() - before; grown > 20<<20 {
+		t.Fatalf("200 small keys hold %d MiB", grown>>20)
+	}
+	wantEntry(in, pages, page{[1]string{"xxxxxxxx"}, 7}, 7, viaLocal)
 }

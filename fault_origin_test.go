@@ -381,3 +381,15 @@ func TestFaultLeaseThatComesAfterItsReaderLeftIsFreed(t *testing.T) {
 		equal(t, "price", b.getLater(1).must().Value.Price, 4900)
 	}, maxWait(time.Hour))
 }
+
+func TestFaultLeaseThatComesAfterRedisTimeoutIsFreed(t *testing.T) {
+	onEach(t, 1, func(t *testing.T, f *fleet) {
+		a, b := f.add(redisTimeout(2*time.Second)), f.instances[0]
+		f.origin.commit(1, 4900)
+		lease := a.proxy.HoldReplies(testbed.Is("lease"))
+		a.want(1, 4900, tiered.SourceOrigin)
+		outlast(0)
+		lease.Release()
+		equal(t, "price", b.getLater(1).must().Value.Price, 4900)
+	}, maxWait(time.Hour))
+}

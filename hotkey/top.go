@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/nearcache/nearcache/internal/heapsize"
 )
 
 const topBuckets = 64
@@ -41,7 +43,7 @@ func (t *Top[K]) Offer(hash uint64, key K, count float64, now, window time.Durat
 		}
 		defer b.mu.Unlock()
 		at, _ = b.find(hash)
-		b.keys[at] = key
+		b.keys[at] = heapsize.Trim(key)
 		b.hashes[at].Store(hash)
 	}
 	b.fades[at].Store(fades)

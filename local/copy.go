@@ -58,10 +58,11 @@ func newCopy[K comparable, V any](key K, scope string) (c *Copy[K, V], bytes int
 	}
 	text = append(append(text[:0], keyText...), scope...)
 	both := unsafe.String(unsafe.SliceData(text), len(text))
-	if c.key, c.scope = key, both[len(keyText):]; isText {
+	if c.scope = both[len(keyText):]; isText {
 		*(*string)(unsafe.Pointer(&c.key)) = both[:len(keyText)]
 		return c, bytes
 	}
+	c.key = heapsize.Trim(key)
 	return c, bytes + heapsize.Of(&c.key)
 }
 

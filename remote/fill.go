@@ -44,7 +44,7 @@ func (v *Value) kind() string {
 type Verdict int
 
 const (
-	Freed   Verdict = iota // nothing was to be stored, or there was no room; the lease is free
+	_       Verdict = iota // nothing was to be stored, or there was no room; the lease is free
 	Stored                 // the value is in Redis until Expires
 	Refused                // a write or another fill came first
 	Behind                 // the version is below the floor, or below the stored one

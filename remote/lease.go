@@ -9,7 +9,7 @@ import (
 )
 
 // Lease is Read, but also makes missing tokens, and takes the lease of each record that has nothing new to offer.
-// Leases that come after the caller has given up are freed, or other instances would wait for a load that never began.
+// A lease that comes too late, or without its tokens, is freed, or other instances would wait for nothing.
 func (s *Store) Lease(ctx context.Context, patience, life time.Duration, queries []*Query) {
 	own := make([]Query, len(queries))
 	for i, q := range queries {
@@ -20,8 +20,9 @@ func (s *Store) Lease(ctx context.Context, patience, life time.Duration, queries
 		s.lease(life, own)
 		select {
 		case answered <- struct{}{}:
+			s.free(own, func(q *Query) bool { return q.Err != nil })
 		case <-gone:
-			s.free(own)
+			s.free(own, func(*Query) bool { return true })
 		}
 	}()
 	select {
@@ -70,10 +71,10 @@ func (s *Store) lease(life time.Duration, queries []Query) {
 	}
 }
 
-func (s *Store) free(queries []Query) {
+func (s *Store) free(queries []Query, unused func(*Query) bool) {
 	var fills []*Fill
 	for i := range queries {
-		if q := &queries[i]; q.Granted {
+		if q := &queries[i]; q.Granted && unused(q) {
 			fills = append(fills, &Fill{Query: q, Failed: true})
 		}
 	}

@@ -53,6 +53,7 @@ func (c *Cache[K, V]) resolve(q *request[K, V], reads []*read[K, V]) {
 			}
 			return
 		}
+		q.spent = 0 // the wait has its own half of the deadline
 		c.fetch(q, reads)
 		reads = unfinished(reads)
 	}

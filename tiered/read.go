@@ -19,7 +19,7 @@ type request[K comparable, V any] struct {
 	tenant  string
 	load    func(context.Context, K) (V, error) // in place of the cache's loaders
 	began   mono.Time
-	spent   time.Duration // waiting for Redis, on the keys in hand
+	spent   time.Duration // waiting for Redis, since the keys in hand were last fetched
 	atLeast int64
 	picky   bool // only atLeast or newer will do
 	many    bool // prefer LoadMany, even for one key
@@ -133,7 +133,7 @@ func (c *Cache[K, V]) canLoad(q *request[K, V]) bool { return q.load != nil || c
 
 func (c *Cache[K, V]) markOf(r *read[K, V]) local.Mark { return local.KeyMark(c.keys.cacheMark, r.Key) }
 
-// redisPatience leaves the loader at least half of the caller's time, however many trips the read makes.
+// redisPatience leaves the loader at least half of the caller's time, after a fetch and a lease together.
 func (c *Cache[K, V]) redisPatience(q *request[K, V]) time.Duration {
 	most := c.client.service.opts.RedisTimeout
 	if deadline, ok := q.ctx.Deadline(); ok {

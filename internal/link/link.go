@@ -88,7 +88,8 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 	long := writePatience * opts.Timeout
 	l := &Link{opts: opts, tasks: tasks.NewGroup(), started: time.Now()}
 	l.timeouts = [classes]time.Duration{
-		Read: opts.Timeout, Lease: opts.Timeout, Fill: long, Write: long, Beat: min(long, closePatience),
+		// A lease's reader waits only Timeout, but a lease that comes later has to be freed.
+		Read: opts.Timeout, Lease: long, Fill: long, Write: long, Beat: min(long, closePatience),
 	}
 	switch rdb := rdb.(type) {
 	case *redis.Client:
