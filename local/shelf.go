@@ -63,9 +63,13 @@ func (s *Shelf[K, V]) Get(key K, scope string, now mono.Time) *Copy[K, V] {
 }
 
 // Note tells the eviction policy of a sampled hit, which the table hid from it, and has the copy's hits sampled one
-// in every. The policy's counters stop at 15, so a few samples fill them.
+// in every.
 func (s *Shelf[K, V]) Note(c *Copy[K, V], every float64) {
-	for range min(int(c.Weight()), 4) {
+	hits := 1
+	if t := s.tier; t.bytes.Load() > t.room/2 { // eviction is near
+		hits = min(int(c.Weight()), 4) // the policy's counters stop at 15, so a few samples fill them
+	}
+	for range hits {
 		s.tier.lookup(c.hash)
 	}
 	c.chance.Store(uint32(math.MaxUint32 / max(every, 1)))
