@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,7 +28,7 @@ const (
 type lane struct {
 	mu         sync.Mutex // guards the lane, and the ops and bytes of its filling batch
 	filling    *batch
-	newest     <-chan struct{} // done, of the last batch opened
+	newest     chan struct{} // of the last batch opened; nil once that has given way
 	unfinished int
 	lastSize   int
 
@@ -49,8 +50,10 @@ type batch struct {
 	ops     []Op
 	bytes   int
 	replies []Reply
-	vacant  int           // how many more callers it waits for
+	callers int
+	awaited int           // how many callers it leaves with, if it is not sent before
 	crowded chan struct{} // closed when they have come
+	gaveWay chan struct{} // closed when the next need not wait for it
 
 	ctx      context.Context // ends at the batch's deadline, or when it is answered
 	cancel   context.CancelFunc
@@ -69,30 +72,32 @@ func (s *shard) submit(class Class, ops []Op, inline bool) (b *batch, at int, er
 	ln.mu.Lock()
 	if b = ln.filling; b != nil && len(b.ops) < fullBatchOps && b.bytes < fullBatchBytes {
 		at = b.add(ops)
-		if b.vacant--; b.vacant == 0 {
+		if b.callers == b.awaited {
 			close(b.crowded)
 		}
 		ln.mu.Unlock()
 		return b, at, nil
 	}
-	b = &batch{ops: make([]Op, 0, max(ln.lastSize, len(ops)))}
+	b = &batch{ops: make([]Op, 0, max(ln.lastSize, len(ops))), gaveWay: make(chan struct{})}
 	b.ctx, b.cancel = context.WithCancel(ln.sharedDeadline(s.link.timeouts[class]))
 	b.add(ops)
-	ahead, queued := ln.newest, ln.unfinished
-	ln.newest = b.ctx.Done()
-	if ln.unfinished++; queued > 0 {
-		ln.filling, b.vacant, b.crowded = b, crowd<<min(queued-1, 20)-1, make(chan struct{})
+	ahead, doublings := ln.newest, min(max(ln.unfinished-1, 0), 20)
+	ln.newest = b.gaveWay
+	ln.unfinished++
+	if ahead != nil {
+		ln.filling, b.awaited, b.crowded = b, crowd<<doublings, make(chan struct{})
 	}
 	ln.mu.Unlock()
 
-	if inline || !s.link.tasks.Go(func(context.Context) { s.lead(class, b, ahead, queued) }) {
-		s.lead(class, b, ahead, queued)
+	if inline || !s.link.tasks.Go(func(context.Context) { s.lead(class, b, ahead, doublings) }) {
+		s.lead(class, b, ahead, doublings)
 	}
 	return b, 0, nil
 }
 
 func (b *batch) add(ops []Op) (at int) {
 	at = len(b.ops)
+	b.callers++
 	b.ops = append(b.ops, ops...)
 	for i := range ops {
 		b.bytes += ops[i].size()
@@ -108,14 +113,13 @@ func (op *Op) size() (n int) {
 }
 
 // lead gives the batch ahead time to finish, then closes b to newcomers and sends it.
-func (s *shard) lead(class Class, b *batch, ahead <-chan struct{}, queued int) {
-	defer b.cancel()
+func (s *shard) lead(class Class, b *batch, ahead <-chan struct{}, doublings int) {
 	ln := &s.lanes[class]
-	if queued > 0 {
+	if ahead != nil {
 		select {
 		case <-ahead:
 		case <-b.crowded:
-		case <-time.After(min(headway<<min(queued-1, 20), s.link.timeouts[class]/4)):
+		case <-time.After(min(headway<<doublings, s.link.timeouts[class]/4)):
 		}
 		ln.mu.Lock()
 		if ln.filling == b {
@@ -130,6 +134,24 @@ func (s *shard) lead(class Class, b *batch, ahead <-chan struct{}, queued int) {
 	ln.unfinished--
 	ln.lastSize = min(len(b.ops), fullBatchOps)
 	ln.mu.Unlock()
+	b.cancel()
+	if b.callers == 1 {
+		ln.giveWay(b)
+		return
+	}
+	// Those just answered often come straight back. Letting them run first spares Redis a string of tiny batches.
+	go func() {
+		runtime.Gosched()
+		ln.giveWay(b)
+	}()
+}
+
+func (ln *lane) giveWay(b *batch) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	if close(b.gaveWay); ln.newest == b.gaveWay {
+		ln.newest = nil
+	}
 }
 
 func (b *batch) wait(ctx context.Context, short <-chan time.Time) error {
