@@ -1,6 +1,7 @@
 package local
 
 import (
+	"encoding/binary"
 	"hash/maphash"
 	"math"
 	"math/bits"
@@ -16,7 +17,8 @@ import (
 type Shelf[K comparable, V any] struct {
 	tier *Tier
 	id   uint32
-	word bool // K is a 64-bit integer, which a multiplication hashes
+	word bool // K is a 64-bit integer
+	text bool // K is a string
 	salt uint64
 	seed maphash.Seed
 }
@@ -25,7 +27,10 @@ type Shelf[K comparable, V any] struct {
 func NewShelf[K comparable, V any](t *Tier) Shelf[K, V] {
 	key := reflect.TypeFor[K]()
 	integer := key.Kind() >= reflect.Int && key.Kind() <= reflect.Uintptr
-	return Shelf[K, V]{tier: t, id: t.shelves.Add(1), word: integer && key.Size() == 8, salt: rand.Uint64(), seed: maphash.MakeSeed()}
+	return Shelf[K, V]{
+		tier: t, id: t.shelves.Add(1), word: integer && key.Size() == 8, text: key.Kind() == reflect.String,
+		salt: rand.Uint64(), seed: maphash.MakeSeed(),
+	}
 }
 
 const golden = 0x9e3779b97f4a7c15
@@ -38,28 +43,44 @@ func (s *Shelf[K, V]) Hash(key K, scope string) uint64 {
 	return s.hashKey(key)*golden ^ maphash.Comparable(s.seed, scope)
 }
 
+// hashKey multiplies out the usual keys, for which the call into maphash would be a fifth of a hit.
 func (s *Shelf[K, V]) hashKey(key K) uint64 {
-	if !s.word {
-		return maphash.Comparable(s.seed, key)
+	const word, longest = 8, 48
+	if s.word {
+		return mix(mix(*(*uint64)(unsafe.Pointer(&key)) ^ s.salt))
 	}
-	hi, lo := bits.Mul64(*(*uint64)(unsafe.Pointer(&key))^s.salt, golden)
-	hi, lo = bits.Mul64(hi^lo, 0xd1b54a32d192ed03)
+	if s.text {
+		if text := *(*string)(unsafe.Pointer(&key)); len(text) >= word && len(text) <= longest {
+			bytes, hash := unsafe.Slice(unsafe.StringData(text), len(text)), s.salt*uint64(len(text))
+			last := binary.LittleEndian.Uint64(bytes[len(bytes)-word:])
+			for ; len(bytes) > word; bytes = bytes[word:] {
+				hash = mix(hash ^ binary.LittleEndian.Uint64(bytes))
+			}
+			return mix(mix(hash ^ last))
+		}
+	}
+	return maphash.Comparable(s.seed, key)
+}
+
+func mix(x uint64) uint64 {
+	hi, lo := bits.Mul64(x, golden)
 	return hi ^ lo
 }
 
-// Get returns the key's copy, if that may be served now. It allocates nothing.
-func (s *Shelf[K, V]) Get(key K, scope string, now mono.Time) *Copy[K, V] {
+// Get returns the key's copy, if that may be served, and the time at which it asked. It allocates nothing.
+func (s *Shelf[K, V]) Get(key K, scope string) (*Copy[K, V], mono.Time) {
 	var hash uint64
 	if scope == "" {
 		hash = s.hashKey(key)
 	} else {
 		hash = s.Hash(key, scope)
 	}
-	c := (*Copy[K, V])(unsafe.Pointer(s.tier.find(hash, s.id, now)))
+	found, now := s.tier.find(hash, s.id)
+	c := (*Copy[K, V])(unsafe.Pointer(found))
 	if c == nil || c.key != key || len(c.scope) != len(scope) || scope != "" && c.scope != scope {
-		return nil
+		return nil, now
 	}
-	return c
+	return c, now
 }
 
 // Note tells the eviction policy of a sampled hit, which the table hid from it, and has the copy's hits sampled one

@@ -91,19 +91,21 @@ func (t *Tier) Close() {
 
 // find returns a shelf's copy with this hash, if that may be served now. It has no type parameters, because generic
 // code is compiled in the user's package, where this one's helpers would not be inlined.
-func (t *Tier) find(hash uint64, shelf uint32, now mono.Time) *header {
+func (t *Tier) find(hash uint64, shelf uint32) (*header, mono.Time) {
 	b := t.table.Load().bucket(hash)
 	c := b.find(hash)
 	if c == nil {
-		if c = t.lookup(hash); c == nil {
-			return nil
+		if c = t.lookup(hash); c != nil {
+			b.add(c)
 		}
-		b.add(c)
 	}
-	if c.shelf == shelf && t.alive(c, now) && (t.checked(c) || t.recheck(c)) { // servable, without the call
-		return c
+	// The clock is read on every hit: a cached one would serve old values after a stall. Reading it waits for all
+	// loads from memory, so it comes after ours, which then overlap the caller's.
+	now := mono.Now()
+	if c != nil && c.shelf == shelf && t.alive(c, now) && (t.checked(c) || t.recheck(c)) { // servable, without the call
+		return c, now
 	}
-	return nil
+	return nil, now
 }
 
 // lookup also counts as a read in ristretto's admission policy.

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"fmt"
 	"runtime"
 	"strconv"
 	"strings"
@@ -34,7 +35,12 @@ func item(s *Shelf[int, string], key int, value string) *Item[int, string] {
 	}
 }
 
-func has(s *Shelf[int, string], key int) bool { return s.Get(key, "", mono.Now()) != nil }
+func get[K comparable, V any](s *Shelf[K, V], key K, scope string) *Copy[K, V] {
+	c, _ := s.Get(key, scope)
+	return c
+}
+
+func has(s *Shelf[int, string], key int) bool { return get(s, key, "") != nil }
 
 func TestMarksAreFixed(t *testing.T) {
 	got := [...]Mark{cache, group, markOf(42), Everything}
@@ -76,7 +82,8 @@ func TestAnOldCopyNeedsVouching(t *testing.T) {
 	kept := item(s, 1, "v")
 	s.Put(kept)
 	old := kept.Ticket.At + staleness
-	served := func(now mono.Time) bool { return s.Get(1, "", now) != nil }
+	c := get(s, 1, "")
+	served := func(now mono.Time) bool { return s.tier.servable(&c.header, now) }
 	if !served(old-1) || served(old) {
 		t.Error("without vouching, a copy must live just MaxStaleness from its ticket")
 	}
@@ -93,7 +100,7 @@ func TestShelvesAndScopesShareNothing(t *testing.T) {
 	twin := NewShelf[int, string](s.tier)
 	twin.salt, twin.seed = s.salt, s.seed // so that hashes collide
 	s.Put(item(s, 1, "v"))
-	if has(&twin, 1) || s.Get(1, "tenant", mono.Now()) != nil {
+	if has(&twin, 1) || get(s, 1, "tenant") != nil {
 		t.Error("another's copy was served")
 	}
 }
@@ -156,8 +163,26 @@ func TestKeysAndScopesOfAnyLengthAreKeptApart(t *testing.T) {
 	runtime.GC()
 	tier.store.Wait()
 	each(func(key, scope string, n int) {
-		if c := s.Get(key, scope, mono.Now()); c == nil || c.Value != n {
+		if c := get(&s, key, scope); c == nil || c.Value != n {
 			t.Fatalf("key of %d bytes in a scope of %d: got %+v", len(key), len(scope), c)
 		}
 	})
+}
+
+func TestSimilarKeysSpreadOverBucketsAndTags(t *testing.T) {
+	tier := New(1<<20, staleness)
+	defer tier.Close()
+	s := NewShelf[string, int](tier)
+	const keys = 1 << 14
+	for _, format := range []string{"%08d", "item-%06d", "%d-followed-by-a-long-common-tail", "0123456789abcdef%dx0123456789"} {
+		hashes, buckets, tags := map[uint64]bool{}, map[uint64]bool{}, map[uint64]bool{}
+		for n := range keys {
+			hash := s.Hash(fmt.Sprintf(format, n), "")
+			hashes[hash], buckets[hash%keys], tags[tag(hash)] = true, true, true
+		}
+		// Random hashes would leave 1/e of the buckets empty.
+		if len(hashes) < keys || len(buckets) < keys*6/10 || len(tags) < 128 {
+			t.Errorf("%s: %d hashes, %d buckets, %d tags", format, len(hashes), len(buckets), len(tags))
+		}
+	}
 }

@@ -64,7 +64,7 @@ func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, V)) (fir
 			continue
 		}
 		seen[key] = struct{}{}
-		if hit := c.local(q, key, q.began); hit == nil {
+		if hit := c.local(q, key); hit == nil {
 			missing = append(missing, key)
 		} else if !hit.NotFound() {
 			found(key, c.clone(hit.Value))

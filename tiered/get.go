@@ -41,14 +41,13 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 			return value, ErrNoTenant
 		}
 	}
-	// The clock is read on every hit: a cached one would serve old values after a stall.
-	now := mono.Now()
 	if !c.simple {
-		entry, err := c.get(request[K, V]{ctx: ctx, tenant: tenant, load: load}, key, now)
+		entry, err := c.get(request[K, V]{ctx: ctx, tenant: tenant, load: load}, key)
 		return entry.Value, err
 	}
 	// The usual hit, as in c.local but with nothing to spare.
-	if hit := c.shelf.Get(key, tenant, now); hit != nil {
+	hit, now := c.shelf.Get(key, tenant)
+	if hit != nil {
 		if hit.Sampled(c.localHits.add()) {
 			c.sample(hit, key, tenant, now)
 		}
@@ -67,7 +66,7 @@ func (c *Cache[K, V]) GetEntry(ctx context.Context, key K) (Entry[V], error) {
 	if err != nil {
 		return Entry[V]{}, err
 	}
-	return c.get(request[K, V]{ctx: ctx, tenant: tenant}, key, mono.Now())
+	return c.get(request[K, V]{ctx: ctx, tenant: tenant}, key)
 }
 
 // GetAtLeast returns the given version or a newer one, on any instance, or ErrBehind. It needs Version.
@@ -81,15 +80,15 @@ func (c *Cache[K, V]) GetAtLeast(ctx context.Context, key K, version int64) (val
 	case version < 0:
 		return value, c.keys.errorf("version %d is negative", version)
 	}
-	entry, err := c.get(request[K, V]{ctx: ctx, tenant: tenant, picky: true, atLeast: version}, key, mono.Now())
+	entry, err := c.get(request[K, V]{ctx: ctx, tenant: tenant, picky: true, atLeast: version}, key)
 	return entry.Value, err
 }
 
-func (c *Cache[K, V]) get(q request[K, V], key K, now mono.Time) (Entry[V], error) {
-	hit := c.local(&q, key, now)
+func (c *Cache[K, V]) get(q request[K, V], key K) (Entry[V], error) {
+	hit := c.local(&q, key)
 	switch {
 	case hit == nil:
-		return c.getRemote(q, key, now)
+		return c.getRemote(q, key, mono.Now())
 	case hit.NotFound():
 		return Entry[V]{Source: SourceLocal}, ErrNotFound
 	}
@@ -97,7 +96,7 @@ func (c *Cache[K, V]) get(q request[K, V], key K, now mono.Time) (Entry[V], erro
 }
 
 // local returns the copy that answers q, if there is one, and counts the hit.
-func (c *Cache[K, V]) local(q *request[K, V], key K, now mono.Time) *local.Copy[K, V] {
+func (c *Cache[K, V]) local(q *request[K, V], key K) *local.Copy[K, V] {
 	if c.opts.Admit == AdmitNone {
 		return nil
 	}
@@ -106,7 +105,7 @@ func (c *Cache[K, V]) local(q *request[K, V], key K, now mono.Time) *local.Copy[
 		redisKey, _ = c.keys.redisKey(q.tenant, key) // nothing is kept under "", and the next step reports the error
 	}
 	shelfKey, scope := c.shelved(key, q.tenant, redisKey)
-	hit := c.shelf.Get(shelfKey, scope, now)
+	hit, now := c.shelf.Get(shelfKey, scope)
 	if hit == nil || !q.accepts(hit.Version(), hit.NotFound()) {
 		return nil
 	}
