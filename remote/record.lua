@@ -9,8 +9,15 @@ local function num(s)
   return s ~= '' and #s <= 13 and tonumber(s) or 0
 end
 
+-- Formatting is slow, and the keys of one run mostly get the same few times.
+local texts = {[0] = ''}
 local function text(n)
-  return n == 0 and '' or string.format('%d', n)
+  local s = texts[n]
+  if not s then
+    s = string.format('%d', n)
+    texts[n] = s
+  end
+  return s
 end
 
 -- lifetime is when a value expires, and when its stale window ends. A limit of zero is none.
@@ -38,11 +45,12 @@ local function parse(raw, headOnly)
   if not at or at > 256 then
     return r
   end
-  if num(floorUntil) > now and ranked(floor) then
-    r.floor, r.floorUntil = floor, num(floorUntil)
+  floorUntil, holdUntil = num(floorUntil), num(holdUntil)
+  if floorUntil > now and ranked(floor) then
+    r.floor, r.floorUntil = floor, floorUntil
   end
-  if num(holdUntil) > now then
-    r.wroteAt, r.blindAt, r.holdUntil = num(wroteAt), num(blindAt), num(holdUntil)
+  if holdUntil > now then
+    r.wroteAt, r.blindAt, r.holdUntil = num(wroteAt), num(blindAt), holdUntil
   end
   r.nonce, r.leaseUntil, r.retryAt = nonce, num(leaseUntil), num(retryAt)
   while format == '1' and not headOnly and at < #raw do
@@ -82,11 +90,11 @@ end
 
 -- render returns the record, and how long it must live.
 local function render(r)
-  local parts = {'nc1', r.floor, text(r.floorUntil), text(r.wroteAt), text(r.blindAt), text(r.holdUntil), r.nonce,
-    text(r.leaseUntil), text(r.retryAt)}
-  local raw = table.concat(parts, '|') .. ';'
+  local raw = 'nc1|' .. r.floor .. '|' .. text(r.floorUntil) .. '|' .. text(r.wroteAt) .. '|' .. text(r.blindAt) .. '|' ..
+    text(r.holdUntil) .. '|' .. r.nonce .. '|' .. text(r.leaseUntil) .. '|' .. text(r.retryAt) .. ';'
   local ends = math.max(r.floorUntil, r.holdUntil, r.leaseUntil, now + 1)
-  for _, slot in ipairs(r.slots) do
+  for i = 1, #r.slots do
+    local slot = r.slots[i]
     raw, ends = raw .. slot.raw, math.max(ends, slot.ends)
   end
   return raw, text(ends - now)

@@ -33,7 +33,7 @@ for i, key in ipairs(KEYS) do
   fence = tonumber(fence)
   local r
   if spec == '' then
-    r = parse(redis.pcall('GETRANGE', key, 0, 255), true)
+    r = parse(redis.pcall('GETRANGE', key, '0', '255'), true)
   else
     r = read(key)
     set(r, rank, fence, spec, bytes)

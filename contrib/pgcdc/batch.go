@@ -10,7 +10,10 @@ import (
 )
 
 // batchSteps bounds a batch, and the queue in front of it, and so the memory that any transaction takes.
-const batchSteps = 4096
+const batchSteps = 16384
+
+// batchEvery spaces batches under a steady load. Each costs a query and a round trip, however small it is.
+const batchEvery = 5 * time.Millisecond
 
 type kind int
 

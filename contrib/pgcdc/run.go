@@ -94,6 +94,7 @@ func (r *run) apply(ctx context.Context, s *stream) error {
 			return err
 		}
 		if b.changes > 0 {
+			next := time.Now().Add(batchEvery)
 			r.status.began(b)
 			if err := r.db.awaitVisible(ctx, b.xids); err != nil {
 				return err
@@ -102,6 +103,10 @@ func (r *run) apply(ctx context.Context, s *stream) error {
 				return err
 			}
 			r.status.finished(b)
+			s.advance(b.position)
+			if len(s.steps) < batchSteps/2 {
+				time.Sleep(time.Until(next))
+			}
 		}
 		s.advance(b.position)
 	}

@@ -12,8 +12,11 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-// parallelTargets is how many caches or tenants of a batch are written at once.
-const parallelTargets = 16
+const (
+	parallelTargets = 16  // caches or tenants of a batch that are written at once
+	parallelParts   = 8   // of one target's keys
+	partKeys        = 256 // fewer are not worth a part of their own
+)
 
 // sink holds the write-only handles.
 type sink struct {
@@ -94,14 +97,14 @@ func (s *sink) send(ctx context.Context, writes writeSet) error {
 }
 
 func (s *sink) write(ctx context.Context, cache *tiered.CacheWriter[tiered.KeyParts], m *merged) (err error) {
-	if len(m.deleted) > 0 {
-		err = cache.DeleteMany(ctx, slices.Collect(maps.Keys(m.deleted)))
+	err = inParts(ctx, m.deleted, func(ctx context.Context, part map[tiered.KeyParts]bool) error {
+		return cache.DeleteMany(ctx, slices.Collect(maps.Keys(part)))
+	})
+	if err == nil {
+		err = inParts(ctx, m.invalidated, cache.InvalidateMany)
 	}
-	if err == nil && len(m.invalidated) > 0 {
-		err = cache.InvalidateMany(ctx, m.invalidated)
-	}
-	if err == nil && len(m.removed) > 0 {
-		err = cache.MarkDeletedMany(ctx, m.removed)
+	if err == nil {
+		err = inParts(ctx, m.removed, cache.MarkDeletedMany)
 	}
 	if err == nil && len(m.bumped) > 0 {
 		err = cache.Bump(ctx, slices.Collect(maps.Keys(m.bumped))...)
@@ -112,4 +115,22 @@ func (s *sink) write(ctx context.Context, cache *tiered.CacheWriter[tiered.KeyPa
 		}
 	}
 	return err
+}
+
+// inParts writes keys a few parts at a time. One call would wait for each of its round trips, and leave Redis idle.
+func inParts[V bool | int64](ctx context.Context, keys map[tiered.KeyParts]V, send func(context.Context, map[tiered.KeyParts]V) error) error {
+	parts := make([]map[tiered.KeyParts]V, min((len(keys)+partKeys-1)/partKeys, parallelParts))
+	for i := range parts {
+		parts[i] = make(map[tiered.KeyParts]V, len(keys)/len(parts)+1)
+	}
+	n := 0
+	for key, v := range keys {
+		parts[n%len(parts)][key] = v
+		n++
+	}
+	var group errgroup.Group
+	for _, part := range parts {
+		group.Go(func() error { return send(ctx, part) })
+	}
+	return group.Wait()
 }

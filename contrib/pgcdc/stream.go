@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -97,6 +98,11 @@ func (s *stream) read(ctx context.Context) error {
 func (s *stream) readUntilReport(ctx context.Context) error {
 	turn, cancel := context.WithTimeout(ctx, reportEvery)
 	defer cancel()
+	// A context would be watched anew for each message, which costs more than decoding it.
+	until, _ := turn.Deadline()
+	if err := s.conn.Conn().SetReadDeadline(until); err != nil {
+		return err
+	}
 	for {
 		if s.held != nil {
 			select {
@@ -106,8 +112,8 @@ func (s *stream) readUntilReport(ctx context.Context) error {
 				return nil
 			}
 		}
-		message, err := s.conn.ReceiveMessage(turn)
-		if err != nil && turn.Err() != nil && !s.conn.IsClosed() {
+		message, err := s.conn.ReceiveMessage(context.Background())
+		if errors.Is(err, os.ErrDeadlineExceeded) && !s.conn.IsClosed() {
 			return nil
 		} else if err != nil {
 			return err

@@ -87,13 +87,10 @@ func (r *rig) pgbench(rate float64, m *measurement) error {
 
 // probe times one row, from before its COMMIT is sent until a read finds it in neither tier.
 func (r *rig) probe(ctx context.Context, row int) (time.Duration, error) {
-	servedFrom := func(source tiered.Source) error {
-		return await(ctx, func() (bool, error) {
-			entry, err := r.cache.GetEntry(ctx, row)
-			return entry.Source == source, err
-		})
-	}
-	if err := servedFrom(tiered.SourceLocal); err != nil {
+	if err := await(ctx, func() (bool, error) {
+		entry, err := r.cache.GetEntry(ctx, row)
+		return entry.Source == tiered.SourceLocal, err
+	}); err != nil {
 		return 0, err
 	}
 	tx, err := r.pool.Begin(ctx)
@@ -108,6 +105,19 @@ func (r *rig) probe(ctx context.Context, row int) (time.Duration, error) {
 	if err := tx.Commit(ctx); err != nil {
 		return 0, err
 	}
-	err = servedFrom(tiered.SourceOrigin)
-	return time.Since(began), err
+	// It looks after each message. Probes that polled would starve a follower that has fallen behind.
+	for patience := time.After(longestWait); ; {
+		heard, asked := *r.heard.Load(), time.Now()
+		if entry, err := r.cache.GetEntry(ctx, row); err != nil || entry.Source == tiered.SourceOrigin {
+			return asked.Sub(began), err
+		}
+		select {
+		case <-heard:
+		case <-time.After(time.Second): // a flush drops copies without a message
+		case <-patience:
+			return 0, errGaveUp
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -17,6 +18,10 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
+const longestWait = 5 * time.Minute
+
+var errGaveUp = errors.New("gave up after waiting five minutes")
+
 // rig is the servers, a follower, and one instance that holds local copies.
 type rig struct {
 	settings
@@ -24,7 +29,8 @@ type rig struct {
 	pool     *pgxpool.Pool
 	follower *pgcdc.Follower
 	cache    *tiered.Cache[int, bool]
-	lastRow  int // each probe takes a row of its own
+	heard    atomic.Pointer[chan struct{}] // closed at the instance's next message
+	lastRow  int                           // each probe takes a row of its own
 	closers  []func()
 }
 
@@ -101,12 +107,14 @@ func (r *rig) startInstance(ctx context.Context, redis *testbed.Server, log *slo
 	}); err != nil {
 		return err
 	}
+	r.heard.Store(new(make(chan struct{})))
+	client.Observe(tiered.Hooks{Heard: func(time.Duration) { close(*r.heard.Swap(new(make(chan struct{})))) }})
 	return client.WaitConnected(ctx)
 }
 
 // await polls each millisecond.
 func await(ctx context.Context, holds func() (bool, error)) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, 5*time.Minute, errors.New("gave up after waiting five minutes"))
+	ctx, cancel := context.WithTimeoutCause(ctx, longestWait, errGaveUp)
 	defer cancel()
 	for ctx.Err() == nil {
 		if ok, err := holds(); ok || err != nil {
