@@ -9,13 +9,17 @@ local function num(s)
   return s ~= '' and #s <= 13 and tonumber(s) or 0
 end
 
--- Formatting is slow, and the keys of one run mostly get the same few times.
-local texts = {[0] = ''}
+-- Formatting is slow, and the keys of one run mostly get the same few times. The index is negative because
+-- miniredis would grow an array up to a positive one.
+local texts = {}
 local function text(n)
-  local s = texts[n]
+  if n == 0 then
+    return ''
+  end
+  local s = texts[-n]
   if not s then
     s = string.format('%d', n)
-    texts[n] = s
+    texts[-n] = s
   end
   return s
 end

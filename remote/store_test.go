@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"math"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -129,5 +130,22 @@ func TestEachRangeOfSlotsHasAToken(t *testing.T) {
 		if slot, err := cluster.SlotOf(t.Context(), key); err != nil || slot != hashSlot(key) {
 			t.Errorf("%s is in slot %d (%v), not %d", key, slot, err, hashSlot(key))
 		}
+	}
+}
+
+// miniredis runs scripts on this heap, where a Lua table indexed by a minute in milliseconds is an array of that length.
+func TestScriptsCostMiniredisTheSameForAnyLifetime(t *testing.T) {
+	s, _ := open(t, testbed.RunEmbedded(t))
+	allocated := func(fence time.Duration) uint64 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		if errs, _ := s.Write(t.Context(), patience, []Write{{Key: fence.String(), Floor: Floor{Set: true}, Fence: fence}}); errs[0] != nil {
+			t.Fatal(errs[0])
+		}
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	if short, long := allocated(time.Second), allocated(time.Hour); long > 2*short {
+		t.Fatalf("a fence of an hour allocated %d bytes, and one of a second %d", long, short)
 	}
 }
