@@ -51,12 +51,13 @@ func (b *bucket) find(hash uint64) *header {
 	return nil
 }
 
-func (b *bucket) add(c *header) {
+// add reports whether c took another copy's place.
+func (b *bucket) add(c *header) (displaced bool) {
 	way := 0
 	for way < ways && !b.copies[way].CompareAndSwap(nil, c) {
 		way++
 	}
-	if way == ways {
+	if displaced = way == ways; displaced {
 		// Vary the choice: always displacing the same one could make two hot keys take turns.
 		way = int(mono.Now() >> 6 % ways)
 		b.copies[way].Store(c)
@@ -69,6 +70,7 @@ func (b *bucket) add(c *header) {
 	if c.released.Load() {
 		b.remove(c)
 	}
+	return displaced
 }
 
 func (b *bucket) remove(c *header) {

@@ -137,10 +137,13 @@ func (t *Tier) keep(c *header, life time.Duration) bool {
 		t.release(old)
 		t.store.Del(old.hash)
 	}
-	t.grownFor(t.copies.Add(1)).bucket(c.hash).add(c)
+	displaced := t.grownFor(t.copies.Add(1)).bucket(c.hash).add(c)
 	if !t.store.SetWithTTL(c.hash, c, c.cost, life) {
 		t.release(c)
 		return false
+	}
+	if displaced {
+		t.store.Wait() // a copy that left the table is found only once it has left ristretto's buffer
 	}
 	return true
 }

@@ -77,6 +77,26 @@ func TestWritesToOtherKeysLeaveACopy(t *testing.T) {
 	}
 }
 
+func TestCopiesThatOverflowABucketAreFoundAtOnce(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that ristretto's buffer drains only when we wait
+	s := newShelf(t, 1<<20)
+	table := s.tier.table.Load()
+	var keys []int
+	for key := 0; len(keys) < 2*ways; key++ {
+		if table.bucket(s.Hash(key, "")) == table.bucket(0) {
+			keys = append(keys, key)
+		}
+	}
+	for _, key := range keys {
+		s.Put(item(s, key, "value"))
+	}
+	for _, key := range keys {
+		if !has(s, key) {
+			t.Errorf("key %d was kept, and is not found", key)
+		}
+	}
+}
+
 func TestAnOldCopyNeedsVouching(t *testing.T) {
 	s := newShelf(t, 1<<20)
 	kept := item(s, 1, "v")
