@@ -16,7 +16,7 @@ func (s *Store) Lease(ctx context.Context, patience, life time.Duration, queries
 		own[i] = *q
 	}
 	answered, gone := make(chan struct{}), make(chan struct{})
-	go func() {
+	s.link.Go(func() {
 		s.lease(life, own)
 		select {
 		case answered <- struct{}{}:
@@ -24,7 +24,7 @@ func (s *Store) Lease(ctx context.Context, patience, life time.Duration, queries
 		case <-gone:
 			s.free(own, func(*Query) bool { return true })
 		}
-	}()
+	})
 	select {
 	case <-answered:
 		for i, q := range queries {

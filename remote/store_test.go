@@ -149,3 +149,19 @@ func TestScriptsCostMiniredisTheSameForAnyLifetime(t *testing.T) {
 		t.Fatalf("a fence of an hour allocated %d bytes, and one of a second %d", long, short)
 	}
 }
+
+func TestCloseWaitsForALeaseThatItsReaderLeft(t *testing.T) {
+	proxy := testbed.RunProxy(t)
+	rdb := testbed.Connect(t, testbed.RunEmbedded(t), testbed.ClientOptions{Proxy: proxy})
+	l, err := link.New(rdb, link.Options{Timeout: 50 * time.Millisecond, ProbeKey: "probe", Breaker: func(string, error) {}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer proxy.Blackhole()()
+	New(l).Lease(t.Context(), 10*time.Millisecond, time.Minute, []*Query{{Ref: Ref{Key: "k", Schema: "0"}}})
+	l.Close()
+	stacks := make([]byte, 1<<20)
+	if running := string(stacks[:runtime.Stack(stacks, true)]); strings.Contains(running, "(*Store).lease") {
+		t.Errorf("a lease outlived Close:\n%s", running)
+	}
+}

@@ -119,7 +119,7 @@ func (s *shard) lead(class Class, b *batch, ahead <-chan struct{}, doublings int
 		select {
 		case <-ahead:
 		case <-b.crowded:
-		case <-time.After(min(headway<<doublings, s.link.timeouts[class]/4)):
+		case <-time.After(min(headway<<doublings, s.link.opts.Timeout/4)):
 		}
 		ln.mu.Lock()
 		if ln.filling == b {

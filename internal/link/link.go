@@ -227,5 +227,13 @@ func (l *Link) Breakers() map[string]bool {
 	return open
 }
 
+// Go runs work that outlives its caller, and that Close waits for. After Close it is not waited for, and its commands
+// fail at once.
+func (l *Link) Go(work func()) {
+	if !l.tasks.Go(func(context.Context) { work() }) {
+		go work()
+	}
+}
+
 // Close leaves the Redis client open.
 func (l *Link) Close() { l.tasks.Stop(closePatience) }

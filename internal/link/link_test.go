@@ -115,3 +115,18 @@ func TestADeadlineInRedisIsNoLaterHere(t *testing.T) {
 		t.Errorf("a minute ahead in Redis is %v ahead here (%v)", got-before, reply.Err)
 	}
 }
+
+func TestALeaseBehindStuckBatchesLeavesBeforeItsReaderGivesUp(t *testing.T) {
+	const patience = 2 * time.Second
+	l, err := New(testbed.Connect(t, testbed.RunEmbedded(t), testbed.ClientOptions{}), Options{Timeout: patience, ProbeKey: "probe"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	lane := &l.single.lanes[Lease]
+	lane.newest, lane.unfinished = make(chan struct{}), 20
+	var reply [1]Reply
+	if l.Do(t.Context(), Lease, patience, []Op{{Key: "k"}}, reply[:]); reply[0].Err != nil {
+		t.Error(reply[0].Err)
+	}
+}
