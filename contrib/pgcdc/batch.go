@@ -109,7 +109,7 @@ type batch struct {
 	position pglogrepl.LSN // how far the slot may advance once Redis has confirmed the writes
 }
 
-// gather waits for a step, and takes what has queued up behind it. So a lone change waits for nothing, and batches
+// gather waits for a step, and takes what has queued up behind it. So a lone change waits for no other, and batches
 // grow with the load. Only a full batch ends inside a transaction.
 func gather(ctx context.Context, steps <-chan *step) (*batch, error) {
 	b := &batch{writes: writeSet{}}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/nearcache/nearcache/tiered"
 )
@@ -16,6 +17,8 @@ const (
 	parallelTargets = 16  // caches or tenants of a batch that are written at once
 	parallelParts   = 8   // of one target's keys
 	partKeys        = 256 // fewer are not worth a part of their own
+	// partsInFlight bounds all targets' parts together, or other clients' reads would time out behind them.
+	partsInFlight = 16
 )
 
 // sink holds the write-only handles.
@@ -23,6 +26,7 @@ type sink struct {
 	services map[string]*tiered.Writer
 	caches   map[cacheID]*tiered.CacheWriter[tiered.KeyParts]
 	status   *status
+	parts    *semaphore.Weighted
 }
 
 type tenantKey struct{}
@@ -33,7 +37,10 @@ func tenantOf(ctx context.Context) string {
 }
 
 func openSink(rdb redis.UniversalClient, opts Options, rules []*rule, status *status) (*sink, error) {
-	s := &sink{map[string]*tiered.Writer{}, map[cacheID]*tiered.CacheWriter[tiered.KeyParts]{}, status}
+	s := &sink{
+		services: map[string]*tiered.Writer{}, caches: map[cacheID]*tiered.CacheWriter[tiered.KeyParts]{},
+		status: status, parts: semaphore.NewWeighted(partsInFlight),
+	}
 	for _, r := range rules {
 		if err := s.open(rdb, opts, r.cache); err != nil {
 			s.close()
@@ -97,14 +104,14 @@ func (s *sink) send(ctx context.Context, writes writeSet) error {
 }
 
 func (s *sink) write(ctx context.Context, cache *tiered.CacheWriter[tiered.KeyParts], m *merged) (err error) {
-	err = inParts(ctx, m.deleted, func(ctx context.Context, part map[tiered.KeyParts]bool) error {
+	err = inParts(ctx, s.parts, m.deleted, func(ctx context.Context, part map[tiered.KeyParts]bool) error {
 		return cache.DeleteMany(ctx, slices.Collect(maps.Keys(part)))
 	})
 	if err == nil {
-		err = inParts(ctx, m.invalidated, cache.InvalidateMany)
+		err = inParts(ctx, s.parts, m.invalidated, cache.InvalidateMany)
 	}
 	if err == nil {
-		err = inParts(ctx, m.removed, cache.MarkDeletedMany)
+		err = inParts(ctx, s.parts, m.removed, cache.MarkDeletedMany)
 	}
 	if err == nil && len(m.bumped) > 0 {
 		err = cache.Bump(ctx, slices.Collect(maps.Keys(m.bumped))...)
@@ -118,7 +125,10 @@ func (s *sink) write(ctx context.Context, cache *tiered.CacheWriter[tiered.KeyPa
 }
 
 // inParts writes keys a few parts at a time. One call would wait for each of its round trips, and leave Redis idle.
-func inParts[V bool | int64](ctx context.Context, keys map[tiered.KeyParts]V, send func(context.Context, map[tiered.KeyParts]V) error) error {
+func inParts[V bool | int64](
+	ctx context.Context, inFlight *semaphore.Weighted, keys map[tiered.KeyParts]V,
+	send func(context.Context, map[tiered.KeyParts]V) error,
+) error {
 	parts := make([]map[tiered.KeyParts]V, min((len(keys)+partKeys-1)/partKeys, parallelParts))
 	for i := range parts {
 		parts[i] = make(map[tiered.KeyParts]V, len(keys)/len(parts)+1)
@@ -128,9 +138,15 @@ func inParts[V bool | int64](ctx context.Context, keys map[tiered.KeyParts]V, se
 		parts[n%len(parts)][key] = v
 		n++
 	}
-	var group errgroup.Group
+	group, failed := errgroup.WithContext(ctx)
 	for _, part := range parts {
-		group.Go(func() error { return send(ctx, part) })
+		group.Go(func() error {
+			if err := inFlight.Acquire(failed, 1); err != nil {
+				return err
+			}
+			defer inFlight.Release(1)
+			return send(ctx, part)
+		})
 	}
 	return group.Wait()
 }
