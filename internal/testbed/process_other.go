@@ -4,4 +4,4 @@ package testbed
 
 import "syscall"
 
-func dieWithParent() *syscall.SysProcAttr { return nil }
+func daemon() *syscall.SysProcAttr { return nil }

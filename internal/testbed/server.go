@@ -120,7 +120,7 @@ func (s *Server) Restart() error {
 	s.Kill()
 	var output strings.Builder
 	cmd := exec.Command(s.binary, s.args...)
-	cmd.Dir, cmd.SysProcAttr, cmd.Stderr, cmd.WaitDelay = s.dir, dieWithParent(), &output, time.Second
+	cmd.Dir, cmd.SysProcAttr, cmd.Stderr, cmd.WaitDelay = s.dir, daemon(), &output, time.Second
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
 		// The parent whose death Linux signals is the thread, so it must outlast the child.
