@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -105,18 +106,27 @@ func (s *Sentinel) Failover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ordered := false
 	return await(ctx, "the failover", func(ctx context.Context) error {
 		primary, _, err := s.roles(ctx)
 		if err != nil || primary == replica {
 			return err
 		}
-		if !ordered {
-			err = s.Sentinels[0].admin.Do(ctx, "sentinel", "failover", MasterName).Err()
-			ordered = err == nil
-		}
-		return errors.Join(err, fmt.Errorf("%s is still the primary", primary.Addr()))
+		return errors.Join(s.orderFailover(ctx, primary), fmt.Errorf("%s is still the primary", primary.Addr()))
 	})
+}
+
+// orderFailover starts one, unless one is under way or done. An order can come to nothing: the other sentinels are
+// not asked, and one of them may demote the promoted replica before it hears of the failover.
+func (s *Sentinel) orderFailover(ctx context.Context, from *Server) error {
+	leader := s.Sentinels[0].admin
+	state := redis.NewMapStringStringCmd(ctx, "sentinel", "master", MasterName)
+	if err := leader.Process(ctx, state); err != nil {
+		return err
+	}
+	if state.Val()["port"] != strconv.Itoa(from.port) || strings.Contains(state.Val()["flags"], "failover_in_progress") {
+		return nil
+	}
+	return leader.Do(ctx, "sentinel", "failover", MasterName).Err()
 }
 
 // Settle makes the other server follow the primary, and waits until a failover is possible. Both must be running.

@@ -58,6 +58,21 @@ func TestSentinelFailsOver(t *testing.T) {
 	}
 }
 
+func TestAbortedFailoverIsOrderedAgain(t *testing.T) {
+	t.Parallel()
+	s, ctx := testbed.RunSentinel(t), t.Context()
+	replica := s.Servers[1].Admin()
+	check(t, replica.ACLSetUser(ctx, "default", "-slaveof", "-replicaof").Err())
+	done := make(chan error, 1)
+	go func() { done <- s.Failover(ctx) }()
+	testbed.Eventually(t, "the replica to refuse its promotion", func() bool { return len(replica.ACLLog(ctx, 1).Val()) > 0 })
+	check(t, replica.ACLSetUser(ctx, "default", "+@all").Err())
+	check(t, <-done)
+	if primary, _, err := s.Roles(ctx); primary != s.Servers[1] {
+		t.Fatalf("the replica was not promoted: %v", err)
+	}
+}
+
 func TestClusterMovesSlotsAndFailsOver(t *testing.T) {
 	t.Parallel()
 	c, ctx := testbed.RunCluster(t, true), t.Context()
