@@ -134,8 +134,11 @@ func (t *Tier) keep(c *header, life time.Duration) bool {
 	t.bytes.Add(c.cost)
 	if old != nil {
 		// Without Del, ristretto would keep the old copy if it is still buffered, and let a larger one break the budget.
-		t.release(old)
 		t.store.Del(old.hash)
+		if !old.released.Load() {
+			t.store.Wait() // it is still buffered: c could take its place ahead of the Del, and be deleted instead
+		}
+		t.release(old)
 	}
 	displaced := t.grownFor(t.copies.Add(1)).bucket(c.hash).add(c)
 	if !t.store.SetWithTTL(c.hash, c, c.cost, life) {

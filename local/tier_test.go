@@ -77,6 +77,18 @@ func TestWritesToOtherKeysLeaveACopy(t *testing.T) {
 	}
 }
 
+func TestACopyThatReplacesABufferedOneIsKept(t *testing.T) {
+	s := newShelf(t, 64<<20)
+	for key := range 20_000 {
+		for range 1 + key%4 { // varies how far ristretto has got
+			s.Put(item(s, key, "value"))
+		}
+		if s.tier.store.Wait(); !has(s, key) {
+			t.Fatalf("key %d is gone", key)
+		}
+	}
+}
+
 func TestCopiesThatOverflowABucketAreFoundAtOnce(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that ristretto's buffer drains only when we wait
 	s := newShelf(t, 1<<20)
