@@ -14,14 +14,14 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
-	"go.uber.org/goleak"
 
 	"github.com/nearcache/nearcache/contrib/internal/metricstest"
 	nearcacheotel "github.com/nearcache/nearcache/contrib/otel"
+	"github.com/nearcache/nearcache/internal/leaktest"
 	"github.com/nearcache/nearcache/tiered"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 // backend keeps what a client reports.
 type backend struct {

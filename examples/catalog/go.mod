@@ -9,7 +9,6 @@ require (
 	github.com/nearcache/nearcache v0.0.0
 	github.com/nearcache/nearcache/contrib/pgcdc v0.0.0
 	github.com/nearcache/nearcache/contrib/prometheus v0.0.0
-	go.uber.org/goleak v1.3.0
 	golang.org/x/sync v0.25.0
 )
 
@@ -33,6 +32,7 @@ require (
 	github.com/puzpuzpuz/xsync/v4 v4.5.0 // indirect
 	github.com/yuin/gopher-lua v1.1.1 // indirect
 	go.uber.org/atomic v1.12.0 // indirect
+	go.uber.org/goleak v1.3.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.42.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect

@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
+	"github.com/nearcache/nearcache/internal/leaktest"
 	"github.com/nearcache/nearcache/internal/testbed"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 // onProxy runs test with one client behind a proxy and one beside it, on each server and protocol.
 func onProxy(t *testing.T, test func(t *testing.T, p *testbed.Proxy, proxied, direct redis.UniversalClient)) {

@@ -14,15 +14,15 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
 	"github.com/nearcache/nearcache/bench/internal/origin"
 	"github.com/nearcache/nearcache/bench/internal/scenario"
 	"github.com/nearcache/nearcache/bench/internal/way"
+	"github.com/nearcache/nearcache/internal/leaktest"
 	"github.com/nearcache/nearcache/internal/testbed"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 // small is a light load, with limits that a busy machine does not reach.
 const small = "-quiet -instances 2 -workers 2 -origin-latency 1ms -redis-timeout 1m -max-wait 1m -ttl 10m -not-found-ttl 10m -local-ttl 10m -local-bytes 4MiB "

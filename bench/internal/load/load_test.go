@@ -11,14 +11,14 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
 	"github.com/nearcache/nearcache/bench/internal/origin"
 	"github.com/nearcache/nearcache/bench/internal/server"
 	"github.com/nearcache/nearcache/bench/internal/way"
+	"github.com/nearcache/nearcache/internal/leaktest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func TestZipfGivesEachRankItsShare(t *testing.T) {
 	const n, draws = 20, 200_000
