@@ -20,6 +20,8 @@ type header struct {
 	version  int64
 	released atomic.Bool
 
+	behindDel bool // the copy that it replaces was still in ristretto's buffer
+
 	notFound bool
 	hash     uint64
 	shelf    uint32

@@ -91,7 +91,7 @@ func (s *Shelf[K, V]) Note(c *Copy[K, V], every float64) {
 		hits = min(int(c.Weight()), 4) // the policy's counters stop at 15, so a few samples fill them
 	}
 	for range hits {
-		s.tier.lookup(c.hash)
+		s.tier.lookup(c.hash, nil)
 	}
 	c.chance.Store(uint32(math.MaxUint32 / max(every, 1)))
 }

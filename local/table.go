@@ -29,11 +29,11 @@ type bucket struct {
 
 func (tb table) bucket(hash uint64) *bucket { return &tb[hash&uint64(len(tb)-1)] }
 
-func (tb table) addAll(from table) {
+func (tb table) addAll(from table, spare func(*header) bool) {
 	for i := range from {
 		for way := range ways {
 			if c := from[i].copies[way].Load(); c != nil {
-				tb.bucket(c.hash).add(c)
+				tb.bucket(c.hash).add(c, spare)
 			}
 		}
 	}
@@ -51,16 +51,11 @@ func (b *bucket) find(hash uint64) *header {
 	return nil
 }
 
-// add reports whether c took another copy's place.
-func (b *bucket) add(c *header) (displaced bool) {
-	way := 0
-	for way < ways && !b.copies[way].CompareAndSwap(nil, c) {
-		way++
-	}
-	if displaced = way == ways; displaced {
-		// Vary the choice: always displacing the same one could make two hot keys take turns.
-		way = int(mono.Now() >> 6 % ways)
-		b.copies[way].Store(c)
+// add puts c in a free way, or else over a spare copy. It reports whether there was either.
+func (b *bucket) add(c *header, spare func(*header) bool) bool {
+	way, ok := b.take(c, spare)
+	if !ok {
+		return false
 	}
 	for shift := 8 * way; ; {
 		if old := b.tags.Load(); b.tags.CompareAndSwap(old, old&^(0xff<<shift)|tag(c.hash)<<shift) {
@@ -70,7 +65,24 @@ func (b *bucket) add(c *header) (displaced bool) {
 	if c.released.Load() {
 		b.remove(c)
 	}
-	return displaced
+	return true
+}
+
+func (b *bucket) take(c *header, spare func(*header) bool) (way int, ok bool) {
+	for way := range ways {
+		if b.copies[way].CompareAndSwap(nil, c) {
+			return way, true
+		}
+	}
+	// Vary the choice: always displacing the same one could make two hot keys take turns.
+	first := int(mono.Now() >> 6 % ways)
+	for i := range ways {
+		way := (first + i) % ways
+		if old := b.copies[way].Load(); (old == nil || spare(old)) && b.copies[way].CompareAndSwap(old, c) {
+			return way, true
+		}
+	}
+	return 0, false
 }
 
 func (b *bucket) remove(c *header) {

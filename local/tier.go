@@ -66,6 +66,8 @@ func New(budget int64, maxStaleness time.Duration) *Tier {
 		IgnoreInternalCost: true,
 		KeyToHash:          func(hash uint64) (uint64, uint64) { return hash, 0 },
 		OnExit:             t.release,
+		// An update skips the buffer, so the Del that is still in it would delete the new copy.
+		ShouldUpdate: func(c, _ *header) bool { return !c.behindDel },
 	})
 	if err != nil {
 		panic(err) // only for a size that is not positive
@@ -95,9 +97,7 @@ func (t *Tier) find(hash uint64, shelf uint32) (*header, mono.Time) {
 	b := t.table.Load().bucket(hash)
 	c := b.find(hash)
 	if c == nil {
-		if c = t.lookup(hash); c != nil {
-			b.add(c)
-		}
+		c = t.lookup(hash, b)
 	}
 	// The clock is read on every hit: a cached one would serve old values after a stall. Reading it waits for all
 	// loads from memory, so it comes after ours, which then overlap the caller's.
@@ -108,11 +108,14 @@ func (t *Tier) find(hash uint64, shelf uint32) (*header, mono.Time) {
 	return nil, now
 }
 
-// lookup also counts as a read in ristretto's admission policy.
-func (t *Tier) lookup(hash uint64) *header {
+// lookup asks ristretto, whose admission policy counts that as a read. What it finds goes back into b, if b is not nil.
+func (t *Tier) lookup(hash uint64, b *bucket) *header {
 	token := t.mu.RLock()
 	defer t.mu.RUnlock(token)
 	c, _ := t.store.Get(hash)
+	if c != nil && b != nil {
+		b.add(c, t.spare)
+	}
 	return c
 }
 
@@ -135,20 +138,26 @@ func (t *Tier) keep(c *header, life time.Duration) bool {
 	if old != nil {
 		// Without Del, ristretto would keep the old copy if it is still buffered, and let a larger one break the budget.
 		t.store.Del(old.hash)
-		if !old.released.Load() {
-			t.store.Wait() // it is still buffered: c could take its place ahead of the Del, and be deleted instead
-		}
+		c.behindDel = !old.released.Load()
 		t.release(old)
 	}
-	displaced := t.grownFor(t.copies.Add(1)).bucket(c.hash).add(c)
+	inTable := t.grownFor(t.copies.Add(1)).bucket(c.hash).add(c, t.spare)
 	if !t.store.SetWithTTL(c.hash, c, c.cost, life) {
 		t.release(c)
 		return false
 	}
-	if displaced {
-		t.store.Wait() // a copy that left the table is found only once it has left ristretto's buffer
+	// Outside the table, a copy is found only once it has left ristretto's buffer. Waiting is the last resort, since
+	// ristretto's goroutine may be busy sweeping expired copies.
+	if !inTable {
+		t.store.Wait()
 	}
 	return true
+}
+
+// spare needs t.mu. It reports whether the table can do without c: ristretto has it, or it is of no more use.
+func (t *Tier) spare(c *header) bool {
+	_, stored := t.store.GetTTL(c.hash) // unlike Get, it counts as no read
+	return stored || int64(mono.Now()) >= c.expires.Load()
 }
 
 // release forgets a copy. It is killed first, since Drop cannot reach it once it has left the index.
@@ -163,13 +172,13 @@ func (t *Tier) release(c *header) {
 	t.copies.Add(-1)
 }
 
-// grownFor returns the table, doubled if so many copies need that. The new one is in use before it is filled, or a
-// copy released meanwhile would stay in it.
+// grownFor needs t.mu. It returns the table, doubled if so many copies need that. The new one is in use before it is
+// filled, or a copy released meanwhile would stay in it.
 func (t *Tier) grownFor(copies int64) *table {
 	old := t.table.Load()
 	if buckets := int64(len(*old)); copies > perBucket*buckets && buckets < t.buckets {
 		if larger := make(table, 2*buckets); t.table.CompareAndSwap(old, &larger) {
-			larger.addAll(*old)
+			larger.addAll(*old, t.spare)
 		}
 	}
 	return t.table.Load()

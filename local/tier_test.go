@@ -3,6 +3,7 @@ package local
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -88,16 +89,67 @@ func TestACopyThatReplacesABufferedOneIsKept(t *testing.T) {
 	}
 }
 
-func TestCopiesThatOverflowABucketAreFoundAtOnce(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that ristretto's buffer drains only when we wait
-	s := newShelf(t, 1<<20)
+// inOneBucket returns n keys that share a bucket, and that stall leaves alone.
+func inOneBucket(s *Shelf[int, string], n int) (keys []int) {
 	table := s.tier.table.Load()
-	var keys []int
-	for key := 0; len(keys) < 2*ways; key++ {
-		if table.bucket(s.Hash(key, "")) == table.bucket(0) {
+	for key := 0; len(keys) < n; key++ {
+		if table.bucket(s.Hash(key, "")) == table.bucket(0) && markOf(key)>>58 != 0 {
 			keys = append(keys, key)
 		}
 	}
+	return keys
+}
+
+// stall holds up ristretto's goroutine, as its sweep of expired copies does, while work runs.
+func stall(t *testing.T, tier *Tier, work func()) {
+	t.Helper()
+	shard := tier.index.lock(0)
+	oversized := new(header) // is refused, and its release needs that lock
+	tier.store.Set(1, oversized, 2*tier.room)
+	done := make(chan struct{})
+	go func() { defer close(done); work() }()
+	select {
+	case <-done:
+	case <-time.After(10 * time.Second):
+		t.Error("a reader waits for ristretto")
+	}
+	shard.mu.Unlock()
+	<-done
+	tier.store.Wait()
+}
+
+func TestKeepingACopyDoesNotWaitForRistretto(t *testing.T) {
+	for name, puts := range map[string][]int{"in a full bucket": {ways, ways + 1, ways + 2}, "for a buffered one": {0, 0, 0}} {
+		t.Run(name, func(t *testing.T) {
+			s := newShelf(t, 1<<20)
+			keys := inOneBucket(s, 2*ways)
+			for _, key := range keys[:ways] {
+				s.Put(item(s, key, "value"))
+			}
+			s.tier.store.Wait()
+			allFound := func() {
+				for _, key := range keys[:max(ways, slices.Max(puts)+1)] {
+					if !has(s, key) {
+						t.Errorf("key %d was kept, and is not found", key)
+					}
+				}
+			}
+			stall(t, s.tier, func() {
+				for _, i := range puts {
+					s.tier.Drop(markOf(keys[i]))
+					s.Put(item(s, keys[i], "value"))
+				}
+				allFound()
+			})
+			allFound()
+		})
+	}
+}
+
+func TestCopiesThatOverflowABucketAreFoundAtOnce(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that ristretto's buffer drains only when we wait
+	s := newShelf(t, 1<<20)
+	keys := inOneBucket(s, 2*ways)
 	for _, key := range keys {
 		s.Put(item(s, key, "value"))
 	}
