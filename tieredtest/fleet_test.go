@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"runtime"
 	"slices"
 	"strings"
@@ -216,5 +217,19 @@ func TestFailures(t *testing.T) {
 				t.Fatalf("got failures %q, want %q", got, c.want)
 			}
 		})
+	}
+}
+
+// It is not parallel, since it replaces the process's resolver.
+func TestNoNameIsLookedUp(t *testing.T) {
+	var lookups atomic.Int64
+	defer func(old *net.Resolver) { net.DefaultResolver = old }(net.DefaultResolver)
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		lookups.Add(1)
+		return nil, errors.New("no DNS")
+	}}
+	tieredtest.New(t, tiered.Options{})
+	if n := lookups.Load(); n > 0 {
+		t.Errorf("DNS was asked %d times", n)
 	}
 }

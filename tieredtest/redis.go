@@ -26,7 +26,8 @@ func newMemoryRedis() *memoryRedis {
 }
 
 func (m *memoryRedis) client() *redis.Client {
-	return redis.NewClient(&redis.Options{Addr: "tieredtest", Dialer: m.dial})
+	// The address is never dialled, but go-redis would look a name up in DNS.
+	return redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: m.dial})
 }
 
 func (m *memoryRedis) dial(context.Context, string, string) (net.Conn, error) {

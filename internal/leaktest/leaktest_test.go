@@ -29,7 +29,7 @@ func probing(t *testing.T) *redis.Client {
 	var dials atomic.Int32
 	probed := make(chan struct{})
 	rdb := redis.NewClient(&redis.Options{
-		Addr: "leaktest", PoolSize: 1, DialerRetries: 1, MaxRetries: -1,
+		Addr: "127.0.0.1:0", PoolSize: 1, DialerRetries: 1, MaxRetries: -1,
 		Dialer: func(context.Context, string, string) (net.Conn, error) {
 			if dials.Add(1) == 2 {
 				close(probed)

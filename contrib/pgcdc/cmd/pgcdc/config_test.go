@@ -15,7 +15,7 @@ import (
 )
 
 const sample = `postgres = "postgres://cdc:secret@db.invalid/shop"
-redis = "redis://cache.invalid:6379/2"
+redis = "redis://127.0.0.1:0/2"
 redis_timeout = "250ms"
 slot = "shop"
 publication = "cached"
@@ -84,8 +84,8 @@ func TestFaultsNameTheirPlace(t *testing.T) {
 		{`slot = "shop"`, `listen = "9187"`, "pgcdc.toml: listen: address 9187: missing port"},
 		{`slot = "shop"`, `redis_mode = "ring"`, `redis_mode is "ring"`},
 		{`slot = "shop"`, `redis_mode = "sentinel"`, "redis: the URL needs ?master_name="},
-		{"redis://cache.invalid:6379/2", "", "redis: a URL is required"},
-		{"redis://cache.invalid:6379/2", "redis://:secret@cache.invalid:port", "redis: invalid port"},
+		{"redis://127.0.0.1:0/2", "", "redis: a URL is required"},
+		{"redis://127.0.0.1:0/2", "redis://:secret@127.0.0.1:port", "redis: invalid port"},
 	} {
 		_, err := read(t, strings.Replace(sample, c.old, c.replacement, 1))
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "secret") {
@@ -104,13 +104,13 @@ func TestRedisModes(t *testing.T) {
 		t.Cleanup(func() { rdb.Close() })
 		return rdb
 	}
-	if o := open("", "redis://a.invalid:1/2").(*redis.Client).Options(); o.DB != 2 || o.Password != "secret" {
+	if o := open("", "redis://127.0.0.1:0/2").(*redis.Client).Options(); o.DB != 2 || o.Password != "secret" {
 		t.Errorf("single: %+v", o)
 	}
-	if o := open("sentinel", "redis://a.invalid:1/2?master_name=m").(*redis.Client).Options(); o.DB != 2 || o.Password != "secret" {
+	if o := open("sentinel", "redis://127.0.0.1:0/2?master_name=m").(*redis.Client).Options(); o.DB != 2 || o.Password != "secret" {
 		t.Errorf("sentinel: %+v", o)
 	}
-	if o := open("cluster", "redis://a.invalid:1?addr=b.invalid:1").(*redis.ClusterClient).Options(); len(o.Addrs) != 2 || o.Password != "secret" {
+	if o := open("cluster", "redis://127.0.0.1:0?addr=127.0.0.2:0").(*redis.ClusterClient).Options(); len(o.Addrs) != 2 || o.Password != "secret" {
 		t.Errorf("cluster: %+v", o)
 	}
 }
