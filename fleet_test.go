@@ -32,6 +32,7 @@ type config struct {
 	Index   int // of the instance in its fleet
 	Options tiered.Options
 	Client  testbed.ClientOptions
+	Hook    redis.Hook
 	Cache   tiered.CacheOptions[int, product]
 }
 
@@ -115,6 +116,9 @@ func (f *fleet) start(tweaks ...tweak) *instance {
 		change(&c)
 	}
 	in := &instance{t: f.t, ctx: f.t.Context(), rdb: testbed.Connect(f.t, f.redis, c.Client), proxy: c.Client.Proxy, logs: logs}
+	if c.Hook != nil {
+		in.rdb.AddHook(c.Hook)
+	}
 	var err error
 	in.client, err = tiered.New(in.rdb, c.Options)
 	check(f.t, err)

@@ -176,6 +176,7 @@ func (l *Link) followRedirects(ctx context.Context, calls []*call) {
 	done := make(chan struct{})
 	l.tasks.Go(func(context.Context) {
 		defer close(done)
+		defer failOnPanic(again, new(error))
 		pipe := l.cluster.Pipeline()
 		for _, cmd := range again {
 			_ = pipe.Process(ctx, cmd) // only queues

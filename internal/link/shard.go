@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -152,14 +154,26 @@ func (s *shard) roundTrip(ctx context.Context, calls []*call, words func(*call) 
 	return nil
 }
 
-func (s *shard) process(ctx context.Context, cmds []redis.Cmder) error {
+func (s *shard) process(ctx context.Context, cmds []redis.Cmder) (err error) {
+	defer failOnPanic(cmds, &err)
 	if len(cmds) == 1 {
 		return s.client.Process(ctx, cmds[0])
 	}
 	pipe := s.client.Pipeline()
 	_ = pipe.BatchProcess(ctx, cmds...) // only queues
-	_, err := pipe.Exec(ctx)
+	_, err = pipe.Exec(ctx)
 	return err
+}
+
+// failOnPanic, deferred, makes a panic in a user's go-redis hook the error of cmds. They are sent for many callers, and
+// often from a goroutine in which none of them could recover.
+func failOnPanic[C redis.Cmder](cmds []C, err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("go-redis or one of its hooks panicked: %v\n\n%s", cause, debug.Stack())
+		for _, cmd := range cmds {
+			cmd.SetErr(*err)
+		}
+	}
 }
 
 // unreachable tells a server that cannot be talked to from one that answers with an error.
