@@ -26,7 +26,6 @@ type sink struct {
 	services map[string]*tiered.Writer
 	caches   map[cacheID]*tiered.CacheWriter[tiered.KeyParts]
 	status   *status
-	parts    *semaphore.Weighted
 }
 
 type tenantKey struct{}
@@ -39,7 +38,7 @@ func tenantOf(ctx context.Context) string {
 func openSink(rdb redis.UniversalClient, opts Options, rules []*rule, status *status) (*sink, error) {
 	s := &sink{
 		services: map[string]*tiered.Writer{}, caches: map[cacheID]*tiered.CacheWriter[tiered.KeyParts]{},
-		status: status, parts: semaphore.NewWeighted(partsInFlight),
+		status: status,
 	}
 	for _, r := range rules {
 		if err := s.open(rdb, opts, r.cache); err != nil {
@@ -89,12 +88,13 @@ func (s *sink) confirm(ctx context.Context, writes writeSet) error {
 func (s *sink) send(ctx context.Context, writes writeSet) error {
 	group, failed := errgroup.WithContext(ctx)
 	group.SetLimit(parallelTargets)
+	inFlight := semaphore.NewWeighted(partsInFlight)
 	for to, m := range writes {
 		group.Go(func() error {
 			if err := failed.Err(); err != nil {
 				return err // or each of a thousand tenants would wait for a dead server in turn
 			}
-			if err := s.write(context.WithValue(ctx, tenantKey{}, to.tenant), s.caches[to.cache], m); err != nil {
+			if err := s.write(context.WithValue(failed, tenantKey{}, to.tenant), inFlight, s.caches[to.cache], m); err != nil {
 				return fmt.Errorf("write to cache %q: %w", to.cache.name, err)
 			}
 			return nil
@@ -103,15 +103,17 @@ func (s *sink) send(ctx context.Context, writes writeSet) error {
 	return group.Wait()
 }
 
-func (s *sink) write(ctx context.Context, cache *tiered.CacheWriter[tiered.KeyParts], m *merged) (err error) {
-	err = inParts(ctx, s.parts, m.deleted, func(ctx context.Context, part map[tiered.KeyParts]bool) error {
+func (s *sink) write(
+	ctx context.Context, inFlight *semaphore.Weighted, cache *tiered.CacheWriter[tiered.KeyParts], m *merged,
+) (err error) {
+	err = inParts(ctx, inFlight, m.deleted, func(ctx context.Context, part map[tiered.KeyParts]bool) error {
 		return cache.DeleteMany(ctx, slices.Collect(maps.Keys(part)))
 	})
 	if err == nil {
-		err = inParts(ctx, s.parts, m.invalidated, cache.InvalidateMany)
+		err = inParts(ctx, inFlight, m.invalidated, cache.InvalidateMany)
 	}
 	if err == nil {
-		err = inParts(ctx, s.parts, m.removed, cache.MarkDeletedMany)
+		err = inParts(ctx, inFlight, m.removed, cache.MarkDeletedMany)
 	}
 	if err == nil && len(m.bumped) > 0 {
 		err = cache.Bump(ctx, slices.Collect(maps.Keys(m.bumped))...)
@@ -144,8 +146,11 @@ func inParts[V bool | int64](
 			if err := inFlight.Acquire(failed, 1); err != nil {
 				return err
 			}
-			defer inFlight.Release(1)
-			return send(ctx, part)
+			if err := send(ctx, part); err != nil {
+				return err // and keep its place, or the next part would wait for the same dead server
+			}
+			inFlight.Release(1)
+			return nil
 		})
 	}
 	return group.Wait()
