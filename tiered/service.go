@@ -75,8 +75,8 @@ func (s *service) logBreaker(addr string, cause error) {
 }
 
 func (s *service) logDenied(channel string, cause error) {
-	s.log.warn("Redis forbids the bus, so other instances see a write only after MaxStaleness; grant it with "+
-		"ACL SETUSER <user> &"+channel+" +subscribe +publish", slog.String("channel", channel), cause)
+	s.log.warn("Redis forbids the bus, so other instances see a write only after MaxStaleness; grant it, "+
+		"leaving out the channel for a user with allchannels, with ACL SETUSER <user> &"+channel+" +subscribe +publish", slog.String("channel", channel), cause)
 }
 
 func (s *service) noteHold(hold time.Duration) {
