@@ -7,6 +7,7 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
 // memoryRedis is a miniredis, and the pipes that lead to it.
@@ -26,8 +27,11 @@ func newMemoryRedis() *memoryRedis {
 }
 
 func (m *memoryRedis) client() *redis.Client {
-	// The address is never dialled, but go-redis would look a name up in DNS.
-	return redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: m.dial})
+	return redis.NewClient(&redis.Options{
+		Addr: "tieredtest", Dialer: m.dial,
+		// With these on, go-redis looks the address up in DNS, whatever the Dialer.
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	})
 }
 
 func (m *memoryRedis) dial(context.Context, string, string) (net.Conn, error) {
