@@ -26,6 +26,7 @@ type sink struct {
 	services map[string]*tiered.Writer
 	caches   map[cacheID]*tiered.CacheWriter[tiered.KeyParts]
 	status   *status
+	parts    *semaphore.Weighted
 }
 
 type tenantKey struct{}
@@ -38,7 +39,7 @@ func tenantOf(ctx context.Context) string {
 func openSink(rdb redis.UniversalClient, opts Options, rules []*rule, status *status) (*sink, error) {
 	s := &sink{
 		services: map[string]*tiered.Writer{}, caches: map[cacheID]*tiered.CacheWriter[tiered.KeyParts]{},
-		status: status,
+		status: status, parts: semaphore.NewWeighted(partsInFlight),
 	}
 	for _, r := range rules {
 		if err := s.open(rdb, opts, r.cache); err != nil {
@@ -88,13 +89,13 @@ func (s *sink) confirm(ctx context.Context, writes writeSet) error {
 func (s *sink) send(ctx context.Context, writes writeSet) error {
 	group, failed := errgroup.WithContext(ctx)
 	group.SetLimit(parallelTargets)
-	inFlight := semaphore.NewWeighted(partsInFlight)
 	for to, m := range writes {
 		group.Go(func() error {
 			if err := failed.Err(); err != nil {
 				return err // or each of a thousand tenants would wait for a dead server in turn
 			}
-			if err := s.write(context.WithValue(failed, tenantKey{}, to.tenant), inFlight, s.caches[to.cache], m); err != nil {
+			// Not under failed: a cache that always fails would keep the others' later writes from ever being sent.
+			if err := s.write(context.WithValue(ctx, tenantKey{}, to.tenant), s.caches[to.cache], m); err != nil {
 				return fmt.Errorf("write to cache %q: %w", to.cache.name, err)
 			}
 			return nil
@@ -103,17 +104,15 @@ func (s *sink) send(ctx context.Context, writes writeSet) error {
 	return group.Wait()
 }
 
-func (s *sink) write(
-	ctx context.Context, inFlight *semaphore.Weighted, cache *tiered.CacheWriter[tiered.KeyParts], m *merged,
-) (err error) {
-	err = inParts(ctx, inFlight, m.deleted, func(ctx context.Context, part map[tiered.KeyParts]bool) error {
+func (s *sink) write(ctx context.Context, cache *tiered.CacheWriter[tiered.KeyParts], m *merged) (err error) {
+	err = inParts(ctx, s.parts, m.deleted, func(ctx context.Context, part map[tiered.KeyParts]bool) error {
 		return cache.DeleteMany(ctx, slices.Collect(maps.Keys(part)))
 	})
 	if err == nil {
-		err = inParts(ctx, inFlight, m.invalidated, cache.InvalidateMany)
+		err = inParts(ctx, s.parts, m.invalidated, cache.InvalidateMany)
 	}
 	if err == nil {
-		err = inParts(ctx, inFlight, m.removed, cache.MarkDeletedMany)
+		err = inParts(ctx, s.parts, m.removed, cache.MarkDeletedMany)
 	}
 	if err == nil && len(m.bumped) > 0 {
 		err = cache.Bump(ctx, slices.Collect(maps.Keys(m.bumped))...)
@@ -146,11 +145,8 @@ func inParts[V bool | int64](
 			if err := inFlight.Acquire(failed, 1); err != nil {
 				return err
 			}
-			if err := send(ctx, part); err != nil {
-				return err // and keep its place, or the next part would wait for the same dead server
-			}
-			inFlight.Release(1)
-			return nil
+			defer inFlight.Release(1)
+			return send(ctx, part)
 		})
 	}
 	return group.Wait()
