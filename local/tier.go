@@ -33,6 +33,7 @@ type Tier struct {
 	seq     atomic.Int64
 	bytes   atomic.Int64 // of the copies in the index
 	copies  atomic.Int64
+	backlog atomic.Int64 // at least the bytes of replaced copies that are still in ristretto's buffer
 	shelves atomic.Uint32
 	buckets int64 // that the table may grow to
 	fixed   int64
@@ -140,6 +141,10 @@ func (t *Tier) keep(c *header, life time.Duration) bool {
 		t.store.Del(old.hash)
 		c.behindDel = !old.released.Load()
 		t.release(old)
+		if c.behindDel && t.backlog.Add(old.cost) > t.room/16 {
+			t.store.Wait()
+			t.backlog.Store(0)
+		}
 	}
 	inTable := t.grownFor(t.copies.Add(1)).bucket(c.hash).add(c, t.spare)
 	if !t.store.SetWithTTL(c.hash, c, c.cost, life) {

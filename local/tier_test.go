@@ -100,9 +100,9 @@ func inOneBucket(s *Shelf[int, string], n int) (keys []int) {
 	return keys
 }
 
-// stall holds up ristretto's goroutine, as its sweep of expired copies does, while work runs.
-func stall(t *testing.T, tier *Tier, work func()) {
-	t.Helper()
+// stall holds up ristretto's goroutine, as its sweep of expired copies does. It reports whether work could finish
+// meanwhile, within patience, and returns once work has finished.
+func stall(tier *Tier, patience time.Duration, work func()) (finished bool) {
 	shard := tier.index.lock(0)
 	oversized := new(header) // is refused, and its release needs that lock
 	tier.store.Set(1, oversized, 2*tier.room)
@@ -110,12 +110,30 @@ func stall(t *testing.T, tier *Tier, work func()) {
 	go func() { defer close(done); work() }()
 	select {
 	case <-done:
-	case <-time.After(10 * time.Second):
-		t.Error("a reader waits for ristretto")
+		finished = true
+	case <-time.After(patience):
 	}
 	shard.mu.Unlock()
 	<-done
 	tier.store.Wait()
+	return finished
+}
+
+func TestReplacedCopiesDoNotPileUpInRistrettosBuffer(t *testing.T) {
+	const budget, size = 8 << 20, 100 << 10
+	s := newShelf(t, budget)
+	key, value := inOneBucket(s, 1)[0], strings.Repeat("x", size)
+	finished := stall(s.tier, 200*time.Millisecond, func() {
+		for range budget / size / 4 {
+			if !s.Put(item(s, key, value)) {
+				t.Error("a copy was refused")
+			}
+			s.tier.Drop(markOf(key))
+		}
+	})
+	if finished {
+		t.Error("the buffer took a quarter of the budget in copies that are no longer counted")
+	}
 }
 
 func TestKeepingACopyDoesNotWaitForRistretto(t *testing.T) {
@@ -134,13 +152,16 @@ func TestKeepingACopyDoesNotWaitForRistretto(t *testing.T) {
 					}
 				}
 			}
-			stall(t, s.tier, func() {
+			finished := stall(s.tier, time.Minute, func() {
 				for _, i := range puts {
 					s.tier.Drop(markOf(keys[i]))
 					s.Put(item(s, keys[i], "value"))
 				}
 				allFound()
 			})
+			if !finished {
+				t.Error("a reader waits for ristretto")
+			}
 			allFound()
 		})
 	}
