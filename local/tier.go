@@ -33,7 +33,7 @@ type Tier struct {
 	seq     atomic.Int64
 	bytes   atomic.Int64 // of the copies in the index
 	copies  atomic.Int64
-	backlog atomic.Int64 // at least the bytes of replaced copies that are still in ristretto's buffer
+	backlog atomic.Int64 // bytes of copies replaced while in ristretto's buffer, since it was last waited for
 	shelves atomic.Uint32
 	buckets int64 // that the table may grow to
 	fixed   int64
@@ -141,20 +141,17 @@ func (t *Tier) keep(c *header, life time.Duration) bool {
 		t.store.Del(old.hash)
 		c.behindDel = !old.released.Load()
 		t.release(old)
-		if c.behindDel && t.backlog.Add(old.cost) > t.room/16 {
-			t.store.Wait()
-			t.backlog.Store(0)
-		}
 	}
 	inTable := t.grownFor(t.copies.Add(1)).bucket(c.hash).add(c, t.spare)
 	if !t.store.SetWithTTL(c.hash, c, c.cost, life) {
 		t.release(c)
 		return false
 	}
-	// Outside the table, a copy is found only once it has left ristretto's buffer. Waiting is the last resort, since
-	// ristretto's goroutine may be busy sweeping expired copies.
-	if !inTable {
+	// Outside the table, a copy is found only once it has left ristretto's buffer, which also keeps replaced ones alive.
+	// Waiting is the last resort, since ristretto's goroutine may be busy sweeping expired copies.
+	if backedUp := c.behindDel && t.backlog.Add(old.cost) > t.room/16; backedUp || !inTable {
 		t.store.Wait()
+		t.backlog.Store(0)
 	}
 	return true
 }

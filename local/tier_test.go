@@ -136,6 +136,28 @@ func TestReplacedCopiesDoNotPileUpInRistrettosBuffer(t *testing.T) {
 	}
 }
 
+// Otherwise the key's other readers would miss, and replace it with copies that ristretto refuses.
+func TestACopyIsFoundWhileItsKeeperWaitsForRistretto(t *testing.T) {
+	const budget = 8 << 20
+	s := newShelf(t, budget)
+	key, value := inOneBucket(s, 1)[0], strings.Repeat("x", budget/8)
+	var keeper sync.WaitGroup
+	stall(s.tier, time.Minute, func() {
+		s.Put(item(s, key, value))
+		s.tier.Drop(markOf(key))
+		keeper.Go(func() { s.Put(item(s, key, value)) })
+		for end := mono.Now() + 10*time.Second; !has(s, key); time.Sleep(time.Millisecond) {
+			if mono.Now() > end {
+				t.Error("the copy is not found")
+				return
+			}
+		}
+	})
+	if keeper.Wait(); !has(s, key) {
+		t.Error("the copy is gone")
+	}
+}
+
 func TestKeepingACopyDoesNotWaitForRistretto(t *testing.T) {
 	for name, puts := range map[string][]int{"in a full bucket": {ways, ways + 1, ways + 2}, "for a buffered one": {0, 0, 0}} {
 		t.Run(name, func(t *testing.T) {
