@@ -93,7 +93,7 @@ func (s *service) bump(token string, mark local.Mark) write {
 
 func (s *service) dropTenant(ctx context.Context, tenant string) error {
 	if tenant == "" {
-		return ErrNoTenant
+		return fmt.Errorf("%w: DropTenant was given an empty string", ErrNoTenant)
 	}
 	token := s.tenantToken(tenant)
 	return s.write(ctx, "", []write{s.bump(token, local.GroupMark(token))}, nil)
