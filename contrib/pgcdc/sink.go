@@ -94,7 +94,7 @@ func (s *sink) send(ctx context.Context, writes writeSet) error {
 			if err := failed.Err(); err != nil {
 				return err // or each of a thousand tenants would wait for a dead server in turn
 			}
-			// Not under failed: a cache that always fails would keep the others' later writes from ever being sent.
+			// A target that has begun goes on, or one that always fails would cut it short at the same write each time.
 			if err := s.write(context.WithValue(ctx, tenantKey{}, to.tenant), s.caches[to.cache], m); err != nil {
 				return fmt.Errorf("write to cache %q: %w", to.cache.name, err)
 			}
