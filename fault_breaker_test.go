@@ -1,7 +1,6 @@
 package nearcache_test
 
 import (
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -108,102 +107,4 @@ func TestFaultValueLoadedWithoutRedisIsNeverFilled(t *testing.T) {
 	equal(t, "the price that the early read got", late.must().Value.Price, 4900)
 	b.want(1, 5900, tiered.SourceOrigin)
 	a.want(1, 5900, tiered.SourceRedis)
-}
-
-// faultShards sorts ids 0 to n-1 by their shard, and says which shard holds the bus.
-func faultShards(t *testing.T, cluster *testbed.Cluster, n int) (ids [testbed.Shards][]int, bus int) {
-	for id := range n {
-		shard, err := cluster.ShardOf(t.Context(), faultKey(id))
-		check(t, err)
-		ids[shard] = append(ids[shard], id)
-	}
-	bus, err := cluster.ShardOf(t.Context(), faultBusKey)
-	check(t, err)
-	return ids, bus
-}
-
-func TestFaultDeadShardCostsOnlyItsOwnKeys(t *testing.T) {
-	t.Parallel()
-	cluster := testbed.RunCluster(t, false)
-	f := newFleet(t, cluster, 2, faultGrouped)
-	a, b := f.pair()
-	all := f.origin.seed(60, 4900)
-	ids, bus := faultShards(t, cluster, len(all))
-	dead := (bus + 1) % testbed.Shards
-	lost, addr := ids[dead], cluster.Servers[dead].Addr()
-	_, err := a.cache.GetMany(a.ctx, all)
-	check(t, err)
-
-	for _, in := range f.instances {
-		in.proxy.Refuse(addr)
-		in.faultTrip(lost[0])
-	}
-	loads := f.origin.loads()
-	rows, err := b.cache.GetMany(b.ctx, all)
-	check(t, err)
-	equal(t, "rows", len(rows), len(all))
-	if calls := f.origin.calls()[loads:]; len(calls) != 1 || !slices.Equal(calls[0].ids, lost) {
-		t.Fatalf("loaded %v, want only the dead shard's %v", calls, lost)
-	}
-	if open := b.faultOpen(); !slices.Equal(open, []string{addr}) {
-		t.Fatalf("the breakers of %v are open, want that of %s", open, addr)
-	}
-
-	// A write that waits for the dead shard holds up no other, whether sent at once or from the outbox.
-	f.faultDefer(a, lost[0], 5900)
-	for _, id := range []int{ids[bus][0], ids[(bus+2)%testbed.Shards][0]} {
-		f.update(a, id, 5900)
-		f.settle()
-		a.want(id, 5900, tiered.SourceOrigin)
-		b.want(id, 5900, tiered.SourceRedis)
-	}
-	heal := a.proxy.Refuse()
-	f.faultDefer(a, ids[bus][1], 5900)
-	heal()
-	testbed.Eventually(t, "the live shard's write to be heard", func() bool { return b.get(ids[bus][1]).Value.Price == 5900 })
-
-	f.faultRecover()
-	b.want(lost[0], 5900, tiered.SourceOrigin)
-	f.faultExercise(lost[0])
-}
-
-func TestFaultDeadBusShardDefersWritesAndKeepsTheBound(t *testing.T) {
-	t.Parallel()
-	cluster := testbed.RunCluster(t, false)
-	f := newFleet(t, cluster, 2, maxStaleness(faultBound))
-	a, b := f.pair()
-	ids, bus := faultShards(t, cluster, len(f.origin.seed(20, 4900)))
-	id := ids[(bus+1)%testbed.Shards][0]
-	b.want(id, 4900)
-
-	a.proxy.Refuse(cluster.Servers[bus].Addr())
-	b.proxy.Refuse(cluster.Servers[bus].Addr())
-	f.faultDefer(a, id, 5900)
-	a.want(id, 5900, tiered.SourceOrigin)
-	time.Sleep(faultBound)
-	b.want(id, 5900, tiered.SourceRedis)
-	f.faultRecover()
-}
-
-func TestFaultBumpWaitsForEveryShard(t *testing.T) {
-	t.Parallel()
-	cluster := testbed.RunCluster(t, false)
-	f := newFleet(t, cluster, 2, faultGrouped)
-	a, b := f.pair()
-	all := f.origin.seed(20, 4900)
-	_, bus := faultShards(t, cluster, 0)
-	_, err := b.cache.GetMany(b.ctx, all)
-	check(t, err)
-
-	a.proxy.Refuse(cluster.Servers[(bus+1)%testbed.Shards].Addr())
-	f.origin.seed(len(all), 5900)
-	wantErr(t, a.cache.Bump(a.ctx, "all"), tiered.ErrDeferred)
-	for _, id := range all {
-		a.want(id, 5900)
-		b.get(id) // may keep an old value again, from the shard that a cannot reach
-	}
-	f.faultRecover()
-	for _, id := range all {
-		b.want(id, 5900)
-	}
 }

@@ -14,6 +14,12 @@ var rangeTags = []string{
 	":{102}", ":{1}", ":{63}", ":{49}", ":{103}", ":{0}", ":{62}", ":{48}",
 }
 
+// copies is a set of indexes into rangeTags.
+type copies uint16
+
+func (c copies) has(i int) bool { return c&(1<<i) != 0 }
+func (c *copies) add(i int)     { *c |= 1 << i }
+
 // hashSlot is Redis Cluster's CRC-16, for a key without braces. go-redis keeps its own private.
 func hashSlot(key string) int {
 	var crc uint16

@@ -3,7 +3,9 @@ package remote
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
@@ -19,6 +21,8 @@ type Write struct {
 	Fence time.Duration // how long Floor lasts
 	Hold  time.Duration // how long Redis remembers that there was a write
 	Set   *Set
+
+	replaced copies // of a bump's token, as Redis has confirmed so far
 }
 
 // Set is a value that a Write stores, if Redis knows of nothing newer.
@@ -33,7 +37,14 @@ type Set struct {
 func (w Write) Merge(other Write) Write {
 	w.Floor, w.Blind = w.Floor.Max(other.Floor), w.Blind || other.Blind
 	w.Fence, w.Hold, w.Set = max(w.Fence, other.Fence), max(w.Hold, other.Hold), nil
+	w.replaced &= other.replaced
 	return w
+}
+
+// Awaits reports whether a bump has yet to replace token, the copy that Place chose.
+func (w Write) Awaits(token string) bool {
+	i := slices.Index(rangeTags, strings.TrimPrefix(token, w.Key))
+	return i < 0 || !w.replaced.has(i)
 }
 
 func (w *Write) op() link.Op {
@@ -56,41 +67,47 @@ func flag(set bool) string {
 	return "0"
 }
 
-// Write returns, for each write, why Redis did not confirm it. The ops of also share its round trip.
+// Write returns, for each write, why Redis did not confirm it. The ops of also share its round trip. A bump notes
+// the copies of its token that it has replaced, and leaves them alone if it is sent again.
 func (s *Store) Write(ctx context.Context, patience time.Duration, writes []Write, also ...link.Op) ([]error, []link.Reply) {
 	ops := make([]link.Op, 0, len(writes)+len(also))
-	owners := make([]int, 0, len(writes))
+	type owner struct{ write, copy int }
+	owners := make([]owner, 0, len(writes))
 	for i := range writes {
 		w := &writes[i]
 		if !w.Bump {
-			ops, owners = append(ops, w.op()), append(owners, i)
+			ops, owners = append(ops, w.op()), append(owners, owner{write: i})
 			continue
 		}
-		for _, suffix := range s.suffixes() {
-			ops, owners = append(ops, tokenOp(w.Key+suffix, "bump", w.Hold)), append(owners, i)
+		for j, suffix := range s.suffixes() {
+			if !w.replaced.has(j) {
+				ops, owners = append(ops, tokenOp(w.Key+suffix, "bump", w.Hold)), append(owners, owner{i, j})
+			}
 		}
 	}
 	ops = append(ops, also...)
 	replies := make([]link.Reply, len(ops))
 	s.link.Do(ctx, link.Write, patience, ops, replies)
 	errs := make([]error, len(writes))
-	for i, owner := range owners {
-		if replies[i].Err != nil {
-			errs[owner] = replies[i].Err
+	for i, o := range owners {
+		if err := replies[i].Err; err != nil {
+			errs[o.write] = err
+		} else if w := &writes[o.write]; w.Bump {
+			w.replaced.add(o.copy)
 		}
 	}
 	return errs, replies[len(owners):]
 }
 
-// Reachable reports whether every shard that w needs is believed to answer.
+// Reachable reports whether some shard that w still needs is believed to answer.
 func (s *Store) Reachable(w Write) bool {
 	if !w.Bump {
 		return s.link.Up(w.Key)
 	}
-	for _, suffix := range s.suffixes() {
-		if !s.link.Up(w.Key + suffix) {
-			return false
+	for i, suffix := range s.suffixes() {
+		if !w.replaced.has(i) && s.link.Up(w.Key+suffix) {
+			return true
 		}
 	}
-	return true
+	return false
 }

@@ -84,7 +84,7 @@ func (a *auditor[K, V]) peek(ctx context.Context, r *read[K, V]) bool {
 	s := a.cache.client.service
 	r.Tokens = s.store.Place(r.Key, r.namespaces)
 	s.store.Read(ctx, s.opts.RedisTimeout, []*remote.Query{&r.Query})
-	_, deferred := s.outbox.covers(r.Key, r.namespaces)
+	_, deferred := s.outbox.covers(&r.Ref, r.namespaces)
 	now := mono.Now()
 	return r.Err == nil && !deferred && r.valid(now) && now < r.Slot.Expires
 }

@@ -80,14 +80,14 @@ func (c *Cache[K, V]) inspect(ctx context.Context, tenant, spelled string) (KeyI
 		namespaces = append(namespaces, s.tenantToken(tenant))
 	}
 	info := KeyInfo{RedisKey: c.keys.spelledKey(tenant, spelled)}
-	_, info.Deferred = s.outbox.covers(info.RedisKey, namespaces)
+	var r read[K, V]
+	r.Ref = remote.Ref{Key: info.RedisKey, Schema: c.schema, Tokens: s.store.Place(info.RedisKey, namespaces)}
+	_, info.Deferred = s.outbox.covers(&r.Ref, namespaces)
 	now := mono.Now()
 	if held, ok := c.client.tier.Inspect(local.KeyMark(c.keys.cacheMark, info.RedisKey), now); ok {
 		info.Local = &CopyInfo{held.Version, held.NotFound, held.Bytes, held.Expires - now}
 	}
 
-	var r read[K, V]
-	r.Ref = remote.Ref{Key: info.RedisKey, Schema: c.schema, Tokens: s.store.Place(info.RedisKey, namespaces)}
 	if s.store.Read(ctx, s.opts.RedisTimeout, []*remote.Query{&r.Query}); r.Err != nil {
 		return info, c.keys.errorf("cannot read %s: %w", info.RedisKey, r.Err)
 	}

@@ -62,6 +62,9 @@ func (o *outbox) add(writes []write) bool {
 				overflow = append(overflow, uint64(w.mark))
 				continue
 			}
+			if !merging {
+				earlier.write = w
+			}
 			o.entries[w.Key] = pending{write{w.Merge(earlier.Write), w.mark}, o.changes}
 		}
 	})
@@ -104,16 +107,17 @@ func (o *outbox) change(apply func()) {
 	}
 }
 
-// covers reports whether a deferred write makes Redis untrustworthy for a record, and with what floor.
-func (o *outbox) covers(key string, namespaces []string) (floor remote.Floor, covered bool) {
+// covers reports whether a deferred write makes Redis untrustworthy for a record, and with what floor. A bump
+// stops doing so once it has replaced the record's own copy of the token, so a dead shard costs only its own keys.
+func (o *outbox) covers(ref *remote.Ref, namespaces []string) (floor remote.Floor, covered bool) {
 	if o.size.Load() == 0 {
 		return floor, false
 	}
 	o.mu.RLock()
 	defer o.mu.RUnlock()
-	own, covered := o.entries[key]
-	for _, namespace := range namespaces {
-		if _, bumped := o.entries[namespace]; bumped {
+	own, covered := o.entries[ref.Key]
+	for i, namespace := range namespaces {
+		if bump, ok := o.entries[namespace]; ok && bump.Awaits(ref.Tokens[i]) {
 			covered = true
 		}
 	}
@@ -165,28 +169,38 @@ func (o *outbox) retryTombstones(ctx context.Context) {
 		if len(writes) == 0 {
 			continue
 		}
-		failed := map[string]bool{}
+		failed := map[string]write{}
 		err := s.send(ctx, s.link.Timeout(link.Write), writes, func(unconfirmed []write) {
 			for _, w := range unconfirmed {
-				failed[w.Key] = true
+				failed[w.Key] = w
 			}
 		})
+		o.settle(writes, failed, sentAfter)
 		if len(failed) == len(writes) {
 			s.log.warn("deferred writes are still unconfirmed", slog.Attr{}, err)
 			return
 		}
-		o.change(func() {
-			for _, w := range writes {
-				// A write merged after the attempt was sent needs an attempt of its own.
-				if !failed[w.Key] && o.entries[w.Key].change <= sentAfter {
-					delete(o.entries, w.Key)
-				}
-			}
-			if len(o.entries) == 0 {
-				o.entries = nil // a map keeps its largest size
-			}
-		})
 	}
+}
+
+// settle retires the writes of an attempt, or for those that failed, notes how far they got.
+func (o *outbox) settle(writes []write, failed map[string]write, sentAfter uint64) {
+	o.change(func() {
+		for _, w := range writes {
+			change := o.entries[w.Key].change
+			if change > sentAfter {
+				continue // a write merged after the attempt was sent needs an attempt of its own
+			}
+			if rest, ok := failed[w.Key]; ok {
+				o.entries[w.Key] = pending{rest, change}
+			} else {
+				delete(o.entries, w.Key)
+			}
+		}
+		if len(o.entries) == 0 {
+			o.entries = nil // a map keeps its largest size
+		}
+	})
 }
 
 func (o *outbox) retryPublish(ctx context.Context) {

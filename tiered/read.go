@@ -165,13 +165,13 @@ func (c *Cache[K, V]) ask(q *request[K, V], reads []*read[K, V], lease bool) {
 	queries := make([]*remote.Query, 0, 1)
 	for _, r := range reads {
 		r.ticket = ticket
-		if floor, covered := s.outbox.covers(r.Key, r.namespaces); covered {
+		if r.Tokens == nil {
+			r.Tokens = s.store.Place(r.Key, r.namespaces)
+		}
+		if floor, covered := s.outbox.covers(&r.Ref, r.namespaces); covered {
 			r.deferred, r.floor = true, r.floor.Max(floor)
 		}
 		if r.offline = r.offline || r.deferred || bypass; !r.offline {
-			if r.Tokens == nil {
-				r.Tokens = s.store.Place(r.Key, r.namespaces)
-			}
 			queries = append(queries, &r.Query)
 		}
 	}

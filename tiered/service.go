@@ -172,7 +172,7 @@ func (s *service) send(ctx context.Context, patience time.Duration, writes []wri
 	confirmed := make([]uint64, 0, len(writes))
 	for i, w := range writes {
 		if errs[i] != nil {
-			cause, unconfirmed = errs[i], append(unconfirmed, w)
+			cause, unconfirmed = errs[i], append(unconfirmed, write{tombstones[i], w.mark})
 			continue
 		}
 		s.drop(w.mark)
