@@ -1,6 +1,7 @@
 package nearcache_test
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -149,6 +150,52 @@ func TestFaultDeferredBumpCostsOnlyTheDeadShardsKeys(t *testing.T) {
 	equal(t, "writes in the outbox", a.client.Stats().Outbox, 1)
 
 	f.faultRecover()
-	b.wantCached(ids[dead], 6900)
-	b.want(ids[bus][0], 6900, tiered.SourceRedis)
+	b.wantCached(all, 6900)
+}
+
+func TestFaultDeferredBumpDropsWhatWasBuiltOnOldValues(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.RunCluster(t, false)
+	f := newFleet(t, cluster, 2, faultGrouped, admit(tiered.AdmitNone))
+	a, b := f.pair()
+	ids, bus := faultShards(t, cluster, len(f.origin.seed(20, 4900)))
+	dead := (bus + 1) % testbed.Shards
+	part, whole := ids[dead][0], ids[bus][0]
+	b.want(part, 4900)
+
+	a.proxy.Refuse(cluster.Servers[dead].Addr())
+	f.origin.seed(20, 5900)
+	wantErr(t, a.cache.Bump(a.ctx, "all"), tiered.ErrDeferred)
+	built, err := b.cache.GetOrLoad(b.ctx, whole, func(ctx context.Context, _ int) (product, error) { return b.cache.Get(ctx, part) })
+	check(t, err)
+	equal(t, "the price from the shard that the bump has not reached", built.Price, 4900)
+
+	f.faultRecover()
+	a.want(whole, 5900)
+}
+
+func TestFaultDeferredBumpIsPublishedWhileAShardIsDead(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.RunCluster(t, false)
+	f := newFleet(t, cluster, 2, faultGrouped)
+	a, b := f.pair()
+	ids, bus := faultShards(t, cluster, len(f.origin.seed(20, 4900)))
+	dead, id := (bus+1)%testbed.Shards, ids[bus][0]
+	b.want(id, 4900)
+	a.proxy.Refuse(cluster.Servers[dead].Addr())
+	a.faultTrip(ids[dead][0])
+
+	publish := a.proxy.HoldRequests(testbed.Is("publish"))
+	f.origin.commit(id, 5900)
+	bump := laterErr(t, func() error { return a.cache.Bump(a.ctx, "all") })
+	await(t, "the publish", publish.Reached)
+	heal := a.proxy.Refuse(cluster.Servers[bus].Addr())
+	_, err := bump.result()
+	wantErr(t, err, tiered.ErrDeferred)
+	b.want(id, 4900, tiered.SourceLocal)
+
+	publish.Release()
+	heal()
+	testbed.Eventually(t, "the bump to be heard", func() bool { return b.get(id).Value.Price == 5900 })
+	f.faultRecover()
 }

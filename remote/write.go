@@ -41,6 +41,9 @@ func (w Write) Merge(other Write) Write {
 	return w
 }
 
+// Begun reports whether a bump has replaced any copy of its token.
+func (w Write) Begun() bool { return w.replaced != 0 }
+
 // Awaits reports whether a bump has yet to replace token, the copy that Place chose.
 func (w Write) Awaits(token string) bool {
 	i := slices.Index(rangeTags, strings.TrimPrefix(token, w.Key))

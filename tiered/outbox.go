@@ -193,6 +193,9 @@ func (o *outbox) settle(writes []write, failed map[string]write, sentAfter uint6
 			}
 			if rest, ok := failed[w.Key]; ok {
 				o.entries[w.Key] = pending{rest, change}
+			} else if w.Begun() {
+				// It landed piecemeal, so a loader may have built on an old value and stored that under a new token.
+				o.entries[w.Key] = pending{o.service.bump(w.Key, w.mark), change}
 			} else {
 				delete(o.entries, w.Key)
 			}

@@ -169,14 +169,16 @@ func (s *service) send(ctx context.Context, patience time.Duration, writes []wri
 
 	var cause error
 	var unconfirmed []write
-	confirmed := make([]uint64, 0, len(writes))
+	landed := make([]uint64, 0, len(writes))
 	for i, w := range writes {
-		if errs[i] != nil {
+		if errs[i] == nil {
+			s.drop(w.mark)
+		} else {
 			cause, unconfirmed = errs[i], append(unconfirmed, write{tombstones[i], w.mark})
-			continue
 		}
-		s.drop(w.mark)
-		confirmed = append(confirmed, marks[i])
+		if errs[i] == nil || tombstones[i].Begun() {
+			landed = append(landed, marks[i])
+		}
 	}
 	if cause != nil {
 		failed(unconfirmed)
@@ -189,7 +191,7 @@ func (s *service) send(ctx context.Context, patience time.Duration, writes []wri
 		err = s.bus.Publish(ctx, until-mono.Now(), marks)
 	}
 	if err != nil {
-		s.outbox.announce(confirmed)
+		s.outbox.announce(landed)
 	}
 	if cause == nil {
 		return err
