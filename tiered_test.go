@@ -1,294 +1,254 @@
-// Package nearcache_test checks the promise from outside, through the public API, over several instances.
+// Package nearcache_test is a tour of the library: instances of a shop share one Redis and one database.
+// The whole suite is in internal/integration.
 package nearcache_test
 
 import (
-	"slices"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/nearcache/nearcache/internal/leaktest"
 	"github.com/nearcache/nearcache/internal/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
 
-func TestEveryWriteReachesEveryTier(t *testing.T) {
-	forWrites(t, allWrites, func(t *testing.T, f *fleet, change func(*instance, int, int)) {
-		a, b := f.pair()
-		f.origin.commit(1, 4900)
-		a.want(1, 4900, viaOrigin)
-		a.want(1, 4900, viaLocal)
-		b.want(1, 4900, viaRedis)
-		b.want(1, 4900, viaLocal)
+func TestReadsComeFromTheNearestTier(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, s *shop) {
+		a, b := s.start(), s.start()
+		s.db.commit(1, 4900)
 
-		change(a, 1, 5900)
-		a.want(1, 5900, viaRedis, viaOrigin)
-		f.settle()
-		b.want(1, 5900, viaRedis)
-		equal(t, "flushes", b.client.Stats().Flushes, 0)
+		a.want(1, 4900, tiered.SourceOrigin)
+		a.want(1, 4900, tiered.SourceLocal)
+		b.want(1, 4900, tiered.SourceRedis)
+		b.want(1, 4900, tiered.SourceLocal)
 	})
 }
 
-func TestStampedeCostsOneLoad(t *testing.T) {
-	onEach(t, 8, func(t *testing.T, f *fleet) {
-		f.origin.commit(1, 4900)
-		g := f.origin.gateAll()
-		var reads []*future[tiered.Entry[product]]
-		for n := range 200 {
-			reads = append(reads, f.instances[n%8].getLater(1))
-		}
-		g.wait()
-		for _, in := range f.instances {
-			reads = append(reads, in.joinGet(1))
-		}
-		g.open()
-		for _, read := range reads {
-			equal(t, "price", read.must().Value.Price, 4900)
-		}
-		equal(t, "loads", f.origin.loads(), 1)
-	}, maxWait(patience))
-}
+func TestAWriteReachesEveryInstance(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, s *shop) {
+		a, b := s.start(), s.start()
+		s.db.commit(1, 4900)
+		a.want(1, 4900, tiered.SourceOrigin)
+		b.want(1, 4900, tiered.SourceRedis)
 
-func TestSlowReaderCannotPutTheOldPriceBack(t *testing.T) {
-	forWrites(t, allWrites, func(t *testing.T, f *fleet, change func(*instance, int, int)) {
-		a, b := f.pair()
-		for id, reader := range f.instances {
-			f.origin.commit(id, 4900)
-			finish := f.slowRead(reader, id)
-			change(a, id, 5900)
-			finish()
-			a.want(id, 5900)
-			b.settle()
-			b.want(id, 5900)
-		}
+		version := s.db.commit(1, 5900)
+		check(t, a.products.Invalidate(t.Context(), 1, version))
+
+		a.want(1, 5900, tiered.SourceOrigin) // the writer sees it at once
+		b.catchUp()
+		b.want(1, 5900, tiered.SourceRedis)
 	})
 }
 
-func TestLaggingReplicaCannotPutTheOldPriceBack(t *testing.T) {
-	onEach(t, 2, func(t *testing.T, f *fleet) {
-		a, b := f.pair()
-		f.share(1, 4900)
-		catchUp := f.origin.lag()
-		f.update(a, 1, 5900)
-		f.settle()
+func TestAMissingRowIsCachedUntilItIsMade(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, s *shop) {
+		a := s.start()
+		for range 3 {
+			if _, err := a.products.Get(t.Context(), 1); !errors.Is(err, tiered.ErrNotFound) {
+				t.Fatalf("got %v, want ErrNotFound", err)
+			}
+		}
+		s.wantLoads(1)
 
-		equal(t, "read of the replica", b.get(1), tiered.Entry[product]{Value: product{1, 4900, 1}, Version: 1, Source: viaOrigin, Behind: true})
-		equal(t, "BehindReads", b.cache.Stats().BehindReads, 1)
-		catchUp()
-		f.wantAll(1, 5900)
-	}, maxWait(20*time.Millisecond))
-}
-
-func TestReadWaitsForAReplicaThatCatchesUp(t *testing.T) {
-	onEach(t, 2, func(t *testing.T, f *fleet) {
-		a, b := f.pair()
-		f.origin.commit(1, 4900)
-		catchUp := f.origin.lag()
-		f.update(a, 1, 5900)
-		finish := f.slowRead(b, 1)
-		catchUp()
-		equal(t, "entry", finish(), tiered.Entry[product]{Value: product{1, 5900, 2}, Version: 2, Source: viaOrigin})
+		check(t, a.products.Invalidate(t.Context(), 1, s.db.commit(1, 4900)))
+		a.want(1, 4900, tiered.SourceOrigin)
 	})
 }
 
-// Without a version there is no floor, so the loader must go round the replica.
-func TestLoaderGoesRoundALaggingReplicaAfterAnyWrite(t *testing.T) {
-	forWrites(t, allWrites, func(t *testing.T, f *fleet, change func(*instance, int, int)) {
-		a, b := f.pair()
-		f.share(1, 4900)
-		equal(t, "NeedsPrimary before any write", f.origin.calls()[0].primary, false)
-		f.origin.lag()
-		f.origin.obeyNeedsPrimary()
-		change(a, 1, 5900)
-		f.settle()
-		b.want(1, 5900)
-		a.want(1, 5900)
-	})
-}
+func TestManyReadersCostOneLoad(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, s *shop) {
+		fleet := []*instance{s.start(), s.start(), s.start()}
+		s.db.commit(1, 4900)
 
-func TestIsolatedInstanceStopsServingWithinMaxStaleness(t *testing.T) {
-	t.Parallel()
-	const bound = 300 * time.Millisecond
-	for name, isolate := range map[string]func(*testbed.Proxy, ...string) func(){
-		"refused": (*testbed.Proxy).Refuse, "blackholed": (*testbed.Proxy).Blackhole, "deaf": (*testbed.Proxy).Deafen,
-	} {
-		t.Run(name, func(t *testing.T) {
-			onEach(t, 1, func(t *testing.T, f *fleet) {
-				a, b := f.instances[0], f.add(maxStaleness(bound), redisTimeout(200*time.Millisecond))
-				f.origin.commit(1, 4900)
-				testbed.Eventually(t, "a local copy", func() bool { return b.get(1).Source == viaLocal })
-				isolate(b.proxy)
-				f.update(a, 1, 5900)
-				time.Sleep(bound)
-				b.want(1, 5900)
+		var readers sync.WaitGroup
+		for n := range 90 {
+			readers.Go(func() {
+				if p, err := fleet[n%3].products.Get(t.Context(), 1); err != nil || p.Price != 4900 {
+					t.Errorf("got %+v, %v", p, err)
+				}
 			})
+		}
+		readers.Wait()
+		s.wantLoads(1)
+	})
+}
+
+func TestASlowReaderCannotPutTheOldPriceBack(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, s *shop) {
+		a, b := s.start(), s.start()
+		s.db.commit(1, 4900)
+
+		// A's write comes after B has read the row, and before B stores it.
+		_, err := b.products.GetOrLoad(t.Context(), 1, func(ctx context.Context, id int) (product, error) {
+			old, err := s.db.load(ctx, id)
+			if old.Price == 4900 {
+				err = a.products.Invalidate(ctx, id, s.db.commit(id, 5900))
+			}
+			return old, err
 		})
+		check(t, err)
+
+		// Redis refused the old price, so B loaded again.
+		s.wantLoads(2)
+		a.want(1, 5900, tiered.SourceRedis)
+	})
+}
+
+func TestABumpDropsAWholeNamespace(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, s *shop) {
+		a := s.start()
+		for id := range 3 {
+			s.db.commit(id, 4900)
+			a.want(id, 4900, tiered.SourceOrigin)
+		}
+
+		s.db.commit(0, 3900)
+		s.db.commit(2, 3900)
+		check(t, a.products.Bump(t.Context(), "even"))
+
+		a.want(0, 3900, tiered.SourceOrigin)
+		a.want(1, 4900, tiered.SourceLocal)
+		a.want(2, 3900, tiered.SourceOrigin)
+	})
+}
+
+// This is the promise: B never hears of the write, and still stops serving the old price.
+func TestAnInstanceThatIsCutOffKeepsTheBound(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, s *shop) {
+		const bound = 300 * time.Millisecond
+		a := s.start()
+		b := s.start(func(o *tiered.Options) { o.MaxStaleness = bound })
+		s.db.commit(1, 4900)
+		testbed.Eventually(t, "a local copy", func() bool { return b.get(1).Source == tiered.SourceLocal })
+
+		b.network.Refuse()
+		check(t, a.products.Invalidate(t.Context(), 1, s.db.commit(1, 5900)))
+		time.Sleep(bound)
+
+		b.want(1, 5900, tiered.SourceOrigin)
+	})
+}
+
+// The rest of this file is the shop.
+
+type product struct {
+	Price   int
+	Version int64
+}
+
+type database struct {
+	loads atomic.Int64
+
+	mu   sync.Mutex // guards rows
+	rows map[int]product
+}
+
+// commit sets a price, and returns the row's new version.
+func (db *database) commit(id, price int) int64 {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	db.rows[id] = product{price, db.rows[id].Version + 1}
+	return db.rows[id].Version
+}
+
+func (db *database) load(_ context.Context, id int) (product, error) {
+	db.loads.Add(1)
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if p, found := db.rows[id]; found {
+		return p, nil
+	}
+	return product{}, tiered.ErrNotFound
+}
+
+type shop struct {
+	t     *testing.T
+	redis testbed.Redis
+	db    *database
+}
+
+// onEachRedis runs a test on miniredis and on a real server.
+func onEachRedis(t *testing.T, test func(*testing.T, *shop)) {
+	t.Parallel()
+	testbed.OnEach(t, func(t *testing.T, r testbed.Redis) { test(t, &shop{t, r, &database{rows: map[int]product{}}}) })
+}
+
+func (s *shop) wantLoads(want int64) {
+	s.t.Helper()
+	if got := s.db.loads.Load(); got != want {
+		s.t.Fatalf("got %d loads, want %d", got, want)
 	}
 }
 
-func TestVouchedCopyOutlivesMaxStaleness(t *testing.T) {
-	const bound = time.Second
-	onEach(t, 1, func(t *testing.T, f *fleet) {
-		a := f.instances[0]
-		f.share(1, 4900)
-		outlast(bound)
-		testbed.Eventually(t, "the bus to vouch", func() bool { return a.inspect(1).Local != nil })
-	}, maxStaleness(bound))
+// instance is one process of the shop.
+type instance struct {
+	t        *testing.T
+	client   *tiered.Client
+	products *tiered.Cache[int, product]
+	network  *testbed.Proxy // between it and Redis
 }
 
-func TestAdmitNoneSeesAWriteWithoutHearingOfIt(t *testing.T) {
-	forWrites(t, allWrites, func(t *testing.T, f *fleet, change func(*instance, int, int)) {
-		a, b := f.pair()
-		b.proxy.HoldMessages()
-		f.origin.commit(1, 4900)
-		b.want(1, 4900, viaOrigin)
-		b.want(1, 4900, viaRedis)
-		change(a, 1, 5900)
-		b.want(1, 5900)
+// start adds an instance. Its times are far longer than the defaults, so that a busy machine changes no outcome.
+func (s *shop) start(changes ...func(*tiered.Options)) *instance {
+	s.t.Helper()
+	opts := tiered.Options{Service: "shop", MaxStaleness: time.Minute, RedisTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler)}
+	for _, change := range changes {
+		change(&opts)
+	}
+	network := testbed.RunProxy(s.t)
+	client, err := tiered.New(testbed.Connect(s.t, s.redis, testbed.ClientOptions{Proxy: network}), opts)
+	check(s.t, err)
+	s.t.Cleanup(func() { check(s.t, client.Close()) })
 
-		// Nor does it share a load from before the write.
-		f.origin.commit(2, 100)
-		finish := f.slowRead(b, 2)
-		change(a, 2, 200)
-		b.want(2, 200)
-		finish()
-		b.want(2, 200)
-	}, admit(tiered.AdmitNone))
+	products, err := tiered.NewCache(client, tiered.CacheOptions[int, product]{
+		Name:       "product",
+		Load:       s.db.load,
+		Version:    func(p product) int64 { return p.Version },
+		Namespaces: func(id int) []string { return []string{[]string{"even", "odd"}[id%2]} },
+		Admit:      tiered.AdmitAll, // by default only hot keys get a local copy
+		LocalTTL:   time.Minute, NotFoundTTL: time.Minute, MaxWait: time.Minute, LoadTimeout: time.Minute,
+	})
+	check(s.t, err)
+
+	in := &instance{s.t, client, products, network}
+	in.catchUp()
+	return in
 }
 
-func TestHotKeyCostsRedisAtMostOneReadASecond(t *testing.T) {
-	onEach(t, 3, func(t *testing.T, f *fleet) {
-		f.origin.commit(1, 4900)
-		for _, in := range f.instances {
-			testbed.Eventually(t, "the key to get hot", func() bool { return in.get(1).Source == viaLocal })
-		}
-		var took time.Duration
-		read := func() {
-			for began := time.Now(); took < 2*time.Second; took = time.Since(began) {
-				for _, in := range f.instances {
-					in.want(1, 4900)
-				}
-			}
-		}
-		for _, in := range f.instances {
-			inner := read
-			read = func() {
-				if reads := in.trafficOf(inner).commands; len(reads) > int(took.Seconds()) {
-					t.Errorf("%d commands in %v: %q", len(reads), took, reads)
-				}
-			}
-		}
-		read()
-		equal(t, "loads", f.origin.loads(), 1)
-	}, admit(tiered.AdmitHot), maxStaleness(time.Second), func(c *config) { c.Cache.LocalTTL = 1500 * time.Millisecond })
+// catchUp waits until the instance has heard of every write that has returned.
+func (in *instance) catchUp() {
+	in.t.Helper()
+	check(in.t, in.client.WaitConnected(in.t.Context()))
 }
 
-func TestKeyReadTwiceStaysOutOfTheLocalTier(t *testing.T) {
-	onEach(t, 1, func(t *testing.T, f *fleet) {
-		a := f.instances[0]
-		empty := a.client.Stats().LocalBytes
-		for _, id := range f.origin.seed(100, 4900) {
-			a.want(id, 4900, viaOrigin)
-			a.want(id, 4900, viaRedis)
-		}
-		equal(t, "LocalBytes", a.client.Stats().LocalBytes, empty)
-
-		a.want(7, 4900, viaRedis)
-		a.want(7, 4900, viaRedis) // the fourth read makes it hot
-		a.want(7, 4900, viaLocal)
-	}, admit(tiered.AdmitHot))
+func (in *instance) get(id int) tiered.Entry[product] {
+	in.t.Helper()
+	entry, err := in.products.GetEntry(in.t.Context(), id)
+	check(in.t, err)
+	return entry
 }
 
-func TestSketchFollowsTheHotKeys(t *testing.T) {
-	onEach(t, 1, func(t *testing.T, f *fleet) {
-		a := f.instances[0]
-		f.origin.seed(6, 4900)
-		for _, hot := range [][]int{{0, 1, 2}, {3, 4, 5}} {
-			testbed.Eventually(t, "the keys that are read to be the hottest, and local", func() bool {
-				var hottest []int
-				local := true
-				for _, id := range hot {
-					for range 50 {
-						a.get(id)
-					}
-					local = local && a.get(id).Source == viaLocal
-				}
-				for _, key := range a.cache.HotKeys(3) {
-					hottest = append(hottest, key.Key)
-				}
-				slices.Sort(hottest)
-				return local && slices.Equal(hottest, hot)
-			})
-		}
-		testbed.Eventually(t, "the old keys to be forgotten", func() bool {
-			return !slices.ContainsFunc(a.cache.HotKeys(10), func(key tiered.HotKey[int]) bool { return key.Key < 3 })
-		})
-		a.want(0, 4900, viaRedis)
-		a.want(0, 4900, viaRedis)
-	}, admit(tiered.AdmitHot), func(c *config) { c.Cache.LocalTTL = 100 * time.Millisecond })
+func (in *instance) want(id, price int, from tiered.Source) {
+	in.t.Helper()
+	if got := in.get(id); got.Value.Price != price || got.Source != from {
+		in.t.Fatalf("product %d: got %d from %v, want %d from %v", id, got.Value.Price, got.Source, price, from)
+	}
 }
 
-func TestTTLIsJitteredByATenth(t *testing.T) {
-	onEach(t, 1, func(t *testing.T, f *fleet) {
-		a := f.instances[0]
-		var ttls []time.Duration
-		for _, id := range f.origin.seed(100, 4900) {
-			began := time.Now()
-			a.get(id)
-			ttl, err := f.admin.PTTL(t.Context(), recordKey(id)).Result()
-			check(t, err)
-			if ttl > 66*time.Second || ttl+time.Since(began)+2*time.Millisecond < 54*time.Second {
-				t.Fatalf("product %d expires in %v", id, ttl)
-			}
-			ttls = append(ttls, ttl)
-		}
-		if slices.Min(ttls) > 57*time.Second || slices.Max(ttls) < 63*time.Second {
-			t.Fatalf("TTLs spread only from %v to %v", slices.Min(ttls), slices.Max(ttls))
-		}
-	}, func(c *config) { c.Cache.TTL = time.Minute })
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
-func TestEveryKeyInRedisExpires(t *testing.T) {
-	onEach(t, 1, func(t *testing.T, f *fleet) {
-		a := f.instances[0].as("acme")
-		for n, w := range allWrites {
-			check(t, w.write(a, f.origin.commitAs("acme", n, 4900)))
-			check(t, w.write(a, f.origin.commitAs("acme", 10+n, 4900)))
-			a.want(n, 4900)
-		}
-		a.wantNotFound(20)
-		check(t, a.cache.MarkDeleted(a.ctx, 21, 3))
-		check(t, a.cache.Bump(a.ctx, "unread"))
-		check(t, a.client.DropTenant(a.ctx, "unread"))
-		heal := f.origin.fail(errOriginDown)
-		wantErr(t, errOf(a.cache.Get(a.ctx, 22)), errOriginDown)
-		heal()
-		defer f.slowRead(a, 23)()
-
-		keys := f.redisKeys("*")
-		if len(keys) < 20 {
-			t.Fatalf("only %q", keys)
-		}
-		for _, key := range keys {
-			if ttl, err := f.admin.PTTL(t.Context(), key).Result(); err != nil || ttl <= 0 || ttl > 2*time.Hour {
-				t.Errorf("%s expires in %v, %v", key, ttl, err)
-			}
-		}
-	}, tenanted, inGroups)
-}
-
-func TestLoadThatOutlivesTheFenceIsStillHeldToIt(t *testing.T) {
-	const fence = 2 * time.Second
-	onEach(t, 2, func(t *testing.T, f *fleet) {
-		a, b := f.pair()
-		f.origin.commit(1, 4900)
-		catchUp := f.origin.lag()
-		f.update(a, 1, 5900)
-		f.update(a, 2, 5900) // a new row, which the replica lacks
-		changed, made := f.slowRead(a, 1), f.slowRead(a, 2)
-		outlast(fence)
-		catchUp()
-		changed()
-		made()
-		b.want(1, 5900)
-		b.want(2, 5900)
-	}, func(c *config) { c.Cache.FenceTTL = fence })
+func TestMain(m *testing.M) {
+	logging.Disable()
+	leaktest.Main(m)
 }

@@ -14,6 +14,9 @@ import (
 // render returns a page's DOM, as headless Chromium built it.
 func render(t *testing.T, url string) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("needs a browser, and -short starts none")
+	}
 	browser, err := exec.LookPath("chromium")
 	if err != nil && os.Getenv("NEARCACHE_REQUIRE_BROWSER") != "1" {
 		t.Skip(err)

@@ -9,9 +9,13 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// RequireServer skips the test if there is no server binary, or fails it if NEARCACHE_REQUIRE_REDIS is 1.
+// RequireServer skips the test under -short, or if there is no server binary. If NEARCACHE_REQUIRE_REDIS is 1, a
+// missing binary fails the test instead.
 func RequireServer(tb testing.TB) {
 	tb.Helper()
+	if testing.Short() {
+		tb.Skip("needs a Redis server, and -short starts none")
+	}
 	if _, err := Binary(); err != nil && os.Getenv("NEARCACHE_REQUIRE_REDIS") == "1" {
 		tb.Fatal(err)
 	} else if err != nil {
@@ -21,9 +25,6 @@ func RequireServer(tb testing.TB) {
 
 func closeLater[R Redis](tb testing.TB, r R, err error) R {
 	tb.Helper()
-	if errors.Is(err, ErrNoServer) {
-		RequireServer(tb)
-	}
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -41,6 +42,7 @@ func RunEmbedded(tb testing.TB) *Embedded {
 // RunServer is StartServer for the length of a test. Like RunSentinel and RunCluster, it implies RequireServer.
 func RunServer(tb testing.TB, args ...string) *Server {
 	tb.Helper()
+	RequireServer(tb)
 	s, err := StartServer(args...)
 	return closeLater(tb, s, err)
 }
@@ -48,6 +50,7 @@ func RunServer(tb testing.TB, args ...string) *Server {
 // RunSentinel is StartSentinel for the length of a test.
 func RunSentinel(tb testing.TB, args ...string) *Sentinel {
 	tb.Helper()
+	RequireServer(tb)
 	s, err := StartSentinel(args...)
 	return closeLater(tb, s, err)
 }
@@ -55,6 +58,7 @@ func RunSentinel(tb testing.TB, args ...string) *Sentinel {
 // RunCluster is StartCluster for the length of a test.
 func RunCluster(tb testing.TB, replicas bool, args ...string) *Cluster {
 	tb.Helper()
+	RequireServer(tb)
 	c, err := StartCluster(replicas, args...)
 	return closeLater(tb, c, err)
 }

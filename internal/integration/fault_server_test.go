@@ -1,4 +1,4 @@
-package nearcache_test
+package integration_test
 
 import (
 	"fmt"
@@ -23,7 +23,7 @@ func faultSetUser(t *testing.T, server *testbed.Server, rules string) {
 
 // faultDocumentedRules returns the rules of the nth ACL SETUSER in the docs.
 func faultDocumentedRules(t *testing.T, n int) string {
-	docs, err := os.ReadFile("docs/failure-modes.md")
+	docs, err := os.ReadFile("../../docs/failure-modes.md")
 	check(t, err)
 	return string(regexp.MustCompile(`(?m)^ACL SETUSER shop (.*)$`).FindAllSubmatch(docs, -1)[n][1])
 }

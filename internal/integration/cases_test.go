@@ -1,4 +1,4 @@
-package nearcache_test
+package integration_test
 
 // Faults that users of similar libraries have met. Those about values, batches and topologies are in their own files.
 

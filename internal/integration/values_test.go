@@ -1,4 +1,4 @@
-package nearcache_test
+package integration_test
 
 import (
 	"bytes"

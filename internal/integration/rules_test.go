@@ -1,4 +1,4 @@
-package nearcache_test
+package integration_test
 
 // Each test replays the shortest history in which the protocol breaks its promise without one of its rules.
 
