@@ -100,7 +100,7 @@ func (t *Tier) servable(c *header, now mono.Time) bool {
 }
 
 func (t *Tier) alive(c *header, now mono.Time) bool {
-	return (int64(now) < t.vouched.Load() || now < c.ticket.At+t.maxStaleness) && int64(now) < c.expires.Load()
+	return (int64(now) < t.vouched.Load() || now < c.ticket.at().Add(t.maxStaleness)) && int64(now) < c.expires.Load()
 }
 
 func (t *Tier) checked(c *header) bool { return c.checked.Load() == t.epoch.Load() }

@@ -68,7 +68,7 @@ func mix(x uint64) uint64 {
 }
 
 // Get returns the key's copy, if that may be served, and the time at which it asked. It allocates nothing.
-func (s *Shelf[K, V]) Get(key K, scope string) (*Copy[K, V], mono.Time) {
+func (s *Shelf[K, V]) Get(key K, scope string) (*Copy[K, V], mono.Raw) {
 	var hash uint64
 	if scope == "" {
 		hash = s.hashKey(key)
@@ -78,9 +78,9 @@ func (s *Shelf[K, V]) Get(key K, scope string) (*Copy[K, V], mono.Time) {
 	found, now := s.tier.find(hash, s.id)
 	c := (*Copy[K, V])(unsafe.Pointer(found))
 	if c == nil || c.key != key || len(c.scope) != len(scope) || scope != "" && c.scope != scope {
-		return nil, now
+		return nil, now.Raw()
 	}
-	return c, now
+	return c, now.Raw()
 }
 
 // Note tells the eviction policy of a sampled hit, which the table hid from it, and has the copy's hits sampled one
@@ -108,14 +108,14 @@ type Item[K comparable, V any] struct {
 	Ticket  Ticket
 	Mark    Mark
 	Groups  []Mark
-	Expires mono.Time
+	Expires mono.Raw
 }
 
 // Put keeps a copy, unless its ticket has lapsed or there is no room, and reports whether it did.
 func (s *Shelf[K, V]) Put(item *Item[K, V]) bool {
 	t, now := s.tier, mono.Now()
 	epoch := t.epoch.Load()
-	if item.Expires <= now || !t.Valid(item.Ticket, item.Groups...) {
+	if item.Expires <= now.Raw() || !t.Valid(item.Ticket, item.Groups...) {
 		return false
 	}
 	c, bytes := newCopy[K, V](item.Key, item.Scope)
@@ -126,5 +126,5 @@ func (s *Shelf[K, V]) Put(item *Item[K, V]) bool {
 	c.checked.Store(epoch)
 	c.chance.Store(math.MaxUint32)
 	c.cost = bookkeepingBytes + bytes + heapsize.Of(&c.groups) + max(heapsize.Of(&c.Value), item.MinBytes)
-	return t.keep(&c.header, item.Expires-now)
+	return t.keep(&c.header, item.Expires-now.Raw())
 }

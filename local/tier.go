@@ -129,7 +129,7 @@ func (t *Tier) keep(c *header, life time.Duration) bool {
 	}
 	old, added := t.index.add(c, func(old *header) bool {
 		// Readers that shared a trip to Redis all bring the same value.
-		redundant := old != nil && old.hash == c.hash && old.keptAt >= c.ticket.At && t.servable(old, c.keptAt)
+		redundant := old != nil && old.hash == c.hash && old.keptAt >= c.ticket.at() && t.servable(old, c.keptAt)
 		return !redundant && t.Valid(c.ticket, c.mark)
 	})
 	if !added {
@@ -191,14 +191,14 @@ type Info struct {
 	Version  int64
 	NotFound bool
 	Bytes    int64
-	Expires  mono.Time
+	Expires  mono.Raw
 }
 
 // Inspect describes the copy with this mark, if there is one that would be served.
-func (t *Tier) Inspect(m Mark, now mono.Time) (Info, bool) {
+func (t *Tier) Inspect(m Mark, now mono.Raw) (Info, bool) {
 	c := t.index.find(m)
-	if c == nil || !t.servable(c, now) {
+	if c == nil || !t.servable(c, mono.Time(now)) {
 		return Info{}, false
 	}
-	return Info{Version: c.version, NotFound: c.notFound, Bytes: c.cost, Expires: mono.Time(c.expires.Load())}, true
+	return Info{Version: c.version, NotFound: c.notFound, Bytes: c.cost, Expires: mono.Raw(c.expires.Load())}, true
 }

@@ -29,7 +29,7 @@ func newShelf(t *testing.T, budget int64) *Shelf[int, string] {
 }
 
 func item(s *Shelf[int, string], key int, value string) *Item[int, string] {
-	now := mono.Now()
+	now := mono.Now().Raw()
 	return &Item[int, string]{
 		Key: key, Value: value, Ticket: s.tier.Ticket(now), Mark: markOf(key), Groups: []Mark{cache, group}, Expires: now + time.Hour,
 	}
@@ -146,7 +146,7 @@ func TestACopyIsFoundWhileItsKeeperWaitsForRistretto(t *testing.T) {
 		s.Put(item(s, key, value))
 		s.tier.Drop(markOf(key))
 		keeper.Go(func() { s.Put(item(s, key, value)) })
-		for end := mono.Now() + 10*time.Second; !has(s, key); time.Sleep(time.Millisecond) {
+		for end := mono.Now().Add(10 * time.Second); !has(s, key); time.Sleep(time.Millisecond) {
 			if mono.Now() > end {
 				t.Error("the copy is not found")
 				return
@@ -209,7 +209,7 @@ func TestAnOldCopyNeedsVouching(t *testing.T) {
 	s.Put(kept)
 	old := kept.Ticket.At + staleness
 	c := get(s, 1, "")
-	served := func(now mono.Time) bool { return s.tier.servable(&c.header, now) }
+	served := func(now mono.Raw) bool { return s.tier.servable(&c.header, mono.Time(now)) }
 	if !served(old-1) || served(old) {
 		t.Error("without vouching, a copy must live just MaxStaleness from its ticket")
 	}
@@ -283,7 +283,7 @@ func TestKeysAndScopesOfAnyLengthAreKeptApart(t *testing.T) {
 		}
 	}
 	each(func(key, scope string, n int) {
-		now := mono.Now()
+		now := mono.Now().Raw()
 		s.Put(&Item[string, int]{Key: key, Scope: scope, Value: n, Ticket: tier.Ticket(now), Mark: markOf(n), Expires: now + time.Hour})
 	})
 	runtime.GC()

@@ -61,7 +61,7 @@ func (c *chain) restart(p position, why string, now mono.Time) {
 
 func (c *chain) vouch(b beat) {
 	c.provenAt = max(c.provenAt, b.at)
-	c.Vouch(c.provenAt + c.maxStaleness)
+	c.Vouch(c.provenAt.Add(c.maxStaleness).Raw())
 }
 
 // hear takes a message whose marks have been dropped.
@@ -116,5 +116,5 @@ func (c *chain) stuck(now mono.Time) bool {
 		return false
 	}
 	since := max(c.pending[0].at, c.progressAt)
-	return now-since >= c.maxStaleness || c.justSubscribed() && now-since >= gapPatience
+	return now.Sub(since) >= c.maxStaleness || c.justSubscribed() && now.Sub(since) >= gapPatience
 }

@@ -26,14 +26,15 @@ type world struct {
 }
 
 func newWorld() *world {
-	w := &world{now: time.Hour, undropped: map[string]mono.Time{}}
+	w := &world{now: mono.Time(time.Hour), undropped: map[string]mono.Time{}}
 	w.loseKey()
 	w.chain = chain{maxStaleness: staleness, Events: Events{
 		Flush: func(string) { w.flushes++; clear(w.undropped) },
-		Vouch: func(until mono.Time) {
+		Vouch: func(raw mono.Raw) {
+			until := mono.Time(raw)
 			w.vouched = until
 			for id, at := range w.undropped {
-				if at+staleness < until {
+				if at.Add(staleness) < until {
 					w.broken = fmt.Sprintf("vouched until %v without %s, published at %v", until, id, at)
 				}
 			}
@@ -47,7 +48,7 @@ func (w *world) id() string { w.ids++; return fmt.Sprint("id", w.ids) }
 func (w *world) loseKey() { id := w.id(); w.position = position{epoch: id, id: id} }
 
 func (w *world) publish() message {
-	w.now += time.Millisecond
+	w.now = w.now.Add(time.Millisecond)
 	previous := w.position.id
 	w.position.seq, w.position.id = w.position.seq+1, w.id()
 	w.undropped[w.position.id] = w.now
@@ -56,7 +57,7 @@ func (w *world) publish() message {
 
 func (w *world) deliver(m message) { delete(w.undropped, m.id); w.hear(m, w.now) }
 
-func (w *world) ask() beat { w.now += time.Millisecond; return beat{w.position, w.now} }
+func (w *world) ask() beat { w.now = w.now.Add(time.Millisecond); return beat{w.position, w.now} }
 
 func (w *world) heartbeat() (deaf bool) { return w.read(w.ask(), w.now) }
 
@@ -71,7 +72,7 @@ func TestLagOnlyWithholdsVouching(t *testing.T) {
 	w := newWorld()
 	w.heartbeat()
 	w.want(t, true, 1)
-	w.now += 2 * staleness
+	w.now = w.now.Add(2 * staleness)
 	late := w.publish()
 	w.heartbeat()
 	w.want(t, false, 1)
@@ -96,7 +97,7 @@ func TestADeafListenerFlushesAndResubscribes(t *testing.T) {
 	if w.heartbeat() {
 		t.Fatal("deaf at the first sign of lag")
 	}
-	if w.now += staleness; !w.heartbeat() {
+	if w.now = w.now.Add(staleness); !w.heartbeat() {
 		t.Fatal("not deaf after MaxStaleness without progress")
 	}
 	w.want(t, true, 2)
@@ -105,7 +106,7 @@ func TestADeafListenerFlushesAndResubscribes(t *testing.T) {
 func TestMessagesMayOvertakeAHeartbeat(t *testing.T) {
 	w := newWorld()
 	w.heartbeat()
-	w.now += 2 * staleness
+	w.now = w.now.Add(2 * staleness)
 	slow := w.ask()
 	for range 100 {
 		w.deliver(w.publish())
@@ -146,14 +147,14 @@ func TestNeverVouchesPastAnUndroppedWrite(t *testing.T) {
 			case step < 86:
 				w.subscribedAt = w.now
 			default:
-				w.now += time.Duration(random.Int64N(int64(staleness)))
+				w.now = w.now.Add(time.Duration(random.Int64N(int64(staleness))))
 			}
 			if w.broken != "" {
 				t.Fatalf("seed %d: %s", seed, w.broken)
 			}
 		}
 		for range 3 { // and once the faults end, it recovers
-			w.now += staleness
+			w.now = w.now.Add(staleness)
 			w.heartbeat()
 		}
 		w.want(t, true, w.flushes)

@@ -30,7 +30,7 @@ type Events struct {
 	// Flush says that anything may have been missed. why is empty for the first position seen.
 	Flush func(why string)
 	// Vouch says that copies of any age may be served until then.
-	Vouch func(until mono.Time)
+	Vouch func(until mono.Raw)
 	// Heard gets the time that another sender's message took.
 	Heard func(delay time.Duration)
 	// Fault gets a failed heartbeat or subscription.
@@ -121,15 +121,15 @@ func (l *Listener) failed(ctx context.Context, doing string, err error) {
 func (l *Listener) heartbeat(ctx context.Context) {
 	usual := min(l.chain.maxStaleness/beatsPerStaleness, longestBeatGap)
 	worried := min(usual, worriedBeatGap)
-	for next := mono.Now() + worried; ; { // the first is normally asked for by the subscription
+	for next := mono.Now().Add(worried); ; { // the first is normally asked for by the subscription
 		select {
 		case <-ctx.Done():
 			return
 		case <-l.kick:
-		case <-time.After(next - mono.Now()):
+		case <-time.After(mono.Until(next)):
 		}
 		at := mono.Now()
-		next = at + worried
+		next = at.Add(worried)
 		p, err := l.bus.position(ctx)
 		if err != nil {
 			l.failed(ctx, "heartbeat", err)
@@ -140,7 +140,7 @@ func (l *Listener) heartbeat(ctx context.Context) {
 				l.unsubscribe()
 			}
 			if l.chain.provenAt == at {
-				next, l.fault = at+usual, nil
+				next, l.fault = at.Add(usual), nil
 			}
 		})
 	}
@@ -216,6 +216,6 @@ func (l *Listener) hear(text string) {
 	now := mono.Now()
 	l.update(func() { l.chain.hear(m, now) })
 	if clock, known := l.bus.link.Clock(l.bus.name); foreign && known {
-		l.events.Heard(max(now-clock.Local(m.sentAt), 0))
+		l.events.Heard(max(now.Sub(clock.Local(m.sentAt)), 0))
 	}
 }

@@ -16,11 +16,11 @@ type Value struct {
 	NotFound bool
 	Life     time.Duration // below a millisecond, nothing is stored
 	Grace    time.Duration // the stale window
-	Limit    mono.Time     // if not zero, a hard end, however late the value reaches Redis
+	Limit    mono.Raw      // if not zero, a hard end, however late the value reaches Redis
 }
 
 // EndBy moves the hard end up to limit, unless that is zero.
-func (v *Value) EndBy(limit mono.Time) {
+func (v *Value) EndBy(limit mono.Raw) {
 	if limit != 0 && (v.Limit == 0 || limit < v.Limit) {
 		v.Limit = limit
 	}
@@ -30,7 +30,7 @@ func (v *Value) limit(clock link.Clock) string {
 	if v.Limit == 0 {
 		return "0"
 	}
-	return strconv.FormatInt(clock.Millis(v.Limit), 10)
+	return strconv.FormatInt(clock.Millis(mono.Time(v.Limit)), 10)
 }
 
 func (v *Value) kind() string {
@@ -61,7 +61,7 @@ type Fill struct {
 	Rest   time.Duration // after a failure, how long polite readers leave the origin alone
 
 	Verdict Verdict
-	Expires mono.Time
+	Expires mono.Raw
 	Err     error
 }
 
@@ -88,7 +88,7 @@ func (s *Store) Fill(fills []*Fill) {
 		reply := replies[i]
 		f.Err = reply.Err
 		if expires, stored := strings.CutPrefix(reply.Text, "S"); stored {
-			f.Verdict, f.Expires = Stored, reply.Clock.Local(1000*number(expires))
+			f.Verdict, f.Expires = Stored, reply.Clock.Local(1000*number(expires)).Raw()
 		} else if reply.Text == "R" {
 			f.Verdict = Refused
 		} else if reply.Text == "B" {

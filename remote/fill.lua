@@ -19,7 +19,7 @@ local function fill(key, nonce, schema, kind, rank, stamp, life, grace, limit, b
     return (verdict == 'B' or kind == 'e') and verdict or 'R'
   end
 
-  local others, leaseUntil = r.slots, r.leaseUntil
+  local others, leaseUntil = r.values, r.leaseUntil
   if verdict == '-' and kind ~= 'e' and expires > now then
     put(r, schema, kind, kind == 'v' and rank or (fenced and r.floor or ''), expires, ends, stamp, bytes)
     r.nonce, r.leaseUntil, r.retryAt = '', 0, 0
@@ -30,9 +30,9 @@ local function fill(key, nonce, schema, kind, rank, stamp, life, grace, limit, b
   end
 
   -- Nothing is stored: free the lease. The origin's answer ends an expired value, but its failure does not.
-  r.slots, r.nonce, r.leaseUntil = others, nonce, 0
+  r.values, r.nonce, r.leaseUntil = others, nonce, 0
   if old and (kind == 'e' or verdict == 'B' or old.expires > now) then
-    table.insert(r.slots, 1, old)
+    table.insert(r.values, 1, old)
   end
   r.retryAt = kind == 'e' and life > 0 and now + life or 0
   local raw, ttl = render(r)

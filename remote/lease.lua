@@ -3,12 +3,12 @@ for i, key in ipairs(KEYS) do
   local schema, rejected, mode, random, life = unpack(ARGV, 5 * i - 4, 5 * i)
   local raw = redis.pcall('GET', key)
   local r = parse(raw)
-  local slot = take(r, schema)
-  if (slot and slot.head ~= rejected) or (r.nonce ~= '' and r.leaseUntil > now) or (mode == 'polite' and r.retryAt > now) then
+  local value = take(r, schema)
+  if (value and value.head ~= rejected) or (r.nonce ~= '' and r.leaseUntil > now) or (mode == 'polite' and r.retryAt > now) then
     replies[i] = '-' .. raw
   else
-    if slot and mode ~= 'discard' then
-      table.insert(r.slots, 1, slot)
+    if value and mode ~= 'discard' then
+      table.insert(r.values, 1, value)
     end
     -- A nonce lasts until a write or a fill, so loads that still run under it may fill.
     if r.nonce == '' then

@@ -48,8 +48,8 @@ type Slot struct {
 	ID       string // tells this fill from others; empty if there is no value
 	NotFound bool
 	Version  int64
-	Expires  mono.Time
-	Ends     mono.Time // of the stale window
+	Expires  mono.Raw
+	Ends     mono.Raw // of the stale window
 	Stamp    uint64
 	Bytes    string
 }
@@ -57,12 +57,12 @@ type Slot struct {
 // Record is what Redis holds for a key, with its times in the monotonic clock.
 type Record struct {
 	Floor      Floor
-	FloorUntil mono.Time
-	WroteAt    mono.Time // of the last write
-	BlindAt    mono.Time // of the last write that had no version
+	FloorUntil mono.Raw
+	WroteAt    mono.Raw // of the last write
+	BlindAt    mono.Raw // of the last write that had no version
 	Nonce      string
-	LeaseUntil mono.Time
-	RetryAt    mono.Time // a load has failed, and an expired value may stand in until then
+	LeaseUntil mono.Raw
+	RetryAt    mono.Raw // a load has failed, and an expired value may stand in until then
 	Slot       Slot
 }
 
@@ -105,8 +105,8 @@ func number(digits string) (n int64) {
 	return n
 }
 
-func (s *scanner) time(end byte) mono.Time {
-	return s.clock.Local(1000 * number(s.field(end, isDigit)))
+func (s *scanner) time(end byte) mono.Raw {
+	return s.clock.Local(1000 * number(s.field(end, isDigit))).Raw()
 }
 
 func parseRank(rank string) (Floor, bool) {
@@ -175,7 +175,7 @@ func (s *scanner) slot(schema string, out *Slot) {
 }
 
 // parseToken returns a token's id, and when its namespace was last bumped.
-func parseToken(text string, clock link.Clock) (id string, bumpedAt mono.Time, ok bool) {
+func parseToken(text string, clock link.Clock) (id string, bumpedAt mono.Raw, ok bool) {
 	const prefix, longest = "nc1|", 128
 	if !strings.HasPrefix(text, prefix) || len(text) > longest {
 		return "", 0, false
@@ -189,5 +189,5 @@ func parseToken(text string, clock link.Clock) (id string, bumpedAt mono.Time, o
 	if s.bad || id == "" {
 		return "", 0, false
 	}
-	return id, clock.Local(1000 * number(digits)), true
+	return id, clock.Local(1000 * number(digits)).Raw(), true
 }

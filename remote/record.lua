@@ -2,7 +2,7 @@
 local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 
 local PREFIX = '^nc(%d+)|([%d.]*)|(%d*)|(%d*)|(%d*)|(%d*)|(%w*)|(%d*)|(%d*);'
-local SLOT = '^(%d+),([vn]),([%d.]*),(%d+),(%d*),(%w+),(%d+):'
+local VALUE = '^(%d+),([vn]),([%d.]*),(%d+),(%d*),(%w+),(%d+):'
 
 -- Times are milliseconds, and zero is written as nothing.
 local function num(s)
@@ -41,7 +41,7 @@ end
 
 -- parse leaves out whatever has run out or makes no sense. With headOnly it does not look at the values.
 local function parse(raw, headOnly)
-  local r = {floor = '', floorUntil = 0, wroteAt = 0, blindAt = 0, holdUntil = 0, nonce = '', leaseUntil = 0, retryAt = 0, slots = {}}
+  local r = {floor = '', floorUntil = 0, wroteAt = 0, blindAt = 0, holdUntil = 0, nonce = '', leaseUntil = 0, retryAt = 0, values = {}}
   if type(raw) ~= 'string' or raw == '' then
     return r
   end
@@ -58,14 +58,14 @@ local function parse(raw, headOnly)
   end
   r.nonce, r.leaseUntil, r.retryAt = nonce, num(leaseUntil), num(retryAt)
   while format == '1' and not headOnly and at < #raw do
-    local _, n, schema, kind, rank, expires, ends, stamp, size = string.find(string.sub(raw, at + 1, at + 256), SLOT)
+    local _, n, schema, kind, rank, expires, ends, stamp, size = string.find(string.sub(raw, at + 1, at + 256), VALUE)
     if not n or at + n + tonumber(size) > #raw then
       break
     end
     local last = at + n + tonumber(size)
     ends = num(ends == '' and expires or ends)
     if ends > now then
-      r.slots[#r.slots + 1] = {schema = schema, kind = kind, rank = ranked(rank) and rank or '', expires = num(expires), ends = ends,
+      r.values[#r.values + 1] = {schema = schema, kind = kind, rank = ranked(rank) and rank or '', expires = num(expires), ends = ends,
         stamp = stamp, head = string.sub(raw, at + 1, at + n), raw = string.sub(raw, at + 1, last)}
     end
     at = last
@@ -77,11 +77,11 @@ local function read(key)
   return parse(redis.pcall('GET', key))
 end
 
--- take removes the slot of a schema from the record, and returns it.
+-- take removes the value of a schema from the record, and returns it.
 local function take(r, schema)
-  for i, slot in ipairs(r.slots) do
-    if slot.schema == schema then
-      return table.remove(r.slots, i)
+  for i, value in ipairs(r.values) do
+    if value.schema == schema then
+      return table.remove(r.values, i)
     end
   end
 end
@@ -89,7 +89,7 @@ end
 -- put makes a value the record's newest, and keeps at most one of another schema beside it.
 local function put(r, schema, kind, rank, expires, ends, stamp, bytes)
   local head = table.concat({schema, kind, rank, text(expires), ends > expires and text(ends) or '', stamp, text(#bytes)}, ',')
-  r.slots = {{ends = ends, raw = head .. (#bytes == 0 and '0:' or ':') .. bytes}, r.slots[1]}
+  r.values = {{ends = ends, raw = head .. (#bytes == 0 and '0:' or ':') .. bytes}, r.values[1]}
 end
 
 -- render returns the record, and how long it must live.
@@ -97,9 +97,9 @@ local function render(r)
   local raw = 'nc1|' .. r.floor .. '|' .. text(r.floorUntil) .. '|' .. text(r.wroteAt) .. '|' .. text(r.blindAt) .. '|' ..
     text(r.holdUntil) .. '|' .. r.nonce .. '|' .. text(r.leaseUntil) .. '|' .. text(r.retryAt) .. ';'
   local ends = math.max(r.floorUntil, r.holdUntil, r.leaseUntil, now + 1)
-  for i = 1, #r.slots do
-    local slot = r.slots[i]
-    raw, ends = raw .. slot.raw, math.max(ends, slot.ends)
+  for i = 1, #r.values do
+    local value = r.values[i]
+    raw, ends = raw .. value.raw, math.max(ends, value.ends)
   end
   return raw, text(ends - now)
 end

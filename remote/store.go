@@ -60,10 +60,14 @@ type View struct {
 
 	Stamped  bool   // every token exists
 	Stamp    uint64 // of the tokens; a value with another is a miss
-	BumpedAt mono.Time
+	BumpedAt mono.Raw
 
 	clock link.Clock
+	memo  *link.Memo
 }
+
+// Memo is shared by the queries that got this very record. It is nil if there was only one.
+func (v *View) Memo() *link.Memo { return v.memo }
 
 // Query is a Ref to ask about, and the answer.
 type Query struct {
@@ -101,20 +105,29 @@ func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Que
 
 // Tokens gets only a query's tokens, for a Set, and sees that they last for life.
 func (s *Store) Tokens(ctx context.Context, patience, life time.Duration, q *Query) {
+	s.TokensOfAll(ctx, patience, life, []*Query{q})
+}
+
+// TokensOfAll is Tokens for many queries, in one round trip to each shard.
+func (s *Store) TokensOfAll(ctx context.Context, patience, life time.Duration, queries []*Query) {
 	tokens := tokenOps{}
-	tokens.need(q.Tokens, life)
+	for _, q := range queries {
+		tokens.need(q.Tokens, life)
+	}
 	ops, at := tokens.appendTo(nil, "ensure")
 	replies := make([]link.Reply, len(ops))
 	s.link.Do(ctx, link.Write, patience, ops, replies)
-	q.View = View{Stamped: true, clock: replies[0].Clock}
-	for _, token := range q.Tokens {
-		q.addToken(&replies[at[token]])
+	for _, q := range queries {
+		q.View = View{Stamped: true, clock: replies[at[q.Tokens[0]]].Clock}
+		for _, token := range q.Tokens {
+			q.addToken(&replies[at[token]])
+		}
+		q.requireTokens()
 	}
-	q.requireTokens()
 }
 
 func (q *Query) setRecord(reply *link.Reply) {
-	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, clock: reply.Clock}
+	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, clock: reply.Clock, memo: reply.Memo}
 	q.parse(reply.Text, q.Schema, reply.Clock)
 }
 

@@ -28,9 +28,9 @@ type Write struct {
 // Set is a value that a Write stores, if Redis knows of nothing newer.
 type Set struct {
 	Value
-	Query    *Query    // answered by Tokens
-	Deadline mono.Time // arriving after this, it only invalidates
-	Guarded  bool      // a blind write within Fence also stops it
+	Query    *Query   // answered by Tokens
+	Deadline mono.Raw // arriving after this, it only invalidates
+	Guarded  bool     // a blind write within Fence also stops it
 }
 
 // Merge returns one invalidation that does the work of two writes to a key.
@@ -56,7 +56,7 @@ func (w *Write) op() link.Op {
 		q := set.Query
 		bytes = set.Bytes
 		spec = fmt.Sprintf("%s,%s,%s,%s,%s,%s,%d,%s", q.Schema, set.kind(), strconv.FormatUint(q.Stamp, 36),
-			millis(set.Life), millis(set.Grace), set.limit(q.clock), q.clock.Millis(set.Deadline), flag(set.Guarded))
+			millis(set.Life), millis(set.Grace), set.limit(q.clock), q.clock.Millis(mono.Time(set.Deadline)), flag(set.Guarded))
 	}
 	// Were a Set sent twice, the first could land after its caller's next write.
 	return link.Op{Verb: writeScript, Key: w.Key, Once: w.Set != nil,

@@ -14,12 +14,12 @@ local function set(r, rank, fence, spec, bytes)
   local schema, kind, stamp, life, grace, limit, deadline, guard = string.match(spec, '^(%d+),(%a),(%w+),(%d+),(%d+),(%d+),(%d+),(%d)$')
   local expires, ends = lifetime(tonumber(life), tonumber(grace), tonumber(limit))
   local newer = {}
-  for _, slot in ipairs(r.slots) do
-    if rank ~= '' and below(rank, slot.rank) and (slot.schema ~= schema or slot.stamp == stamp) then
-      newer[#newer + 1] = slot
+  for _, value in ipairs(r.values) do
+    if rank ~= '' and below(rank, value.rank) and (value.schema ~= schema or value.stamp == stamp) then
+      newer[#newer + 1] = value
     end
   end
-  r.slots = newer
+  r.values = newer
   local outdated = #newer > 0 or (rank ~= '' and below(rank, r.floor))
   local unordered = guard == '1' and now < r.blindAt + fence
   local late = now > tonumber(deadline) -- its caller has given up, and may have written since

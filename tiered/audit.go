@@ -40,7 +40,7 @@ func (a *auditor[K, V]) sample(q request[K, V], key K) {
 	if rand.Float64() >= a.cache.opts.AuditRate || !a.cache.canLoad(&q) {
 		return
 	}
-	if next, now := a.next.Load(), mono.Now(); int64(now) >= next && a.next.CompareAndSwap(next, int64(now+auditEvery)) {
+	if next, now := a.next.Load(), mono.Now().Raw(); int64(now) >= next && a.next.CompareAndSwap(next, int64(now+auditEvery)) {
 		a.start(q, key)
 	}
 }
@@ -85,7 +85,7 @@ func (a *auditor[K, V]) peek(ctx context.Context, r *read[K, V]) bool {
 	r.Tokens = s.store.Place(r.Key, r.namespaces)
 	s.store.Read(ctx, s.opts.RedisTimeout, []*remote.Query{&r.Query})
 	_, deferred := s.outbox.covers(&r.Ref, r.namespaces)
-	now := mono.Now()
+	now := mono.Now().Raw()
 	return r.Err == nil && !deferred && r.valid(now) && now < r.Slot.Expires
 }
 

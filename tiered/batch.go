@@ -38,7 +38,7 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 	}
 	q := &request[K, V]{ctx: ctx, tenant: tenant, many: true, warm: true}
 	// The first position that the bus sees drops every copy, so give a new client a moment to see it.
-	if !c.client.tier.Vouched(mono.Now()) {
+	if !c.client.tier.Vouched(mono.Now().Raw()) {
 		connecting, cancel := context.WithTimeout(ctx, c.redisPatience(q))
 		_ = c.client.WaitConnected(connecting) // warming goes ahead without Redis too
 		cancel()
@@ -56,7 +56,7 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 }
 
 func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, V)) (first error) {
-	q.began = mono.Now()
+	q.began = mono.Now().Raw()
 	var missing []K
 	seen := make(map[K]struct{}, len(keys))
 	for _, key := range keys {

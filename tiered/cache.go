@@ -24,7 +24,7 @@ type Cache[K comparable, V any] struct {
 	keys    keyspace[K]
 	schema  string
 	own     []string // the namespaces of a key that has no tenant and no group
-	created mono.Time
+	created mono.Raw
 
 	top     *hotkey.Top[scopedKey[K]]
 	spare   sync.Pool // of zero reads
@@ -54,7 +54,7 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 	}
 	cache := &Cache[K, V]{
 		shelf: local.NewShelf[K, V](c.tier), localHits: new(stripedCounter), indirect: indirect(reflect.TypeFor[K]()),
-		client: c, opts: opts, keys: keys, schema: strconv.Itoa(opts.Schema), own: []string{keys.token}, created: mono.Now(),
+		client: c, opts: opts, keys: keys, schema: strconv.Itoa(opts.Schema), own: []string{keys.token}, created: mono.Now().Raw(),
 		top: new(hotkey.Top[scopedKey[K]]), counts: new(counts), slots: newSlots(opts.MaxLoads), flights: newFlights[K, V](),
 	}
 	cache.spare.New = func() any { return new(read[K, V]) }

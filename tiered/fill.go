@@ -7,16 +7,16 @@ import (
 
 // needsPrimary reports whether a write may be too recent for a replica. Without Redis it goes by what this instance
 // has heard.
-func (c *Cache[K, V]) needsPrimary(f *flight[K, V], now mono.Time) bool {
+func (c *Cache[K, V]) needsPrimary(f *flight[K, V], now mono.Raw) bool {
 	r, fence := &f.read, c.opts.FenceTTL
 	return r.short || r.deferred || r.floor.Set || within(r.WroteAt, fence, now) || within(r.BumpedAt, fence, now) ||
 		r.offline && within(c.client.tier.LastDrop(f.marks...), fence, now)
 }
 
 // lagLimit is when a load's value must expire because it may predate a write that left no floor; or zero.
-func (c *Cache[K, V]) lagLimit(f *flight[K, V]) (limit mono.Time) {
+func (c *Cache[K, V]) lagLimit(f *flight[K, V]) (limit mono.Raw) {
 	r := &f.read
-	writes := [...]mono.Time{r.BlindAt, r.BumpedAt, 0}
+	writes := [...]mono.Raw{r.BlindAt, r.BumpedAt, 0}
 	if c.opts.Version == nil {
 		writes[0] = r.WroteAt
 	}
@@ -105,6 +105,6 @@ func (c *Cache[K, V]) keepUnfilled(f *flight[K, V]) {
 	c.keepLoaded(f, expires)
 }
 
-func (c *Cache[K, V]) keepLoaded(f *flight[K, V], expires mono.Time) {
+func (c *Cache[K, V]) keepLoaded(f *flight[K, V], expires mono.Raw) {
 	c.keep(&f.read, f.value, &remote.Slot{NotFound: f.NotFound, Version: f.Version, Bytes: f.Bytes, Expires: expires})
 }

@@ -45,17 +45,17 @@ type filter struct {
 	mu       sync.RWMutex // guards what follows
 	bloom    *bloom.BloomFilter
 	ticket   local.Ticket // from before the scan
-	expires  mono.Time
+	expires  mono.Raw
 	room     int // how many more keys it can take
 	scanning bool
 	// Every write to the cache since heardSince, or else for at least FenceTTL, is in these two.
 	recent, older []local.Mark
-	turnedAt      mono.Time
-	heardSince    mono.Time
+	turnedAt      mono.Raw
+	heardSince    mono.Raw
 }
 
 func (c *Cache[K, V]) startFilter() *filter {
-	now := mono.Now()
+	now := mono.Now().Raw()
 	f := &filter{
 		tier: c.client.tier, cache: c.keys.cacheMark, fence: c.opts.FenceTTL, lag: c.opts.ReplicaLag,
 		stale: make(chan struct{}, 1), turnedAt: now, heardSince: now,
@@ -77,13 +77,13 @@ func (c *Cache[K, V]) finishFiltered(r *read[K, V]) {
 	if r.admitted {
 		// The filter is only as fresh as the bus, so age the ticket until the copy too needs vouching.
 		r.ticket.At -= c.client.service.opts.MaxStaleness
-		c.keep(r, r.entry.Value, &remote.Slot{NotFound: true, Expires: mono.Now() + c.opts.NotFoundTTL})
+		c.keep(r, r.entry.Value, &remote.Slot{NotFound: true, Expires: mono.Now().Raw() + c.opts.NotFoundTTL})
 	}
 }
 
 // excludes reports whether the key is known not to exist. bumpedAt is from Redis, which the bus may be behind.
-func (f *filter) excludes(key local.Mark, groups []local.Mark, bumpedAt mono.Time) bool {
-	now := mono.Now()
+func (f *filter) excludes(key local.Mark, groups []local.Mark, bumpedAt mono.Raw) bool {
+	now := mono.Now().Raw()
 	if !f.tier.Vouched(now + f.margin) {
 		return false
 	}
@@ -117,7 +117,7 @@ func (f *filter) wrote(m local.Mark) {
 			f.askForScan()
 		}
 	}
-	if now := mono.Now(); len(f.recent) >= maxRecent {
+	if now := mono.Now().Raw(); len(f.recent) >= maxRecent {
 		f.recent, f.older, f.turnedAt, f.heardSince = nil, nil, now, now
 	} else if !f.scanning && now-f.turnedAt >= f.fence {
 		f.recent, f.older, f.turnedAt = nil, f.recent, now
@@ -127,9 +127,9 @@ func (f *filter) wrote(m local.Mark) {
 
 func (c *Cache[K, V]) maintain(ctx context.Context, f *filter) {
 	for failures := 0; c.client.listener.Sync(ctx) == nil; {
-		began := mono.Now()
+		began := mono.Now().Raw()
 		next, err := c.scan(ctx, f)
-		rest := max(scanRest*(mono.Now()-began), minScanRest)
+		rest := max(scanRest*(mono.Now().Raw()-began), minScanRest)
 		if err == nil {
 			failures = 0
 		} else if ctx.Err() == nil {
@@ -143,7 +143,7 @@ func (c *Cache[K, V]) maintain(ctx context.Context, f *filter) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(next - mono.Now()):
+		case <-time.After(next - mono.Now().Raw()):
 		case <-f.stale:
 			// Every instance is asked at the same moment.
 			tasks.Sleep(ctx, rand.N(rest))
@@ -152,14 +152,14 @@ func (c *Cache[K, V]) maintain(ctx context.Context, f *filter) {
 }
 
 // scan replaces the filter, and returns when to do so again.
-func (c *Cache[K, V]) scan(ctx context.Context, f *filter) (next mono.Time, err error) {
+func (c *Cache[K, V]) scan(ctx context.Context, f *filter) (next mono.Raw, err error) {
 	f.mu.Lock()
 	f.scanning = true
 	select {
 	case <-f.stale:
 	default:
 	}
-	ticket := f.tier.Ticket(mono.Now())
+	ticket := f.tier.Ticket(mono.Now().Raw())
 	heardSince := max(f.heardSince, f.tier.LastDrop(local.Everything))
 	f.mu.Unlock()
 

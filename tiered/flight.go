@@ -17,7 +17,7 @@ type flight[K comparable, V any] struct {
 	job   *job[K, V]
 	admit atomic.Bool
 	// lagEnds, if not zero, is when the replica will have a write that the load may miss.
-	lagEnds mono.Time
+	lagEnds mono.Raw
 
 	// Set before job.loaded closes.
 	remote.Fill

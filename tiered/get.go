@@ -88,7 +88,7 @@ func (c *Cache[K, V]) get(q request[K, V], key K) (Entry[V], error) {
 	hit := c.local(&q, key)
 	switch {
 	case hit == nil:
-		return c.getRemote(q, key, mono.Now())
+		return c.getRemote(q, key, mono.Now().Raw())
 	case hit.NotFound():
 		return Entry[V]{Source: SourceLocal}, ErrNotFound
 	}
@@ -128,7 +128,7 @@ func (c *Cache[K, V]) shelved(key K, tenant, redisKey string) (shelfKey K, scope
 
 // sample feeds a local hit to the sketch, so that a hot key stays hot. That costs several hits' time, so a key gets
 // about the same few samples in each LocalTTL however often it is read, and more only if HotKeys may report its rate.
-func (c *Cache[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Time) {
+func (c *Cache[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Raw) {
 	const few, many, rarest = 4, 64, 4096
 	count, top := c.countReads(hit.Hash(), key, tenant, hit.Weight(), now)
 	every := count / few
@@ -139,13 +139,13 @@ func (c *Cache[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mo
 }
 
 // countReads returns about how often the key has been read within LocalTTL, and whether it is among the hottest.
-func (c *Cache[K, V]) countReads(hash uint64, key K, tenant string, reads float64, now mono.Time) (count float64, top bool) {
+func (c *Cache[K, V]) countReads(hash uint64, key K, tenant string, reads float64, now mono.Raw) (count float64, top bool) {
 	count = c.client.sketch.Add(hash, reads, now, c.opts.LocalTTL)
 	return count, c.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, c.opts.LocalTTL)
 }
 
 // getRemote reads a key that has no local copy.
-func (c *Cache[K, V]) getRemote(q request[K, V], key K, now mono.Time) (Entry[V], error) {
+func (c *Cache[K, V]) getRemote(q request[K, V], key K, now mono.Raw) (Entry[V], error) {
 	q.began = now
 	// A read is most of what a Redis hit would allocate. Whatever outlives the call has taken a copy.
 	r := c.spare.Get().(*read[K, V])

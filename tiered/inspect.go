@@ -83,7 +83,7 @@ func (c *Cache[K, V]) inspect(ctx context.Context, tenant, spelled string) (KeyI
 	var r read[K, V]
 	r.Ref = remote.Ref{Key: info.RedisKey, Schema: c.schema, Tokens: s.store.Place(info.RedisKey, namespaces)}
 	_, info.Deferred = s.outbox.covers(&r.Ref, namespaces)
-	now := mono.Now()
+	now := mono.Now().Raw()
 	if held, ok := c.client.tier.Inspect(local.KeyMark(c.keys.cacheMark, info.RedisKey), now); ok {
 		info.Local = &CopyInfo{held.Version, held.NotFound, held.Bytes, held.Expires - now}
 	}
@@ -91,7 +91,7 @@ func (c *Cache[K, V]) inspect(ctx context.Context, tenant, spelled string) (KeyI
 	if s.store.Read(ctx, s.opts.RedisTimeout, []*remote.Query{&r.Query}); r.Err != nil {
 		return info, c.keys.errorf("cannot read %s: %w", info.RedisKey, r.Err)
 	}
-	if now = mono.Now(); r.Floor.Set && now < r.FloorUntil {
+	if now = mono.Now().Raw(); r.Floor.Set && now < r.FloorUntil {
 		info.Floor, info.FloorLeft, info.Deleted = r.Floor.Version, r.FloorUntil-now, r.Floor.Deleted
 	}
 	if c.opts.Namespaces != nil {

@@ -17,7 +17,7 @@ type job[K comparable, V any] struct {
 	flights []*flight[K, V]
 	primary bool
 	online  bool // some flight has a lease to fill under
-	created mono.Time
+	created mono.Raw
 
 	ctx       context.Context
 	cancel    context.CancelFunc
@@ -28,7 +28,7 @@ type job[K comparable, V any] struct {
 	started  chan struct{} // closed when it has a slot
 	beganAt  atomic.Int64
 	loaded   chan struct{} // closed when every flight has a value or an error
-	loadedAt mono.Time
+	loadedAt mono.Raw
 	done     chan struct{} // closed after the fill
 }
 
@@ -42,15 +42,15 @@ type loaded[V any] struct {
 
 func (c *Cache[K, V]) newJob(q *request[K, V]) *job[K, V] {
 	j := &job[K, V]{
-		q: *q, created: mono.Now(),
+		q: *q, created: mono.Now().Raw(),
 		borrowed: make(chan func()), started: make(chan struct{}), loaded: make(chan struct{}), done: make(chan struct{}),
 	}
 	j.ctx, j.cancel = context.WithTimeout(context.WithoutCancel(q.ctx), c.opts.LoadTimeout)
 	return j
 }
 
-func (j *job[K, V]) beganAfter(t mono.Time) bool {
-	began := mono.Time(j.beganAt.Load())
+func (j *job[K, V]) beganAfter(t mono.Raw) bool {
+	began := mono.Raw(j.beganAt.Load())
 	return began == 0 || began > t
 }
 
@@ -94,7 +94,7 @@ func (c *Cache[K, V]) start(j *job[K, V]) {
 				c.prepare(f, results[i])
 			}
 		}
-		j.loadedAt = mono.Now()
+		j.loadedAt = mono.Now().Raw()
 		close(j.loaded)
 		c.fill(j)
 		c.flights.remove(j)
@@ -121,7 +121,7 @@ func (c *Cache[K, V]) run(j *job[K, V], holding bool) ([]loaded[V], error) {
 	}
 	c.counts.loads.Add(1)
 	ctx, end := c.client.service.start(j.ctx, Operation{OperationLoad, c.keys.name, len(reads)})
-	j.beganAt.Store(int64(mono.Now()))
+	j.beganAt.Store(int64(mono.Now().Raw()))
 	results, err := c.callOrigin(ctx, &j.q, reads, j.primary, release)
 
 	outcome := err

@@ -16,12 +16,12 @@ type logger struct {
 	out *slog.Logger
 
 	mu   sync.Mutex // guards next
-	next map[[2]string]mono.Time
+	next map[[2]string]mono.Raw
 }
 
 // log takes its subject, such as a cache or a shard, from a small set: never a key.
 func (l *logger) log(level slog.Level, message string, subject slog.Attr, attrs ...slog.Attr) {
-	id, now := [2]string{message, subject.Value.String()}, mono.Now()
+	id, now := [2]string{message, subject.Value.String()}, mono.Now().Raw()
 	l.mu.Lock()
 	due := now >= l.next[id]
 	if due {

@@ -28,26 +28,26 @@ func (c *Cache[K, V]) loadsAtOnce(q *request[K, V]) int {
 // resolve finishes reads that Redis could not answer. Each round takes the leases that are free, starts or joins
 // loads, and waits for them; reads that are left wait for another instance, or for a lagging origin.
 func (c *Cache[K, V]) resolve(q *request[K, V], reads []*read[K, V]) {
-	var waitUntil mono.Time // set when there is first something to wait for
+	var waitUntil mono.Raw // set when there is first something to wait for
 	for poll := firstPoll; ; poll = min(poll*3/2, lastPoll) {
 		c.lease(q, reads)
-		impatient := waitUntil != 0 && mono.Now() >= waitUntil
+		impatient := waitUntil != 0 && mono.Now().Raw() >= waitUntil
 		staleAt := waitUntil
 		if staleAt == 0 {
-			staleAt = mono.Now() + halfOfDeadline(q.ctx, c.opts.MaxWait)
+			staleAt = mono.Now().Raw() + halfOfDeadline(q.ctx, c.opts.MaxWait)
 		}
 		lagged := c.await(q, c.board(q, unfinished(reads), impatient), staleAt, impatient)
 		if reads = unfinished(reads); len(reads) == 0 || q.refresh {
 			return
 		}
 		if waitUntil == 0 {
-			waitUntil = mono.Now() + halfOfDeadline(q.ctx, c.opts.MaxWait)
+			waitUntil = mono.Now().Raw() + halfOfDeadline(q.ctx, c.opts.MaxWait)
 		}
 		pause := poll/2 + rand.N(poll/2)
 		if lagged > 0 {
 			pause = c.opts.MaxWait >> (lagRetries + 1 - min(lagged, lagRetries))
 		}
-		if !tasks.Sleep(q.ctx, min(pause, waitUntil-mono.Now())) || q.ctx.Err() != nil {
+		if !tasks.Sleep(q.ctx, min(pause, waitUntil-mono.Now().Raw())) || q.ctx.Err() != nil {
 			for _, r := range reads {
 				r.finish(Entry[V]{}, q.ctx.Err())
 			}
@@ -68,7 +68,7 @@ func halfOfDeadline(ctx context.Context, most time.Duration) time.Duration {
 
 // lease runs the script for reads that have no load to join or to wait for.
 func (c *Cache[K, V]) lease(q *request[K, V], reads []*read[K, V]) {
-	now := mono.Now()
+	now := mono.Now().Raw()
 	var wanting []*read[K, V]
 	for _, r := range reads {
 		r.Polite = q.refresh || c.staleOnError(r, now)
@@ -86,23 +86,23 @@ func (c *Cache[K, V]) lease(q *request[K, V], reads []*read[K, V]) {
 	}
 }
 
-func (c *Cache[K, V]) staleOnError(r *read[K, V], now mono.Time) bool {
+func (c *Cache[K, V]) staleOnError(r *read[K, V], now mono.Raw) bool {
 	return r.stale != nil && now < min(r.stale.Ends, r.stale.Expires+c.opts.StaleIfError)
 }
 
 // serveStale finishes a read with its expired value, if StaleIfError allows.
 func (c *Cache[K, V]) serveStale(r *read[K, V]) bool {
-	return c.staleOnError(r, mono.Now()) && c.serve(r, r.stale, true)
+	return c.staleOnError(r, mono.Now().Raw()) && c.serve(r, r.stale, true)
 }
 
 // await gives each read its flight's result. It returns the most retries that a lagging primary has caused any of
 // the reads that want another.
-func (c *Cache[K, V]) await(q *request[K, V], seats []seat[K, V], staleAt mono.Time, impatient bool) (lagged int) {
+func (c *Cache[K, V]) await(q *request[K, V], seats []seat[K, V], staleAt mono.Raw, impatient bool) (lagged int) {
 	defer c.leave(seats)
 	for _, seat := range seats {
 		r, f := seat.read, seat.flight
-		if !q.refresh && c.staleOnError(r, mono.Now()) {
-			slow, cancel := context.WithTimeout(q.ctx, min(staleAt, f.job.created+c.opts.MaxWait)-mono.Now())
+		if !q.refresh && c.staleOnError(r, mono.Now().Raw()) {
+			slow, cancel := context.WithTimeout(q.ctx, min(staleAt, f.job.created+c.opts.MaxWait)-mono.Now().Raw())
 			err := c.waitFor(slow, f.job)
 			cancel()
 			if err != nil && c.serveStale(r) {
@@ -156,7 +156,7 @@ func (c *Cache[K, V]) waitForFill(ctx context.Context, r *read[K, V], j *job[K, 
 	select {
 	case <-j.done:
 	case <-ctx.Done():
-	case <-time.After(j.loadedAt + halfOfDeadline(ctx, c.client.service.opts.RedisTimeout) - mono.Now()):
+	case <-time.After(j.loadedAt + halfOfDeadline(ctx, c.client.service.opts.RedisTimeout) - mono.Now().Raw()):
 	}
 }
 

@@ -226,8 +226,8 @@ func (o *outbox) retryPublish(ctx context.Context) {
 }
 
 // close keeps retrying until the given time, and returns how many writes are left.
-func (o *outbox) close(until mono.Time) int {
-	for o.depth() > 0 && mono.Now() < until {
+func (o *outbox) close(until mono.Raw) int {
+	for o.depth() > 0 && mono.Now().Raw() < until {
 		time.Sleep(firstRetry)
 	}
 	o.change(func() { o.closed = true })

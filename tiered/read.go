@@ -18,7 +18,7 @@ type request[K comparable, V any] struct {
 	ctx     context.Context
 	tenant  string
 	load    func(context.Context, K) (V, error) // in place of the cache's loaders
-	began   mono.Time
+	began   mono.Raw
 	spent   time.Duration // waiting for Redis, since the keys in hand were last fetched
 	atLeast int64
 	picky   bool // only atLeast or newer will do
@@ -34,7 +34,7 @@ func (q *request[K, V]) accepts(version int64, notFound bool) bool {
 // hurried reports whether the call has waited so much of its time that it had better keep the rest for a load.
 func (q *request[K, V]) hurried() bool {
 	deadline, ok := q.ctx.Deadline()
-	return ok && mono.Now()-q.began > time.Until(deadline)/10
+	return ok && mono.Now().Raw()-q.began > time.Until(deadline)/10
 }
 
 // read is one key's way through Redis and the origin.
@@ -153,12 +153,12 @@ func (c *Cache[K, V]) ask(q *request[K, V], reads []*read[K, V], lease bool) {
 		return
 	}
 	s := c.client.service
-	ticket := c.client.tier.Ticket(mono.Now())
+	ticket := c.client.tier.Ticket(mono.Now().Raw())
 	bypass := c.client.currentMode() == ModeBypass
 	patience := c.redisPatience(q)
 	if s.link.Sharded() && !bypass {
 		s.link.AwaitRouting(q.ctx, link.Read, patience)
-		if waited := mono.Now() - ticket.At; waited > time.Millisecond {
+		if waited := mono.Now().Raw() - ticket.At; waited > time.Millisecond {
 			patience -= waited
 		}
 	}
@@ -192,7 +192,7 @@ func (c *Cache[K, V]) ask(q *request[K, V], reads []*read[K, V], lease bool) {
 	if failure != nil && q.ctx.Err() == nil {
 		c.redisFailed(failure)
 	}
-	now := mono.Now()
+	now := mono.Now().Raw()
 	q.spent += now - ticket.At
 	for _, r := range reads {
 		if r.offline = r.offline || r.Err != nil; !r.offline {
@@ -207,7 +207,7 @@ func (c *Cache[K, V]) redisFailed(err error) {
 }
 
 // judge finishes a read if Redis showed it a value that it may have.
-func (c *Cache[K, V]) judge(q *request[K, V], r *read[K, V], now mono.Time) {
+func (c *Cache[K, V]) judge(q *request[K, V], r *read[K, V], now mono.Raw) {
 	slot := &r.Slot
 	if r.floor = (remote.Floor{}); now < r.FloorUntil {
 		r.floor = r.Floor
@@ -233,12 +233,12 @@ func (c *Cache[K, V]) judge(q *request[K, V], r *read[K, V], now mono.Time) {
 }
 
 // valid reports whether the record's value may be served, if perhaps only as an expired one.
-func (r *read[K, V]) valid(now mono.Time) bool {
+func (r *read[K, V]) valid(now mono.Raw) bool {
 	return r.Slot.ID != "" && r.Stamped && r.Slot.Stamp == r.Stamp && now < r.Slot.Ends
 }
 
-func (r *read[K, V]) leased(now mono.Time) bool  { return r.Nonce != "" && now < r.LeaseUntil }
-func (r *read[K, V]) resting(now mono.Time) bool { return now < r.RetryAt }
+func (r *read[K, V]) leased(now mono.Raw) bool  { return r.Nonce != "" && now < r.LeaseUntil }
+func (r *read[K, V]) resting(now mono.Raw) bool { return now < r.RetryAt }
 
 // serve finishes a read with a value from Redis, unless that cannot be decoded.
 func (c *Cache[K, V]) serve(r *read[K, V], slot *remote.Slot, expired bool) bool {
@@ -270,7 +270,7 @@ func (c *Cache[K, V]) keep(r *read[K, V], value V, slot *remote.Slot) {
 	item := local.Item[K, V]{
 		Value: value, Version: slot.Version, NotFound: slot.NotFound,
 		Ticket: r.ticket, Mark: c.markOf(r), Groups: c.groupMarks(r.namespaces),
-		Expires: min(slot.Expires, mono.Now()+c.opts.LocalTTL),
+		Expires: min(slot.Expires, mono.Now().Raw()+c.opts.LocalTTL),
 	}
 	item.Key, item.Scope = c.shelved(r.key, r.tenant, r.Key)
 	if c.opts.Codec != nil {

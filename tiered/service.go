@@ -53,7 +53,7 @@ func newService(rdb redis.UniversalClient, opts Options, drop func(local.Mark)) 
 		return nil, fmt.Errorf("tiered: Options.%w", err)
 	}
 	s := &service{opts: opts, prefix: escape(opts.Service) + ":", drop: drop, writing: tasks.NewGroup()}
-	s.log = &logger{out: opts.Logger.With("service", opts.Service), next: map[[2]string]mono.Time{}}
+	s.log = &logger{out: opts.Logger.With("service", opts.Service), next: map[[2]string]mono.Raw{}}
 	var err error
 	s.link, err = link.New(rdb, link.Options{Timeout: opts.RedisTimeout, ProbeKey: s.prefix + "#probe", Breaker: s.logBreaker})
 	if err != nil {
@@ -110,9 +110,9 @@ func (s *service) write(ctx context.Context, cache string, writes []write, prepa
 
 	// The commit has happened, so a context that is already over does not hold the write back.
 	limit := s.link.Timeout(link.Write)
-	callerUntil := mono.Now() + longest
+	callerUntil := mono.Now().Raw() + longest
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) > 0 {
-		callerUntil = mono.Now() + time.Until(deadline)
+		callerUntil = mono.Now().Raw() + time.Until(deadline)
 	}
 	ctx = context.WithoutCancel(ctx)
 
@@ -123,14 +123,14 @@ func (s *service) write(ctx context.Context, cache string, writes []write, prepa
 			dropped = !s.postpone(chunk) || dropped
 			continue
 		}
-		began := mono.Now()
+		began := mono.Now().Raw()
 		patience := min(limit, callerUntil-began)
 		if s.link.Sharded() || prepare != nil {
 			s.link.AwaitRouting(ctx, link.Write, patience)
 			if prepare != nil {
-				prepare(ctx, patience-(mono.Now()-began))
+				prepare(ctx, patience-(mono.Now().Raw()-began))
 			}
-			patience -= mono.Now() - began
+			patience -= mono.Now().Raw() - began
 		}
 		cause = s.send(ctx, patience, chunk, func(failed []write) { dropped = !s.postpone(failed) })
 	}
@@ -156,7 +156,7 @@ func (s *service) postpone(writes []write) bool {
 // send is one attempt at the three steps of a write: tombstone, drop, publish. Tombstones that Redis did not
 // confirm go to failed, and a publish that it did not confirm goes to the outbox.
 func (s *service) send(ctx context.Context, patience time.Duration, writes []write, failed func([]write)) error {
-	until := mono.Now() + patience
+	until := mono.Now().Raw() + patience
 	tombstones, marks := make([]remote.Write, len(writes)), make([]uint64, len(writes))
 	for i, w := range writes {
 		tombstones[i], marks[i] = w.Write, uint64(w.mark)
@@ -188,7 +188,7 @@ func (s *service) send(ctx context.Context, patience time.Duration, writes []wri
 	if len(published) > 0 {
 		err = s.bus.Confirm(published[0])
 	} else {
-		err = s.bus.Publish(ctx, until-mono.Now(), marks)
+		err = s.bus.Publish(ctx, until-mono.Now().Raw(), marks)
 	}
 	if err != nil {
 		s.outbox.announce(landed)
@@ -201,7 +201,7 @@ func (s *service) send(ctx context.Context, patience time.Duration, writes []wri
 
 // flush stops writes, and gives those that are under way or deferred closePatience to reach Redis.
 func (s *service) flush() error {
-	until := mono.Now() + closePatience
+	until := mono.Now().Raw() + closePatience
 	s.writing.Stop(closePatience)
 	if left := s.outbox.close(until); left > 0 {
 		err := fmt.Errorf("%w: closed with %d writes that Redis has not confirmed", ErrDropped, left)

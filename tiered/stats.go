@@ -70,7 +70,7 @@ func (c *Client) Stats() ClientStats {
 	s := c.service
 	stats := ClientStats{
 		Service: s.opts.Service, Mode: c.currentMode(), LocalBytes: c.tier.Bytes() + c.sketch.Bytes(),
-		Vouching: !c.closed.Load() && c.tier.Vouched(mono.Now()), Flushes: c.flushes.Load(), Outbox: s.outbox.depth(),
+		Vouching: !c.closed.Load() && c.tier.Vouched(mono.Now().Raw()), Flushes: c.flushes.Load(), Outbox: s.outbox.depth(),
 		Caches: map[string]Stats{},
 	}
 	breakers := s.link.Breakers()
@@ -87,7 +87,7 @@ func (c *Client) Stats() ClientStats {
 
 // HotKeys returns up to n of this instance's most read keys, hottest first. It knows 512 at most.
 func (c *Cache[K, V]) HotKeys(n int) []HotKey[K] {
-	now, window := mono.Now(), c.opts.LocalTTL
+	now, window := mono.Now().Raw(), c.opts.LocalTTL
 	// A count covers one window, or less in a cache that is younger than that.
 	seconds := window.Seconds() * -math.Expm1(-float64(now-c.created+1)/float64(window))
 	var hot []HotKey[K]

@@ -47,7 +47,7 @@ func (c *Cache[K, V]) encode(key K, value V) (remote.Value, error) {
 		return stored, nil
 	}
 	if c.opts.TTLFor != nil {
-		asked := mono.Now()
+		asked := mono.Now().Raw()
 		if stored.Life = min(c.opts.TTLFor(key, value), longest); stored.Life != 0 {
 			stored.EndBy(asked + max(stored.Life, 0))
 			return stored, nil

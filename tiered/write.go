@@ -78,10 +78,10 @@ func (c *Cache[K, V]) writeThrough(ctx context.Context, kind writeKind, key K, v
 	namespaces := c.namespaces(tenant, key)
 	return c.wrote(1, s.write(ctx, c.keys.name, writes, func(ctx context.Context, patience time.Duration) {
 		q := &remote.Query{Ref: remote.Ref{Key: w.Key, Schema: c.schema, Tokens: s.store.Place(w.Key, namespaces)}}
-		deadline := mono.Now() + patience
+		deadline := mono.Now().Raw() + patience
 		s.store.Tokens(ctx, patience, value.Life+value.Grace+patience, q)
 		// A recent bump may stand for a commit that came after this value's.
-		if q.Err == nil && (!c.hasLoader() || !within(q.BumpedAt, c.opts.FenceTTL, mono.Now())) {
+		if q.Err == nil && (!c.hasLoader() || !within(q.BumpedAt, c.opts.FenceTTL, mono.Now().Raw())) {
 			writes[0].Set = &remote.Set{Value: value, Query: q, Deadline: deadline, Guarded: c.hasLoader()}
 		}
 	}))
@@ -98,4 +98,4 @@ func (c *Cache[K, V]) wrote(writes int, err error) error {
 }
 
 // within reports whether event has happened, less than d before now.
-func within(event mono.Time, d time.Duration, now mono.Time) bool { return event != 0 && now < event+d }
+func within(event mono.Raw, d time.Duration, now mono.Raw) bool { return event != 0 && now < event+d }

@@ -45,7 +45,7 @@ func NewFleet(tb testing.TB, n int, opts tiered.Options) *Fleet {
 		tb.Fatalf("tieredtest: a fleet of %d instances: want at least 1", n)
 	}
 	// Only in a synctest bubble, whose clock starts before the process did, is this a wait.
-	time.Sleep(time.Millisecond - mono.Now())
+	time.Sleep(time.Millisecond - mono.Since(0))
 
 	output := &testOutput{to: tb.Output()}
 	opts.Service = cmp.Or(opts.Service, "test")

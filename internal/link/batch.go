@@ -41,7 +41,7 @@ type lane struct {
 func (ln *lane) sharedDeadline(timeout time.Duration) context.Context {
 	if now := mono.Now(); now >= ln.renewAt {
 		ln.deadline, ln.cancel = context.WithTimeout(context.Background(), timeout)
-		ln.renewAt = now + timeout/deadlineSteps
+		ln.renewAt = now.Add(timeout / deadlineSteps)
 	}
 	return ln.deadline
 }
@@ -154,13 +154,13 @@ func (ln *lane) giveWay(b *batch) {
 	}
 }
 
-func (b *batch) wait(ctx context.Context, short <-chan time.Time) error {
-	if done := ctx.Done(); done == nil && short == nil {
+func (b *batch) wait(ctx context.Context, timeout <-chan time.Time) error {
+	if done := ctx.Done(); done == nil && timeout == nil {
 		<-b.ctx.Done()
 	} else {
 		select {
 		case <-b.ctx.Done():
-		case <-short:
+		case <-timeout:
 		case <-done:
 		}
 	}

@@ -58,23 +58,27 @@ type call struct {
 	redirected bool
 }
 
-// slot is where an op's answer will be.
-type slot struct {
+// place is where an op's answer will be.
+type place struct {
 	call *call
 	at   int
+	memo *Memo // if several ops read it
 }
 
 // plan packs ops into as few calls as the server allows. On Cluster that is a call per key: a command cannot span
 // hash slots, and keys seldom share one.
-func plan(ops []Op, sharded bool) (calls []*call, slots []slot) {
-	slots = make([]slot, len(ops))
+func plan(ops []Op, sharded bool) (calls []*call, places []place) {
+	places = make([]place, len(ops))
 	reads := make(map[string]int, len(ops)) // to the first op that reads the key
 	var filling []*call
 	for i := range ops {
 		op := &ops[i]
 		if op.Verb == nil {
 			if first, ok := reads[op.Key]; ok {
-				slots[i] = slots[first]
+				if places[first].memo == nil {
+					places[first].memo = new(Memo)
+				}
+				places[i] = places[first]
 				continue
 			}
 			reads[op.Key] = i
@@ -91,11 +95,11 @@ func plan(ops []Op, sharded bool) (calls []*call, slots []slot) {
 			}
 			filling[at], calls = c, append(calls, c)
 		}
-		slots[i] = slot{c, len(c.keys)}
+		places[i] = place{call: c, at: len(c.keys)}
 		c.keys, c.args, c.bytes = append(c.keys, op.Key), append(c.args, op.Args...), c.bytes+op.size()
 	}
 	slices.SortStableFunc(calls, func(a, b *call) int { return a.rank() - b.rank() })
-	return calls, slots
+	return calls, places
 }
 
 func (c *call) takes(op *Op, sharded bool) bool {

@@ -20,11 +20,11 @@ func (c Clock) Local(micros int64) mono.Time {
 	if local == 0 {
 		return -1
 	}
-	return local
+	return mono.Time(local)
 }
 
 // Millis converts to milliseconds in Redis's clock.
-func (c Clock) Millis(t mono.Time) int64 { return (t + time.Duration(c)).Milliseconds() }
+func (c Clock) Millis(t mono.Time) int64 { return (t.Raw() + time.Duration(c)).Milliseconds() }
 
 func (s *shard) clock() Clock { return Clock(s.offset.Load()) }
 

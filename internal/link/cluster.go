@@ -66,7 +66,7 @@ func (s *shard) retired() bool {
 	if s.link.cluster == nil {
 		return false
 	}
-	node, err := s.link.node(s.witness)
+	node, err := s.link.node(s.sampleKey)
 	if err != nil || node == s.node {
 		return false
 	}
@@ -115,10 +115,10 @@ type part struct {
 	err     error
 }
 
-func (l *Link) doSharded(ctx context.Context, class Class, short <-chan time.Time, ops []Op, out []Reply) {
+func (l *Link) doSharded(ctx context.Context, class Class, timeout <-chan time.Time, ops []Op, out []Reply) {
 	parts := l.split(ops, out)
 	if len(parts) == 1 && len(parts[0].ops) == len(ops) {
-		l.doOn(ctx, parts[0].shard, class, short, ops, out)
+		l.doOn(ctx, parts[0].shard, class, timeout, ops, out)
 		return
 	}
 	for _, p := range parts {
@@ -126,8 +126,8 @@ func (l *Link) doSharded(ctx context.Context, class Class, short <-chan time.Tim
 	}
 	for _, p := range parts {
 		if p.err == nil {
-			if p.err = p.batch.wait(ctx, short); p.err != nil && short != nil {
-				short = time.After(0) // patience is spent, but other shards may have answered
+			if p.err = p.batch.wait(ctx, timeout); p.err != nil && timeout != nil {
+				timeout = time.After(0) // patience is spent, but other shards may have answered
 			}
 		}
 		for i, index := range p.indexes {

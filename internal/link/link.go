@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -54,7 +55,12 @@ type Reply struct {
 	Text  string
 	Err   error
 	Clock Clock
+	Memo  *Memo   // not nil if other ops got this very text
+	Shard ShardID // that answered; zero if the op was redirected to another
 }
+
+// ShardID tells the shards of one Link apart. On Cluster a promoted replica gets a new one. It is never zero.
+type ShardID uint32
 
 // Options configures a Link.
 type Options struct {
@@ -71,6 +77,7 @@ type Link struct {
 	timeouts [classes]time.Duration
 	tasks    *tasks.Group
 	db       int
+	shardIDs atomic.Uint32
 
 	single *shard
 
@@ -153,22 +160,22 @@ func (l *Link) Timeout(class Class) time.Duration { return l.timeouts[class] }
 // call. A caller that gives up leaves its commands running, so a short deadline neither breaks a connection nor
 // counts against a shard.
 func (l *Link) Do(ctx context.Context, class Class, patience time.Duration, ops []Op, out []Reply) {
-	var short <-chan time.Time
+	var timeout <-chan time.Time
 	if patience < l.timeouts[class] {
-		short = time.After(patience)
+		timeout = time.After(patience)
 	}
 	if l.cluster != nil {
-		l.doSharded(ctx, class, short, ops, out)
+		l.doSharded(ctx, class, timeout, ops, out)
 		return
 	}
-	l.doOn(ctx, l.single, class, short, ops, out)
+	l.doOn(ctx, l.single, class, timeout, ops, out)
 }
 
-func (l *Link) doOn(ctx context.Context, s *shard, class Class, short <-chan time.Time, ops []Op, out []Reply) {
-	inline := short == nil && (ctx.Done() == nil || l.timeouts[class] <= maxUncancellable)
+func (l *Link) doOn(ctx context.Context, s *shard, class Class, timeout <-chan time.Time, ops []Op, out []Reply) {
+	inline := timeout == nil && (ctx.Done() == nil || l.timeouts[class] <= maxUncancellable)
 	b, at, err := s.submit(class, ops, inline)
 	if err == nil {
-		err = b.wait(ctx, short)
+		err = b.wait(ctx, timeout)
 	}
 	if err != nil {
 		fail(out, err)
@@ -203,6 +210,15 @@ func (l *Link) Subscriber(ctx context.Context, key string) (*redis.PubSub, error
 func (l *Link) Up(key string) bool {
 	s, err := l.route(key)
 	return err == nil && s.takesWrites()
+}
+
+// ShardOf is the shard that an op on key would be sent to now, or zero if there is none.
+func (l *Link) ShardOf(key string) ShardID {
+	s, err := l.route(key)
+	if err != nil {
+		return 0
+	}
+	return s.id
 }
 
 // Clock is the clock of the shard that holds key, if it has been read.

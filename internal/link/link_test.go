@@ -111,8 +111,8 @@ func TestADeadlineInRedisIsNoLaterHere(t *testing.T) {
 	before := mono.Now()
 	reply := l.get("k")
 	got := reply.Clock.Local(skewed.Add(time.Minute).UnixMicro())
-	if reply.Err != nil || got < before+time.Minute-time.Millisecond || got > mono.Now()+time.Minute {
-		t.Errorf("a minute ahead in Redis is %v ahead here (%v)", got-before, reply.Err)
+	if reply.Err != nil || got < before.Add(time.Minute).Add(-time.Millisecond) || got > mono.Now().Add(time.Minute) {
+		t.Errorf("a minute ahead in Redis is %v ahead here (%v)", got.Sub(before), reply.Err)
 	}
 }
 

@@ -21,12 +21,13 @@ const checkEvery = 5 * time.Second
 
 // shard is one primary.
 type shard struct {
-	link    *Link
-	node    *redis.Client
-	client  *redis.Client // shares node's connections, with our timeouts
-	addr    string
-	witness string // on Cluster, a key that it held when first used
-	lanes   [classes]lane
+	link      *Link
+	id        ShardID
+	node      *redis.Client
+	client    *redis.Client // shares node's connections, with our timeouts
+	addr      string
+	sampleKey string // on Cluster, a key that it held when first used
+	lanes     [classes]lane
 
 	failures atomic.Int32
 	open     atomic.Bool
@@ -38,25 +39,25 @@ type shard struct {
 	checkedAt atomic.Int64 // a mono.Time
 }
 
-func newShard(l *Link, node *redis.Client, witness string) *shard {
+func newShard(l *Link, node *redis.Client, sampleKey string) *shard {
 	client := node.WithTimeout(l.timeouts[Write])
 	opts := client.Options() // the clone's own
 	opts.ContextTimeoutEnabled = true
 	opts.MaxRetries = 0 // exchange knows what may be sent twice
-	return &shard{link: l, node: node, client: client, addr: opts.Addr, witness: witness}
+	return &shard{link: l, id: ShardID(l.shardIDs.Add(1)), node: node, client: client, addr: opts.Addr, sampleKey: sampleKey}
 }
 
 // exchange sends ops, in one round trip unless something goes wrong.
 func (s *shard) exchange(ctx context.Context, class Class, ops []Op) []Reply {
 	replies := make([]Reply, len(ops))
-	calls, slots := plan(ops, s.link.Sharded())
+	calls, places := plan(ops, s.link.Sharded())
 	began := mono.Now()
 	err := s.send(ctx, class, calls)
 	// A pooled connection may have died, or may lead to a primary that has since been demoted.
 	if err != nil && ctx.Err() == nil && !slices.ContainsFunc(ops, func(op Op) bool { return op.Once }) {
 		err = s.send(ctx, class, calls)
 	}
-	s.report(err, mono.Now()-began)
+	s.report(err, mono.Since(began))
 	if err != nil {
 		fail(replies, err)
 		return replies
@@ -65,11 +66,14 @@ func (s *shard) exchange(ctx context.Context, class Class, ops []Op) []Reply {
 		s.link.followRedirects(ctx, calls)
 	}
 	clock := s.clock()
-	for i, slot := range slots {
-		if slot.call.err != nil {
-			replies[i].Err = slot.call.err
+	for i, p := range places {
+		if p.call.err != nil {
+			replies[i].Err = p.call.err
 		} else {
-			replies[i] = Reply{Text: slot.call.texts[slot.at], Clock: clock}
+			replies[i] = Reply{Text: p.call.texts[p.at], Clock: clock, Memo: p.memo, Shard: s.id}
+			if p.call.redirected {
+				replies[i].Shard = 0
+			}
 		}
 	}
 	return replies
@@ -108,7 +112,7 @@ func (s *shard) checkDue(class Class, now mono.Time) bool {
 	if class == Beat {
 		every -= time.Second
 	}
-	return class != Write && class != Fill && (at == 0 || now-at > every)
+	return class != Write && class != Fill && (at == 0 || now.Sub(at) > every)
 }
 
 // roundTrip sends calls. With check it also reads the clock, and has a lone server show that it is no replica: a

@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 }
 
 func short(topology Topology) Config {
-	return Config{Topology: topology, Seed: 1, Duration: 2 * time.Second, Instances: 3, Workers: 4, Keys: 16, Polls: 5, workerRest: 2 * ms}
+	return Config{Topology: topology, Seed: 1, Duration: 2 * time.Second, Instances: 3, Workers: 4, Keys: 16, Polls: 5, workerRest: 2 * time.Millisecond}
 }
 
 func run(t *testing.T, cfg Config) *Report {

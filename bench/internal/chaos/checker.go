@@ -70,7 +70,7 @@ func (w *write) binds(a *answer, began mono.Time) bool {
 	if a.row.table.admit == tiered.AdmitNone {
 		allowed = 0
 	}
-	return w.instance == a.instance && w.returned.get() < began || w.confirmed.get()+allowed < began
+	return w.instance == a.instance && w.returned.get() < began || w.confirmed.get().Add(allowed) < began
 }
 
 // missed returns the writes that bind the read and are newer than its answer, and for how long any newer write had
@@ -82,7 +82,7 @@ func (a *answer) missed(began mono.Time) (binding []*write, staleFor time.Durati
 		if c.write.binds(a, began) {
 			binding = append(binding, c.write)
 		}
-		staleFor = max(staleFor, began-c.write.confirmed.get())
+		staleFor = max(staleFor, began.Sub(c.write.confirmed.get()))
 	}
 	return binding, staleFor
 }
@@ -106,7 +106,7 @@ func (c *checker) check(a *answer, began mono.Time) {
 		c.found.noteAge(staleFor)
 		return
 	}
-	key := batchKey{*a, began / batchWidth}
+	key := batchKey{*a, began / mono.Time(batchWidth)}
 	c.suspects[key] = batch{max(began, c.suspects[key].began), c.suspects[key].reads + 1}
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-const ms = time.Millisecond
+const ms = mono.Time(time.Millisecond)
 
 func firstRow(o *origin, name string) *row {
 	return o.tables[slices.IndexFunc(o.tables, func(t *table) bool { return t.name == name })].rows[0][0]
@@ -103,7 +103,7 @@ func TestStaleNotFoundIsAViolation(t *testing.T) {
 	for i, gone := range []bool{true, false} {
 		w := &write{}
 		r.commit(w, gone)
-		w.acknowledge(mono.Time(i+1) * time.Second)
+		w.acknowledge(mono.Time(i+1) * 1000 * ms)
 		c.check(&answer{row: r, notFound: true}, w.confirmed.get()+40*ms)
 	}
 	if found := c.verdict(); found.Violations != 1 || found.OldestStaleReadMS != 40 {

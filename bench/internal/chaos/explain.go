@@ -36,7 +36,7 @@ func (c *checker) explain(a *answer, began mono.Time, missed *write) string {
 	}
 	out.WriteString(strings.Join(loads[max(0, len(loads)-shown):], ""))
 	for _, e := range c.events {
-		if e.from < began && e.to > missed.sent.get()-time.Second {
+		if e.from < began && e.to > missed.sent.get().Add(-time.Second) {
 			fmt.Fprintf(&out, "\n  %s until %s: %s", c.stamp(e.from), c.stamp(e.to), e.what)
 		}
 	}
@@ -57,7 +57,7 @@ func (c *checker) stamp(t mono.Time) string {
 	case t < c.start:
 		return "at the start"
 	}
-	return fmt.Sprintf("%.4fs", (t - c.start).Seconds())
+	return fmt.Sprintf("%.4fs", t.Sub(c.start).Seconds())
 }
 
 func instanceName(instance int) string {

@@ -61,7 +61,7 @@ func (c *checker) excuse(a *answer, began mono.Time, w *write) Limit {
 		if set := change.write; set.kind == storing && sameAnswer(int64(version)) {
 			landed := set.returned.get()
 			if set.deferred() {
-				landed += writeTimeout
+				landed = landed.Add(writeTimeout)
 			}
 			if limit := c.excuseFence(r, began, w, landed); limit != "" {
 				return limit
@@ -70,7 +70,7 @@ func (c *checker) excuse(a *answer, began mono.Time, w *write) Limit {
 	}
 	for _, u := range c.windows {
 		if u.limit == WriteUndone && u.overlaps(w.sent.get(), w.confirmed.get()) && u.covers(r, w) &&
-			u.from < began && began < u.to+r.table.life() {
+			u.from < began && began < u.to.Add(r.table.life()) {
 			return WriteUndone
 		}
 	}
@@ -81,13 +81,13 @@ func (c *checker) excuseLoad(a *answer, began mono.Time, w *write, load lateLoad
 	unhinted, here := a.row.table.routing == replicaOnly, load.instance == a.instance
 	switch {
 	case unhinted && here && a.source == tiered.SourceOrigin && (a.behind || a.notFound || !w.fenced()) &&
-		began < load.at+loadTimeout+writeTimeout:
+		began < load.at.Add(loadTimeout).Add(writeTimeout):
 		return OriginBehind
-	case unhinted && !w.fenced() && began < load.at+replicaLag+redisTimeout: // a round trip, for the error in clocks
+	case unhinted && !w.fenced() && began < load.at.Add(replicaLag).Add(redisTimeout): // a round trip, for the error in clocks
 		return WithinReplicaLag
 	// An instance knows of its own writes without Redis, and must ask for the primary.
 	case here && (unhinted || w.instance != a.instance) && a.source != tiered.SourceRedis &&
-		began < load.at+maxStaleness && c.withoutRedis(a.row, load):
+		began < load.at.Add(maxStaleness) && c.withoutRedis(a.row, load):
 		return FenceUnreachable
 	}
 	return c.excuseFence(a.row, began, w, load.at)
@@ -96,8 +96,8 @@ func (c *checker) excuseLoad(a *answer, began mono.Time, w *write, load lateLoad
 // excuseFence says why w's fence may have been gone when an older value came, if it may.
 func (c *checker) excuseFence(r *row, began mono.Time, w *write, came mono.Time) Limit {
 	switch sent := w.sent.get(); {
-	case came < sent || began > came+r.table.life():
-	case came > sent+fenceTTL:
+	case came < sent || began > came.Add(r.table.life()):
+	case came > sent.Add(fenceTTL):
 		return FenceExpired
 	case slices.ContainsFunc(c.windows, func(l window) bool { return l.limit == FenceLost && l.overlaps(sent, came) && l.covers(r, w) }):
 		return FenceLost
@@ -111,7 +111,7 @@ func (c *checker) withoutRedis(r *row, load lateLoad) bool {
 	if load.failed || load.asked == never {
 		return true
 	}
-	since := load.asked - redisTimeout // the outbox is consulted just before
+	since := load.asked.Add(-redisTimeout) // the outbox is consulted just before
 	return slices.ContainsFunc(r.changes, func(c change) bool {
 		w := c.write
 		return w.instance == load.instance && w.deferred() && w.sent.get() < load.at && since < w.confirmed.get()

@@ -34,19 +34,22 @@ type health struct {
 // Even a healthy origin is sometimes slow enough for a write to overtake a load.
 var healthy = health{lag: usualLag, slow: 0.1, slowBy: 10 * time.Millisecond}
 
+// longAgo is when the rows were seeded.
+const longAgo = mono.Time(-time.Hour)
+
 // newOrigin makes keys rows for each table and tenant. Every eighth does not exist yet.
 func newOrigin(keys int) *origin {
 	o := &origin{tables: newTables()}
 	o.health.Store(&healthy)
 	seeding := &write{name: "seed", instance: noInstance}
-	seeding.sent.set(-time.Hour)
-	seeding.acknowledge(-time.Hour)
+	seeding.sent.set(longAgo)
+	seeding.acknowledge(longAgo)
 	for i, t := range o.tables {
 		t.index, t.rows = i, make([][]*row, len(t.tenants()))
 		for tenant, name := range t.tenants() {
 			for id := range keys {
 				r := &row{table: t, tenant: tenant, id: id, serial: len(o.rows), key: t.redisKey(name, id)}
-				r.changes = []change{{-time.Hour, true, seeding}, {-time.Hour, id%8 == 7, seeding}}
+				r.changes = []change{{longAgo, true, seeding}, {longAgo, id%8 == 7, seeding}}
 				r.version.Store(1)
 				if r.changes[1].gone {
 					r.lastGone.Store(1)
@@ -146,7 +149,7 @@ func (l loader) read(c *call, r *row, lag time.Duration) (version int64, found b
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := mono.Now()
-	for version = r.version.Load(); r.changes[version].at > now-lag; {
+	for version = r.version.Load(); r.changes[version].at > now.Add(-lag); {
 		version--
 	}
 	if version < r.version.Load() {

@@ -39,7 +39,7 @@ func play(ctx context.Context, cfg Config, topology Topology, seed uint64) (Roun
 	if err := r.storm(ctx); err != nil {
 		return Round{}, err
 	}
-	seconds := (mono.Now() - r.checker.start).Seconds()
+	seconds := mono.Since(r.checker.start).Seconds()
 	if err := r.calm(ctx); err != nil {
 		return Round{}, err
 	}

@@ -43,7 +43,7 @@ func (s *schedule) next() (number int64, due mono.Time, ok bool) {
 	}
 	if s.rate > 0 {
 		due = s.dueAt(number, s.rate)
-		if early := due - mono.Now(); early > timerSlack {
+		if early := mono.Until(due); early > timerSlack {
 			tasks.Sleep(s.ctx, early-timerSlack)
 		}
 		for mono.Now() < due && s.ctx.Err() == nil {
@@ -54,13 +54,13 @@ func (s *schedule) next() (number int64, due mono.Time, ok bool) {
 }
 
 func (s *schedule) dueAt(number int64, rate float64) mono.Time {
-	return s.began + time.Duration(float64(number)/rate*float64(time.Second))
+	return s.began.Add(time.Duration(float64(number) / rate * float64(time.Second)))
 }
 
 // progress is the part of the phase that is done.
 func (s *schedule) progress() (done float64) {
 	if deadline, ok := s.ctx.Deadline(); ok {
-		elapsed := mono.Now() - s.began
+		elapsed := mono.Since(s.began)
 		done = float64(elapsed) / float64(elapsed+time.Until(deadline))
 	}
 	if s.limit > 0 {

@@ -150,7 +150,7 @@ func (r *Run) phase(ctx context.Context, duration time.Duration, requests int64,
 	for i, w := range r.writers {
 		writing.Go(func() {
 			for n := i + 1; cfg.WriteRate > 0 && ctx.Err() == nil; n += len(r.writers) {
-				if tasks.Sleep(ctx, s.dueAt(int64(n), cfg.WriteRate)-mono.Now()) {
+				if tasks.Sleep(ctx, s.dueAt(int64(n), cfg.WriteRate).Sub(mono.Now())) {
 					r.plan.Write(w)
 				}
 			}

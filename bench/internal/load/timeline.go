@@ -59,7 +59,7 @@ func (r *Run) startTimeline(progress func(float64)) *timeline {
 
 func (t *timeline) take() Sample {
 	loads, _ := t.run.Setup.Origin.Counts()
-	now := Sample{To: mono.Now() - t.began, Loads: loads.Loads}
+	now := Sample{To: mono.Since(t.began), Loads: loads.Loads}
 	for _, instance := range t.run.Instances {
 		now.Counts = now.Plus(1, instance.Counts())
 	}

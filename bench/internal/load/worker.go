@@ -86,7 +86,7 @@ func (w *Worker) ReadMany(ctx context.Context, rows []*origin.Row) {
 // record reports whether the call gave an answer.
 func (w *Worker) record(began mono.Time, reads int, err error) bool {
 	// Counting from when a request was due charges a stall to every request that it held up.
-	_ = w.latency.RecordValue(int64(min(mono.Now()-cmp.Or(w.due, began), time.Hour)))
+	_ = w.latency.RecordValue(int64(min(mono.Now().Sub(cmp.Or(w.due, began)), time.Hour)))
 	w.due, w.sinceTurn = 0, w.sinceTurn+reads
 	if err != nil && !errors.Is(err, tiered.ErrNotFound) {
 		w.Run.failed("a read failed", err)

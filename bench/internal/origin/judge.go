@@ -44,7 +44,7 @@ func (r *Row) missed(version int64, instance int, began mono.Time) (age time.Dur
 	newer := min(int(r.version.Load()-version), len(r.writes))
 	for _, w := range r.writes[len(r.writes)-newer:] {
 		if w.returned != 0 && w.returned < began {
-			age, own = max(age, began-w.returned), own || w.instance == instance
+			age, own = max(age, began.Sub(w.returned)), own || w.instance == instance
 		}
 	}
 	return age, own

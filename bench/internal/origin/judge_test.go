@@ -33,7 +33,7 @@ func commit(t *testing.T, row *Row, instance int, returned mono.Time) {
 }
 
 func TestJudgeOfAnOldValue(t *testing.T) {
-	const returned = time.Hour
+	const returned = mono.Time(time.Hour)
 	bounded, strict := Promise{Made: true, Bound: time.Second}, Promise{Made: true}
 	for name, c := range map[string]struct {
 		promise    Promise
@@ -56,10 +56,10 @@ func TestJudgeOfAnOldValue(t *testing.T) {
 				old := load(t, o, "", "price")
 				commit(t, row, writer, returned)
 
-				if judge.Check(c.reader, row, load(t, o, "", "price"), returned+c.age) {
+				if judge.Check(c.reader, row, load(t, o, "", "price"), returned.Add(c.age)) {
 					t.Error("the current value is called stale")
 				}
-				if got := judge.Check(c.reader, row, old, returned+c.age); got != (c.stale > 0) {
+				if got := judge.Check(c.reader, row, old, returned.Add(c.age)); got != (c.stale > 0) {
 					t.Errorf("Check = %v", got)
 				}
 				if stale, oldest := judge.TakeStale(); stale != c.stale || oldest != max(c.age, 0) {
@@ -76,16 +76,16 @@ func TestJudgeOfAnOldValue(t *testing.T) {
 func TestJudgeLooksAtEveryMissedWrite(t *testing.T) {
 	o := New(t.Context(), 0, 8)
 	row, judge := o.Add("", "k"), NewJudge(o, Promise{Made: true, Bound: time.Hour})
-	commit(t, row, writer, 1*time.Second)
+	commit(t, row, writer, mono.Time(1*time.Second))
 	seen := load(t, o, "", "k")
-	commit(t, row, other, 2*time.Second)
-	commit(t, row, 2, 3*time.Second)
+	commit(t, row, other, mono.Time(2*time.Second))
+	commit(t, row, 2, mono.Time(3*time.Second))
 
-	judge.Check(writer, row, seen, 10*time.Second)
+	judge.Check(writer, row, seen, mono.Time(10*time.Second))
 	if _, oldest := judge.TakeStale(); oldest != 8*time.Second || judge.Verdict().Violations != 0 {
 		t.Errorf("age %v, %+v; want the age of the first write missed, which was not the reader's", oldest, judge.Verdict())
 	}
-	if judge.Check(2, row, seen, 10*time.Second); judge.Verdict().Violations != 1 {
+	if judge.Check(2, row, seen, mono.Time(10*time.Second)); judge.Verdict().Violations != 1 {
 		t.Error("the reader's own write went unnoticed behind another's")
 	}
 }
@@ -94,7 +94,7 @@ func TestOnlyAConfirmedWriteBindsReads(t *testing.T) {
 	o := New(t.Context(), 0, 8)
 	row, judge := o.Add("", "k"), NewJudge(o, Promise{Made: true})
 	old := load(t, o, "", "k")
-	isStale := func() bool { return judge.Check(writer, row, old, mono.Now()+time.Second) }
+	isStale := func() bool { return judge.Check(writer, row, old, mono.Now().Add(time.Second)) }
 	err := Write(writer, []*Row{row}, func(versions map[string]int64) error {
 		if versions["k"] != 2 || isStale() {
 			t.Errorf("during the write: versions %v, stale %v", versions, isStale())
