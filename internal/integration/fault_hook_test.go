@@ -10,7 +10,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/testbed"
-	"github.com/nearcache/nearcache/tiered"
 )
 
 // brokenHook is a go-redis hook that, while on, panics at any command for a product.
@@ -45,15 +44,15 @@ func TestFaultPanicInAHookIsAFailureOfRedis(t *testing.T) {
 		f.wantAll(1, 4900)
 
 		hook.on.Store(true)
-		broken.want(2, 100, tiered.SourceOrigin)
+		broken.want(2, 100, viaOrigin)
 		if !broken.logs.contains("a bug in the hook") {
 			t.Error("the log does not name the panic")
 		}
-		f.faultDefer(broken, 1, 5900)
-		broken.want(1, 5900, tiered.SourceOrigin)
+		f.deferUpdate(broken, 1, 5900)
+		broken.want(1, 5900, viaOrigin)
 
 		hook.on.Store(false)
-		f.faultRecover()
+		f.heal()
 		other.want(1, 5900)
 	})
 }

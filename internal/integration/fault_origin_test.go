@@ -11,32 +11,32 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-func faultMaxLoads(n int) tweak { return func(c *config) { c.Cache.MaxLoads = n } }
-func faultRevalidate(c *config) { c.Cache.StaleWhileRevalidate = time.Hour }
-func faultIfError(c *config)    { c.Cache.StaleIfError = time.Hour }
+func maxLoads(n int) tweak           { return func(c *config) { c.Cache.MaxLoads = n } }
+func staleWhileRevalidate(c *config) { c.Cache.StaleWhileRevalidate = time.Hour }
+func staleIfError(c *config)         { c.Cache.StaleIfError = time.Hour }
 
-// faultExpire leaves key 1 in Redis at 4900, past its TTL, and the origin at 5900. An instance of its own stores it,
+// expire leaves key 1 in Redis at 4900, past its TTL, and the origin at 5900. An instance of its own stores it,
 // so that what the others store does not expire.
-func (f *fleet) faultExpire(tweaks ...tweak) {
+func (f *fleet) expire(tweaks ...tweak) {
 	f.t.Helper()
 	brief := f.add(append(tweaks, func(c *config) { c.Cache.TTL = time.Millisecond })...)
 	f.origin.commit(1, 4900)
-	brief.want(1, 4900, tiered.SourceOrigin)
+	brief.want(1, 4900, viaOrigin)
 	testbed.Eventually(f.t, "the value to expire", func() bool {
-		info := f.instances[0].faultInspect(1)
+		info := f.instances[0].inspect(1)
 		return info.Redis == nil || info.Redis.ExpiresIn < -10*time.Millisecond // instances' clocks differ a little
 	})
 	f.origin.commit(1, 5900)
 }
 
-func (in *instance) faultWantExpired() {
+func (in *instance) wantExpired() {
 	in.t.Helper()
 	if got := in.get(1); got.Value.Price != 4900 || !got.Expired {
 		in.t.Fatalf("got %+v, want the expired value", got)
 	}
 }
 
-func (in *instance) faultWantErr(id int, want error) {
+func (in *instance) wantErr(id int, want error) {
 	in.t.Helper()
 	_, err := in.cache.Get(in.ctx, id)
 	wantErr(in.t, err, want)
@@ -46,11 +46,11 @@ func TestFaultMaxLoadsCapsTheOriginAndShedsTheRest(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(*instance){
 		"with Redis":    func(*instance) {},
-		"without Redis": func(in *instance) { in.proxy.Refuse(); in.faultTrip(0) },
+		"without Redis": func(in *instance) { in.proxy.Refuse(); in.tripBreaker(0) },
 		"in bypass":     func(in *instance) { in.client.SetMode(tiered.ModeBypass) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := faultEmbedded(t, 1, faultMaxLoads(3))
+			f := embeddedFleet(t, 1, maxLoads(3))
 			in, ids := f.instances[0], f.origin.seed(21, 4900)
 			fault(in)
 			gate := f.origin.gateAll()
@@ -60,7 +60,7 @@ func TestFaultMaxLoadsCapsTheOriginAndShedsTheRest(t *testing.T) {
 			}
 			testbed.Eventually(t, "the slots to fill", func() bool { return f.origin.loads() == 3 })
 
-			_, err := in.cache.Get(in.faultHurried(time.Second).ctx, 0)
+			_, err := in.cache.Get(in.within(time.Second).ctx, 0)
 			wantErr(t, err, tiered.ErrOverloaded)
 			wantErr(t, err, context.DeadlineExceeded)
 			testbed.Eventually(t, "the load to be shed", func() bool { return in.cache.Stats().ShedLoads == 1 })
@@ -77,9 +77,9 @@ func TestFaultMaxLoadsCapsTheOriginAndShedsTheRest(t *testing.T) {
 }
 
 func TestFaultLoadPastItsTimeoutIsAbandonedButKeepsItsSlot(t *testing.T) {
-	f := faultEmbedded(t, 1)
+	f := embeddedFleet(t, 1)
 	other, gate := f.instances[0], newGate(t)
-	in := f.add(faultMaxLoads(1), func(c *config) {
+	in := f.add(maxLoads(1), func(c *config) {
 		c.Cache.LoadTimeout = 300 * time.Millisecond
 		c.Cache.Load = func(ctx context.Context, id int) (product, error) {
 			row, err := f.origin.load(ctx, id)
@@ -87,9 +87,9 @@ func TestFaultLoadPastItsTimeoutIsAbandonedButKeepsItsSlot(t *testing.T) {
 		}
 	})
 	f.origin.seed(3, 4900)
-	in.faultWantErr(1, context.DeadlineExceeded)
+	in.wantErr(1, context.DeadlineExceeded)
 	gate.wait()
-	in.faultWantErr(2, tiered.ErrOverloaded)
+	in.wantErr(2, tiered.ErrOverloaded)
 	equal(t, "loads", f.origin.loads(), 1)
 
 	f.origin.commit(1, 5900)
@@ -98,25 +98,25 @@ func TestFaultLoadPastItsTimeoutIsAbandonedButKeepsItsSlot(t *testing.T) {
 		_, err := in.cache.Get(in.ctx, 2)
 		return err == nil
 	})
-	other.want(1, 5900, tiered.SourceOrigin) // the late result was stored nowhere
-	in.want(1, 5900, tiered.SourceRedis)
+	other.want(1, 5900, viaOrigin) // the late result was stored nowhere
+	in.want(1, 5900, viaRedis)
 }
 
 func TestFaultLeaseOfALostInstanceCostsOneMaxWait(t *testing.T) {
-	f := faultEmbedded(t, 3, maxWait(20*time.Millisecond))
+	f := embeddedFleet(t, 3, maxWait(20*time.Millisecond))
 	a, b := f.pair()
 	f.origin.commit(1, 4900)
 	gate := f.origin.gateNext()
 	stuck := a.getLater(1)
 	gate.wait()
-	b.want(1, 4900, tiered.SourceOrigin)
-	f.instances[2].want(1, 4900, tiered.SourceRedis)
+	b.want(1, 4900, viaOrigin)
+	f.instances[2].want(1, 4900, viaRedis)
 	gate.open()
 	stuck.must()
 }
 
-// faultCrowd starts ten reads of key 1 on each instance.
-func (f *fleet) faultCrowd() (reads []*future[tiered.Entry[product]]) {
+// crowd starts ten reads of key 1 on each instance.
+func (f *fleet) crowd() (reads []*future[tiered.Entry[product]]) {
 	for _, in := range f.instances[:3] {
 		for range 10 {
 			reads = append(reads, in.getLater(1))
@@ -127,9 +127,9 @@ func (f *fleet) faultCrowd() (reads []*future[tiered.Entry[product]]) {
 
 func TestFaultExpiryCostsOneLoadAcrossTheFleet(t *testing.T) {
 	onEach(t, 3, func(t *testing.T, f *fleet) {
-		f.faultExpire()
+		f.expire()
 		gate := f.origin.gateAll()
-		reads := f.faultCrowd()
+		reads := f.crowd()
 		gate.wait()
 		gate.open()
 		for _, read := range reads {
@@ -141,10 +141,10 @@ func TestFaultExpiryCostsOneLoadAcrossTheFleet(t *testing.T) {
 
 func TestFaultStaleWhileRevalidateMakesNobodyWait(t *testing.T) {
 	onEach(t, 3, func(t *testing.T, f *fleet) {
-		f.faultExpire()
+		f.expire()
 		gate := f.origin.gateAll()
 		for range 2 { // before the refresh has its lease, and after
-			for _, read := range f.faultCrowd() {
+			for _, read := range f.crowd() {
 				equal(t, "Expired", read.must().Expired, true)
 			}
 			gate.wait()
@@ -155,46 +155,46 @@ func TestFaultStaleWhileRevalidateMakesNobodyWait(t *testing.T) {
 			equal(t, "whether expired reads are counted", in.cache.Stats().ExpiredReads >= 20, true)
 		}
 		equal(t, "loads", f.origin.loads(), 2)
-	}, faultRevalidate)
+	}, staleWhileRevalidate)
 }
 
 func TestFaultRefreshThatAWriteOvertakesIsKeptNowhere(t *testing.T) {
-	f := faultEmbedded(t, 2, faultRevalidate, unversioned)
+	f := embeddedFleet(t, 2, staleWhileRevalidate, unversioned)
 	a, b := f.pair()
-	f.faultExpire()
+	f.expire()
 	gate := f.origin.gateNext()
-	a.faultWantExpired()
+	a.wantExpired()
 	gate.wait()
 	f.origin.commit(1, 6900)
 	check(t, b.cache.Delete(b.ctx, 1))
 	gate.open()
 	testbed.Eventually(t, "the fill to be refused", func() bool { return a.cache.Stats().RefusedFills == 1 })
-	a.want(1, 6900, tiered.SourceOrigin)
+	a.want(1, 6900, viaOrigin)
 }
 
 func TestFaultFailingOriginIsRetriedOncePerMaxWait(t *testing.T) {
 	t.Parallel()
-	for name, window := range map[string]tweak{"StaleIfError": faultIfError, "StaleWhileRevalidate": faultRevalidate} {
+	for name, window := range map[string]tweak{"StaleIfError": staleIfError, "StaleWhileRevalidate": staleWhileRevalidate} {
 		t.Run(name+" rests", func(t *testing.T) {
-			f := faultEmbedded(t, 3, window, maxWait(time.Hour))
-			f.faultExpire()
-			f.origin.fail(errFaultOrigin)
+			f := embeddedFleet(t, 3, window, maxWait(time.Hour))
+			f.expire()
+			f.origin.fail(errOriginDown)
 			for range 3 {
-				for _, read := range f.faultCrowd() {
+				for _, read := range f.crowd() {
 					equal(t, "Expired", read.must().Expired, true)
 				}
-				testbed.Eventually(t, "a load to fail", func() bool { return f.origin.loads() > 1 && !f.instances[0].faultInspect(1).Leased })
+				testbed.Eventually(t, "a load to fail", func() bool { return f.origin.loads() > 1 && !f.instances[0].inspect(1).Leased })
 			}
 			equal(t, "loads", f.origin.loads(), 2)
 		})
 		t.Run(name+" retries", func(t *testing.T) {
 			const wait = 100 * time.Millisecond
-			f := faultEmbedded(t, 1, window, maxWait(wait))
+			f := embeddedFleet(t, 1, window, maxWait(wait))
 			in := f.instances[0]
-			f.faultExpire()
-			heal, began := f.origin.fail(errFaultOrigin), time.Now()
+			f.expire()
+			heal, began := f.origin.fail(errOriginDown), time.Now()
 			testbed.Eventually(t, "three retries", func() bool {
-				in.faultWantExpired()
+				in.wantExpired()
 				return f.origin.loads() >= 5
 			})
 			if took := time.Since(began); took < 3*(wait-time.Millisecond) {
@@ -207,19 +207,19 @@ func TestFaultFailingOriginIsRetriedOncePerMaxWait(t *testing.T) {
 }
 
 func TestFaultStaleIfErrorPrefersTheOrigin(t *testing.T) {
-	f := faultEmbedded(t, 1, faultIfError, maxWait(time.Hour))
-	f.faultExpire()
-	f.instances[0].want(1, 5900, tiered.SourceOrigin)
+	f := embeddedFleet(t, 1, staleIfError, maxWait(time.Hour))
+	f.expire()
+	f.instances[0].want(1, 5900, viaOrigin)
 }
 
 func TestFaultStaleIfErrorCoversASlowOrigin(t *testing.T) {
-	f := faultEmbedded(t, 2, faultIfError, maxWait(20*time.Millisecond))
+	f := embeddedFleet(t, 2, staleIfError, maxWait(20*time.Millisecond))
 	a, b := f.pair()
-	f.faultExpire()
+	f.expire()
 	gate := f.origin.gateAll()
 	for range 3 {
-		a.faultWantExpired()
-		b.faultWantExpired()
+		a.wantExpired()
+		b.wantExpired()
 	}
 	gate.open()
 	testbed.Eventually(t, "the new value", func() bool { return a.get(1).Value.Price == 5900 })
@@ -229,29 +229,29 @@ func TestFaultStaleIfErrorCoversASlowOrigin(t *testing.T) {
 }
 
 func TestFaultStaleIfErrorDoesNotHideADeletedRow(t *testing.T) {
-	f := faultEmbedded(t, 1, faultIfError, maxWait(time.Hour), func(c *config) { c.Cache.NotFoundTTL = -1 })
+	f := embeddedFleet(t, 1, staleIfError, maxWait(time.Hour), func(c *config) { c.Cache.NotFoundTTL = -1 })
 	in := f.instances[0]
-	f.faultExpire()
+	f.expire()
 	f.origin.remove(1)
 	in.wantNotFound(1)
-	f.origin.fail(errFaultOrigin)
-	in.faultWantErr(1, errFaultOrigin)
+	f.origin.fail(errOriginDown)
+	in.wantErr(1, errOriginDown)
 }
 
 func TestFaultExpiredValueIsNeverServedAfterAWrite(t *testing.T) {
 	t.Parallel()
-	for name, window := range map[string]tweak{"StaleIfError": faultIfError, "StaleWhileRevalidate": faultRevalidate} {
-		for _, kind := range faultWrites {
+	for name, window := range map[string]tweak{"StaleIfError": staleIfError, "StaleWhileRevalidate": staleWhileRevalidate} {
+		for _, kind := range allWrites {
 			t.Run(name+" "+kind.name, func(t *testing.T) {
-				f := faultEmbedded(t, 2, window, faultGrouped, unversioned) // so Set only invalidates
+				f := embeddedFleet(t, 2, window, inGroups, unversioned) // so Set only invalidates
 				a, b := f.pair()
-				f.faultExpire()
-				f.origin.fail(errFaultOrigin)
-				b.faultWantExpired()
+				f.expire()
+				f.origin.fail(errOriginDown)
+				b.wantExpired()
 				check(t, kind.write(a, f.origin.commit(1, 6900)))
 				for range 2 {
-					a.faultWantErr(1, errFaultOrigin)
-					b.faultWantErr(1, errFaultOrigin)
+					a.wantErr(1, errOriginDown)
+					b.wantErr(1, errOriginDown)
 				}
 			})
 		}
@@ -259,14 +259,14 @@ func TestFaultExpiredValueIsNeverServedAfterAWrite(t *testing.T) {
 }
 
 func TestFaultExpiredValueIsNotServedUnderADeferredWrite(t *testing.T) {
-	f := faultEmbedded(t, 1, faultIfError)
+	f := embeddedFleet(t, 1, staleIfError)
 	in := f.instances[0]
 	check(t, in.cache.Delete(in.ctx, 2))
-	f.faultExpire()
-	in.faultHoldWrites()
-	f.faultDefer(in.faultHurried(faultHaste), 1, 6900)
-	f.origin.fail(errFaultOrigin)
-	in.faultWantErr(1, errFaultOrigin)
+	f.expire()
+	in.holdWrites()
+	f.deferUpdate(in.within(shortDeadline), 1, 6900)
+	f.origin.fail(errOriginDown)
+	in.wantErr(1, errOriginDown)
 }
 
 func TestFaultHardEndsHaveNoStaleWindow(t *testing.T) {
@@ -277,15 +277,15 @@ func TestFaultHardEndsHaveNoStaleWindow(t *testing.T) {
 		"window's end": func(c *config) { c.Cache.StaleIfError, c.Cache.StaleWhileRevalidate = time.Millisecond, 0 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := faultEmbedded(t, 0, faultIfError, faultRevalidate, hard)
+			f := embeddedFleet(t, 0, staleIfError, staleWhileRevalidate, hard)
 			in := f.add(func(c *config) { c.Cache.TTL = time.Millisecond })
 			f.origin.commit(1, 4900)
 			check(t, in.cache.Delete(in.ctx, 1))
 			in.want(1, 4900)
-			f.origin.fail(errFaultOrigin)
+			f.origin.fail(errOriginDown)
 			testbed.Eventually(t, "the value to end, long before an hour is up", func() bool {
 				_, err := in.cache.Get(in.ctx, 1)
-				return errors.Is(err, errFaultOrigin)
+				return errors.Is(err, errOriginDown)
 			})
 		})
 	}
@@ -293,9 +293,9 @@ func TestFaultHardEndsHaveNoStaleWindow(t *testing.T) {
 
 func TestFaultModesSkipTiersAndWritesStillInvalidate(t *testing.T) {
 	t.Parallel()
-	for mode, source := range map[tiered.Mode]tiered.Source{tiered.ModeNoLocal: tiered.SourceRedis, tiered.ModeBypass: tiered.SourceOrigin} {
+	for mode, source := range map[tiered.Mode]tiered.Source{tiered.ModeNoLocal: viaRedis, tiered.ModeBypass: viaOrigin} {
 		t.Run(mode.String(), func(t *testing.T) {
-			f := faultEmbedded(t, 2)
+			f := embeddedFleet(t, 2)
 			a, b := f.pair()
 			f.origin.seed(3, 4900)
 			a.want(1, 4900)
@@ -315,28 +315,28 @@ func TestFaultModesSkipTiersAndWritesStillInvalidate(t *testing.T) {
 			}
 			f.update(a, 1, 5900)
 			f.settle()
-			b.want(1, 5900, tiered.SourceOrigin)
+			b.want(1, 5900, viaOrigin)
 
 			a.client.SetMode(tiered.ModeNormal)
-			a.want(1, 5900, tiered.SourceRedis)
-			a.want(1, 5900, tiered.SourceLocal)
+			a.want(1, 5900, viaRedis)
+			a.want(1, 5900, viaLocal)
 		})
 	}
 }
 
 func TestFaultBypassSharesLoadsButNotAcrossAWrite(t *testing.T) {
-	f := faultEmbedded(t, 1)
+	f := embeddedFleet(t, 1)
 	in := f.instances[0]
 	in.client.SetMode(tiered.ModeBypass)
 	f.origin.commit(1, 4900)
 	gate := f.origin.gateNext()
 	first := in.getLater(1)
 	gate.wait()
-	in.faultHurried(faultHaste).faultWantErr(1, context.DeadlineExceeded)
+	in.within(shortDeadline).wantErr(1, context.DeadlineExceeded)
 	equal(t, "loads", f.origin.loads(), 1)
 
 	f.update(in, 1, 5900)
-	in.want(1, 5900, tiered.SourceOrigin)
+	in.want(1, 5900, viaOrigin)
 	gate.open()
 	first.must()
 }
@@ -345,7 +345,7 @@ func TestFaultStuckNestedLoadKeepsTheSlotThatItBorrowed(t *testing.T) {
 	var in *instance
 	var stuck atomic.Int64
 	gate := newGate(t)
-	f := faultEmbedded(t, 1, faultMaxLoads(1), func(c *config) {
+	f := embeddedFleet(t, 1, maxLoads(1), func(c *config) {
 		c.Cache.LoadTimeout = 300 * time.Millisecond
 		c.Cache.Load = func(ctx context.Context, id int) (product, error) {
 			if id > 0 {
@@ -360,7 +360,7 @@ func TestFaultStuckNestedLoadKeepsTheSlotThatItBorrowed(t *testing.T) {
 		_, _ = in.cache.Get(in.ctx, id)
 	}
 	for id := 1001; id <= 1003; id++ {
-		in.faultWantErr(id, tiered.ErrOverloaded)
+		in.wantErr(id, tiered.ErrOverloaded)
 	}
 	equal(t, "stuck calls", stuck.Load(), 1)
 	gate.open()
@@ -387,7 +387,7 @@ func TestFaultLeaseThatComesAfterRedisTimeoutIsFreed(t *testing.T) {
 		a, b := f.add(redisTimeout(2*time.Second)), f.instances[0]
 		f.origin.commit(1, 4900)
 		lease := a.proxy.HoldReplies(testbed.Is("lease"))
-		a.want(1, 4900, tiered.SourceOrigin)
+		a.want(1, 4900, viaOrigin)
 		outlast(0)
 		lease.Release()
 		equal(t, "price", b.getLater(1).must().Value.Price, 4900)

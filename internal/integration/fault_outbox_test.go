@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	faultOutboxEntries = 1 << 17
-	faultOutboxMarks   = 1 << 14
-	// faultHaste is a deadline that a write will miss, but that has not passed when the write begins.
-	faultHaste = 300 * time.Millisecond
+	outboxEntries = 1 << 17
+	outboxMarks   = 1 << 14
+	// shortDeadline is a deadline that a write will miss, but that has not passed when the write begins.
+	shortDeadline = 300 * time.Millisecond
 )
 
-func faultRange(from, n int) []int {
+func idsFrom(from, n int) []int {
 	ids := make([]int, n)
 	for i := range ids {
 		ids[i] = from + i
@@ -26,8 +26,8 @@ func faultRange(from, n int) []int {
 	return ids
 }
 
-// faultHoldWrites keeps an instance's tombstones and bumps from Redis, which goes on answering its reads.
-func (in *instance) faultHoldWrites() testbed.Hold {
+// holdWrites keeps an instance's tombstones and bumps from Redis, which goes on answering its reads.
+func (in *instance) holdWrites() testbed.Hold {
 	return in.proxy.HoldRequests(func(c testbed.Command) bool {
 		return c.Script() == "write" || c.Script() == "token" && slices.Contains(c, "bump")
 	})
@@ -35,27 +35,27 @@ func (in *instance) faultHoldWrites() testbed.Hold {
 
 func TestFaultDeferredWriteIsDistrustedAndThenDelivered(t *testing.T) {
 	t.Parallel()
-	for _, kind := range faultWrites {
+	for _, kind := range allWrites {
 		t.Run(kind.name, func(t *testing.T) {
-			f := faultEmbedded(t, 2, faultGrouped)
+			f := embeddedFleet(t, 2, inGroups)
 			a, b := f.pair()
-			f.faultExercise(1) // so that the proxy knows the scripts
+			f.wantHealthy(1) // so that the proxy knows the scripts
 			f.origin.commit(2, 4900)
 			a.want(2, 4900)
 			b.want(2, 4900)
 
-			a.faultHoldWrites()
-			wantErr(t, kind.write(a.faultHurried(faultHaste), f.origin.commit(2, 5900)), tiered.ErrDeferred)
+			a.holdWrites()
+			wantErr(t, kind.write(a.within(shortDeadline), f.origin.commit(2, 5900)), tiered.ErrDeferred)
 			// Inspect cannot tell which namespaces a key is in.
-			if info := a.faultInspect(2); info.Deferred == (kind.name == "Bump") || info.Redis == nil || info.Redis.Version != 1 {
+			if info := a.inspect(2); info.Deferred == (kind.name == "Bump") || info.Redis == nil || info.Redis.Version != 1 {
 				t.Fatalf("want the old value in Redis, and a write that waits: got %+v", info)
 			}
-			a.want(2, 5900, tiered.SourceOrigin)
+			a.want(2, 5900, viaOrigin)
 			if calls := f.origin.calls(); !calls[len(calls)-1].primary {
 				t.Error("the loader was not told to use the primary")
 			}
 
-			f.faultRecover()
+			f.heal()
 			b.want(2, 5900)
 			a.want(2, 5900)
 		})
@@ -63,29 +63,29 @@ func TestFaultDeferredWriteIsDistrustedAndThenDelivered(t *testing.T) {
 }
 
 func TestFaultDeferredWriteCoversOnlyItsOwnKey(t *testing.T) {
-	f := faultEmbedded(t, 1, admit(tiered.AdmitNone))
+	f := embeddedFleet(t, 1, admit(tiered.AdmitNone))
 	in := f.instances[0]
 	f.update(in, 1, 4900)
 	in.want(1, 4900)
-	in.faultHoldWrites()
-	f.faultDefer(in.faultHurried(faultHaste), 2, 5900)
-	in.want(1, 4900, tiered.SourceRedis)
+	in.holdWrites()
+	f.deferUpdate(in.within(shortDeadline), 2, 5900)
+	in.want(1, 4900, viaRedis)
 }
 
 func TestFaultDeferredFloorHoldsOffALaggingOrigin(t *testing.T) {
-	f := faultEmbedded(t, 1, maxWait(20*time.Millisecond))
+	f := embeddedFleet(t, 1, maxWait(20*time.Millisecond))
 	in := f.instances[0]
 	f.origin.commit(1, 4900)
 	catchUp := f.origin.lag()
 	in.proxy.Refuse()
-	f.faultDefer(in, 1, 5900)
+	f.deferUpdate(in, 1, 5900)
 	equal(t, "Behind", in.get(1).Behind, true)
 	catchUp()
-	in.want(1, 5900, tiered.SourceOrigin)
+	in.want(1, 5900, viaOrigin)
 }
 
 func TestFaultLoadFromBeforeADeferredWriteIsNeitherJoinedNorKept(t *testing.T) {
-	f := faultEmbedded(t, 2, unversioned)
+	f := embeddedFleet(t, 2, unversioned)
 	a, b := f.pair()
 	check(t, a.cache.Delete(a.ctx, 1))
 	f.origin.commit(1, 4900)
@@ -93,14 +93,14 @@ func TestFaultLoadFromBeforeADeferredWriteIsNeitherJoinedNorKept(t *testing.T) {
 	early := a.getLater(1)
 	gate.wait()
 
-	a.faultHoldWrites()
+	a.holdWrites()
 	f.origin.commit(1, 5900)
-	wantErr(t, a.cache.Delete(a.faultHurried(faultHaste).ctx, 1), tiered.ErrDeferred)
-	a.want(1, 5900, tiered.SourceOrigin)
+	wantErr(t, a.cache.Delete(a.within(shortDeadline).ctx, 1), tiered.ErrDeferred)
+	a.want(1, 5900, viaOrigin)
 	gate.open()
 	early.must() // its fill gets to Redis before the tombstone does
 	a.want(1, 5900)
-	f.faultRecover()
+	f.heal()
 	b.want(1, 5900)
 }
 
@@ -108,15 +108,15 @@ func TestFaultOutboxMergesWritesToAKey(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, f *fleet) {
 		in := f.instances[0]
 		in.proxy.Refuse()
-		in.faultTrip(1)
+		in.tripBreaker(1)
 		for _, version := range []int64{3, 9, 5} {
 			wantErr(t, in.cache.Set(in.ctx, 1, product{1, 4900, version}), tiered.ErrDeferred)
 			wantErr(t, in.cache.Delete(in.ctx, 1), tiered.ErrDeferred)
 			wantErr(t, in.cache.Bump(in.ctx, "all"), tiered.ErrDeferred)
 		}
 		equal(t, "writes in the outbox", in.client.Stats().Outbox, 2)
-		f.faultRecover()
-		if info := in.faultInspect(1); info.Floor != 9 || info.Redis != nil || info.Deferred {
+		f.heal()
+		if info := in.inspect(1); info.Floor != 9 || info.Redis != nil || info.Deferred {
 			t.Fatalf("want the highest floor and no value: got %+v", info)
 		}
 	}, redisTimeout(time.Second))
@@ -125,21 +125,21 @@ func TestFaultOutboxMergesWritesToAKey(t *testing.T) {
 // 1. A retry's tombstone lands, and its reply is held.  2. B fills the record again.
 // 3. A second write to the key is deferred, and merged.  4. The reply arrives: it must not retire the entry.
 func TestFaultOnlyAnAttemptAfterTheLastMergeRetiresAWrite(t *testing.T) {
-	f := faultEmbedded(t, 2)
+	f := embeddedFleet(t, 2)
 	a, b := f.pair()
 	f.update(a, 1, 1)
 	heal := a.proxy.Refuse()
-	f.faultDefer(a, 1, 2)
+	f.deferUpdate(a, 1, 2)
 	reply := a.proxy.HoldReplies(testbed.Is("write"))
 	heal()
 	await(t, "the retry", reply.Reached)
 	testbed.Eventually(t, "B to load", func() bool { return b.get(1).Value.Price == 2 })
-	testbed.Eventually(t, "B to fill", func() bool { return b.get(1).Source != tiered.SourceOrigin })
+	testbed.Eventually(t, "B to fill", func() bool { return b.get(1).Source != viaOrigin })
 
 	// The second write's own attempt never arrives; only its retry can.
 	var first atomic.Bool
 	lost := a.proxy.HoldRequests(func(c testbed.Command) bool { return c.Script() == "write" && first.CompareAndSwap(false, true) })
-	f.faultDefer(a.faultHurried(faultHaste), 1, 3)
+	f.deferUpdate(a.within(shortDeadline), 1, 3)
 	await(t, "the second write", lost.Reached)
 	reply.Release()
 	testbed.Eventually(t, "the outbox to empty", func() bool { return a.client.Stats().Outbox == 0 })
@@ -153,10 +153,10 @@ func TestFaultLateSetNeverReplacesALaterOne(t *testing.T) {
 		check(t, a.cache.Set(a.ctx, 1, product{Price: 1}))
 		var first atomic.Bool
 		late := a.proxy.HoldRequests(func(c testbed.Command) bool { return c.Script() == "write" && first.CompareAndSwap(false, true) })
-		wantErr(t, a.cache.Set(a.faultHurried(time.Second).ctx, 1, product{Price: 2}), tiered.ErrDeferred)
+		wantErr(t, a.cache.Set(a.within(time.Second).ctx, 1, product{Price: 2}), tiered.ErrDeferred)
 		testbed.Eventually(t, "the retry", func() bool { return a.client.Stats().Outbox == 0 })
 		check(t, a.cache.Set(a.ctx, 1, product{Price: 3}))
-		b.want(1, 3, tiered.SourceRedis)
+		b.want(1, 3, viaRedis)
 
 		late.Release()
 		testbed.Eventually(t, "the late Set to land", func() bool {
@@ -169,11 +169,11 @@ func TestFaultLateSetNeverReplacesALaterOne(t *testing.T) {
 
 func TestFaultWriteWhoseReplyIsLostRunsTwiceSafely(t *testing.T) {
 	t.Parallel()
-	for _, kind := range faultWrites {
+	for _, kind := range allWrites {
 		t.Run(kind.name, func(t *testing.T) {
-			f := faultEmbedded(t, 2, faultGrouped)
+			f := embeddedFleet(t, 2, inGroups)
 			a, b := f.pair()
-			f.faultExercise(1)
+			f.wantHealthy(1)
 			reply := a.proxy.HoldReplies(testbed.Is("publish"))
 			row := f.origin.commit(1, 5900)
 			write := laterErr(t, func() error { return kind.write(a, row) })
@@ -184,7 +184,7 @@ func TestFaultWriteWhoseReplyIsLostRunsTwiceSafely(t *testing.T) {
 				wantErr(t, err, tiered.ErrDeferred)
 			}
 			a.want(1, 5900)
-			f.faultRecover()
+			f.heal()
 			b.want(1, 5900)
 		})
 	}
@@ -193,18 +193,18 @@ func TestFaultWriteWhoseReplyIsLostRunsTwiceSafely(t *testing.T) {
 // A Redis that is too slow for reads still takes writes, so it must get the deferred ones too.
 func TestFaultOutboxDrainsWhileRedisIsTooSlowForReads(t *testing.T) {
 	const timeout = 300 * time.Millisecond
-	f := faultEmbedded(t, 1)
+	f := embeddedFleet(t, 1)
 	reader, writer := f.instances[0], f.add(redisTimeout(timeout))
 	f.origin.commit(1, 4900)
 	reader.want(1, 4900)
 	heal := writer.proxy.Refuse()
-	writer.faultTrip(1)
-	f.faultDefer(writer, 1, 5900)
+	writer.tripBreaker(1)
+	f.deferUpdate(writer, 1, 5900)
 
 	writer.proxy.Delay(timeout + timeout/10)
 	heal()
 	testbed.Eventually(t, "the write to be heard", func() bool { return reader.get(1).Value.Price == 5900 })
-	equal(t, "open breakers", len(writer.faultOpen()), 1)
+	equal(t, "open breakers", len(writer.openBreakers()), 1)
 }
 
 func TestFaultFullOutboxDropsWritesAndDeliversTheRest(t *testing.T) {
@@ -215,53 +215,53 @@ func TestFaultFullOutboxDropsWritesAndDeliversTheRest(t *testing.T) {
 	b.want(1, 4900)
 	a.proxy.Refuse()
 	f.origin.commit(1, 5900)
-	wantErr(t, a.cache.DeleteMany(a.ctx, faultRange(0, faultOutboxEntries)), tiered.ErrDeferred)
+	wantErr(t, a.cache.DeleteMany(a.ctx, idsFrom(0, outboxEntries)), tiered.ErrDeferred)
 
-	err := a.cache.DeleteMany(a.ctx, faultRange(faultOutboxEntries, 2*faultOutboxMarks))
+	err := a.cache.DeleteMany(a.ctx, idsFrom(outboxEntries, 2*outboxMarks))
 	if !errors.Is(err, tiered.ErrDropped) || errors.Is(err, tiered.ErrDeferred) || !a.logs.contains("the outbox is full") {
 		t.Fatalf("got %v, want ErrDropped alone, and a line in the log", err)
 	}
 	wantErr(t, a.cache.Delete(a.ctx, 1), tiered.ErrDeferred) // a merge needs no room
-	equal(t, "writes in the outbox, with one that drops everything", a.client.Stats().Outbox, faultOutboxEntries+1)
+	equal(t, "writes in the outbox, with one that drops everything", a.client.Stats().Outbox, outboxEntries+1)
 
-	f.faultRecover()
+	f.heal()
 	b.want(1, 5900)
-	if records := f.admin.DBSize(t.Context()).Val(); records < faultOutboxEntries {
-		t.Fatalf("Redis got %d tombstones, want %d", records, faultOutboxEntries)
+	if records := f.admin.DBSize(t.Context()).Val(); records < outboxEntries {
+		t.Fatalf("Redis got %d tombstones, want %d", records, outboxEntries)
 	}
 }
 
 func TestFaultUnsentPublishesCollapse(t *testing.T) {
 	t.Parallel()
 	server := testbed.RunServer(t)
-	faultSetUser(t, server, "on >secret ~* &* +@all")
+	setUser(t, server, "on >secret ~* &* +@all")
 	f := newFleet(t, server, 1)
-	reader, writer := f.instances[0], f.add(faultAsUser)
+	reader, writer := f.instances[0], f.add(asUser)
 	f.origin.seed(2, 4900)
 	reader.want(0, 4900)
 	reader.want(1, 4900)
 
-	faultSetUser(t, server, "resetkeys ~shop:product:*") // tombstones land, but the position cannot move
+	setUser(t, server, "resetkeys ~shop:product:*") // tombstones land, but the position cannot move
 	f.origin.commit(1, 5900)
-	wantErr(t, writer.cache.DeleteMany(writer.ctx, faultRange(1, faultOutboxMarks+1)), tiered.ErrDeferred)
+	wantErr(t, writer.cache.DeleteMany(writer.ctx, idsFrom(1, outboxMarks+1)), tiered.ErrDeferred)
 	testbed.Eventually(t, "the publishes to collapse", func() bool { return writer.client.Stats().Outbox == 1 })
-	reader.want(1, 4900, tiered.SourceLocal)
+	reader.want(1, 4900, viaLocal)
 
-	faultSetUser(t, server, "allkeys")
-	f.faultRecover()
-	reader.want(1, 5900, tiered.SourceOrigin)
-	reader.want(0, 4900, tiered.SourceRedis)
+	setUser(t, server, "allkeys")
+	f.heal()
+	reader.want(1, 5900, viaOrigin)
+	reader.want(0, 4900, viaRedis)
 	equal(t, "flushes", reader.client.Stats().Flushes, 1)
 }
 
 func TestFaultCloseDeliversDeferredWrites(t *testing.T) {
-	f := faultEmbedded(t, 2)
+	f := embeddedFleet(t, 2)
 	a, b := f.pair()
 	f.update(a, 1, 4900)
 	f.settle()
 	b.want(1, 4900)
-	hold := a.faultHoldWrites()
-	f.faultDefer(a.faultHurried(faultHaste), 1, 5900)
+	hold := a.holdWrites()
+	f.deferUpdate(a.within(shortDeadline), 1, 5900)
 
 	closing := laterErr(t, a.client.Close)
 	testbed.Eventually(t, "Close to begin", func() bool { return errors.Is(a.cache.DeleteMany(a.ctx, nil), tiered.ErrClosed) })
@@ -272,14 +272,14 @@ func TestFaultCloseDeliversDeferredWrites(t *testing.T) {
 }
 
 func TestFaultCloseReportsWritesThatAreLost(t *testing.T) {
-	f := faultEmbedded(t, 1)
+	f := embeddedFleet(t, 1)
 	in := f.instances[0]
 	in.proxy.Refuse()
-	f.faultDefer(in, 1, 5900)
+	f.deferUpdate(in, 1, 5900)
 	for range 2 {
 		wantErr(t, in.client.Close(), tiered.ErrDropped)
 	}
 	equal(t, "whether it is logged", in.logs.contains("writes were lost at Close"), true)
 	wantErr(t, in.cache.Delete(in.ctx, 1), tiered.ErrClosed)
-	in.want(1, 5900, tiered.SourceOrigin)
+	in.want(1, 5900, viaOrigin)
 }

@@ -14,15 +14,15 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-func faultAsUser(c *config) { c.Client.Username, c.Client.Password = "shop", "secret" }
+func asUser(c *config) { c.Client.Username, c.Client.Password = "shop", "secret" }
 
-func faultSetUser(t *testing.T, server *testbed.Server, rules string) {
+func setUser(t *testing.T, server *testbed.Server, rules string) {
 	t.Helper()
 	check(t, server.Admin().ACLSetUser(t.Context(), "shop", strings.Fields(rules)...).Err())
 }
 
-// faultDocumentedRules returns the rules of the nth ACL SETUSER in the docs.
-func faultDocumentedRules(t *testing.T, n int) string {
+// documentedRules returns the rules of the nth ACL SETUSER in the docs.
+func documentedRules(t *testing.T, n int) string {
 	docs, err := os.ReadFile("../../docs/failure-modes.md")
 	check(t, err)
 	return string(regexp.MustCompile(`(?m)^ACL SETUSER shop (.*)$`).FindAllSubmatch(docs, -1)[n][1])
@@ -31,14 +31,14 @@ func faultDocumentedRules(t *testing.T, n int) string {
 func TestFaultDocumentedACLIsEnough(t *testing.T) {
 	t.Parallel()
 	server := testbed.RunServer(t)
-	faultSetUser(t, server, faultDocumentedRules(t, 0))
-	f := newFleet(t, server, 2, faultAsUser, faultGrouped, func(c *config) { c.Client.DB = 3 })
-	f.faultExercise(1)
-	f.faultWantNothingDenied(server)
+	setUser(t, server, documentedRules(t, 0))
+	f := newFleet(t, server, 2, asUser, inGroups, func(c *config) { c.Client.DB = 3 })
+	f.wantHealthy(1)
+	f.wantNothingDenied(server)
 }
 
-// faultWantNothingDenied also sees what a script shrugs off. go-redis's CLIENT commands are optional.
-func (f *fleet) faultWantNothingDenied(servers ...*testbed.Server) {
+// wantNothingDenied also sees what a script shrugs off. go-redis's CLIENT commands are optional.
+func (f *fleet) wantNothingDenied(servers ...*testbed.Server) {
 	f.t.Helper()
 	for _, server := range servers {
 		entries, err := server.Admin().ACLLog(f.t.Context(), 100).Result()
@@ -54,10 +54,10 @@ func (f *fleet) faultWantNothingDenied(servers ...*testbed.Server) {
 func TestFaultUserWithoutTheChannelKeepsTheBound(t *testing.T) {
 	t.Parallel()
 	server := testbed.RunServer(t)
-	faultSetUser(t, server, "on >secret ~* +@all resetchannels")
-	f := newFleet(t, server, 2, maxStaleness(faultBound), func(c *config) {
+	setUser(t, server, "on >secret ~* +@all resetchannels")
+	f := newFleet(t, server, 2, maxStaleness(shortBound), func(c *config) {
 		if c.Index == 1 {
-			faultAsUser(c)
+			asUser(c)
 		}
 	})
 	allowed, denied := f.pair()
@@ -67,7 +67,7 @@ func TestFaultUserWithoutTheChannelKeepsTheBound(t *testing.T) {
 		f.settle()
 		reader.want(1, round)
 		f.update(writer, 1, round+1)
-		time.Sleep(faultBound)
+		time.Sleep(shortBound)
 		reader.want(1, round+1)
 	}
 
@@ -76,13 +76,13 @@ func TestFaultUserWithoutTheChannelKeepsTheBound(t *testing.T) {
 	if grant == nil {
 		t.Fatal("the log does not say what to grant")
 	}
-	faultSetUser(t, server, grant[1])
-	f.faultWantMessages(allowed, denied)
-	f.faultWantMessages(denied, allowed)
+	setUser(t, server, grant[1])
+	f.wantMessages(allowed, denied)
+	f.wantMessages(denied, allowed)
 }
 
-// faultWantMessages waits until one instance's writes reach another as messages, and not only as flushes.
-func (f *fleet) faultWantMessages(from, to *instance) {
+// wantMessages waits until one instance's writes reach another as messages, and not only as flushes.
+func (f *fleet) wantMessages(from, to *instance) {
 	f.t.Helper()
 	heard := newGate(f.t)
 	defer to.client.Observe(tiered.Hooks{Heard: func(time.Duration) { heard.reach() }})()
@@ -100,53 +100,53 @@ func (f *fleet) faultWantMessages(from, to *instance) {
 func TestFaultWrongPasswordFailsNoRead(t *testing.T) {
 	t.Parallel()
 	server := testbed.RunServer(t)
-	faultSetUser(t, server, "on >other ~* &* +@all")
-	f := newFleet(t, server, 0, faultAsUser, faultGrouped)
+	setUser(t, server, "on >other ~* &* +@all")
+	f := newFleet(t, server, 0, asUser, inGroups)
 	a, _ := f.start(), f.start()
-	f.faultDefer(a, 1, 4900)
-	a.want(1, 4900, tiered.SourceOrigin)
+	f.deferUpdate(a, 1, 4900)
+	a.want(1, 4900, viaOrigin)
 	testbed.Eventually(t, "the log to name the cause", func() bool { return a.logs.contains("WRONGPASS") })
-	faultSetUser(t, server, ">secret")
-	f.faultRecover()
-	f.faultExercise(1)
+	setUser(t, server, ">secret")
+	f.heal()
+	f.wantHealthy(1)
 }
 
 func TestFaultFullRedisStillInvalidates(t *testing.T) {
 	t.Parallel()
 	server := testbed.RunServer(t, "--maxmemory-policy", "noeviction")
-	f := newFleet(t, server, 2, faultGrouped)
+	f := newFleet(t, server, 2, inGroups)
 	a, b := f.pair()
 	setLimit := func(bytes string) { check(t, server.Admin().ConfigSet(t.Context(), "maxmemory", bytes).Err()) }
-	f.origin.seed(20, 4900)
-	for i, kind := range faultWrites {
+	f.origin.seed(25, 4900)
+	for i, kind := range allWrites {
 		a.want(i, 4900)
 		b.want(i, 4900)
 		a.want(10+i, 4900)
 		setLimit("1")
-		b.want(10+i, 4900, tiered.SourceRedis)
+		b.want(10+i, 4900, viaRedis)
 
 		if err := kind.write(a, f.origin.commit(i, 5900)); err != nil {
 			t.Fatalf("%s: %v", kind.name, err)
 		}
 		f.settle()
-		a.want(i, 5900, tiered.SourceOrigin)
-		b.want(i, 5900, tiered.SourceOrigin)
-		b.want(i, 5900, tiered.SourceLocal)
+		a.want(i, 5900, viaOrigin)
+		b.want(i, 5900, viaOrigin)
+		b.want(i, 5900, viaLocal)
 		setLimit("0")
 	}
 
 	// The heartbeat can make the position too.
 	setLimit("1")
-	check(t, f.admin.Del(t.Context(), faultBusKey).Err())
+	check(t, f.admin.Del(t.Context(), busKey).Err())
 	f.settle()
-	for id := 15; id < 20; id++ {
-		b.want(id, 4900, tiered.SourceOrigin)
+	for id := 20; id < 25; id++ {
+		b.want(id, 4900, viaOrigin)
 	}
 	if !b.logs.contains("OOM") || b.logs.contains("Redis does not answer") {
 		t.Fatal("want the lack of memory logged, and no breaker opened")
 	}
 	setLimit("0")
-	f.faultExercise(1)
+	f.wantHealthy(1)
 }
 
 func TestFaultEvictionBringsNoOldValueBack(t *testing.T) {
@@ -154,15 +154,15 @@ func TestFaultEvictionBringsNoOldValueBack(t *testing.T) {
 	for _, policy := range []string{"allkeys-lru", "volatile-ttl", "allkeys-random"} {
 		t.Run(policy, func(t *testing.T) {
 			server := testbed.RunServer(t, "--maxmemory", "4mb", "--maxmemory-policy", policy)
-			f := newFleet(t, server, 2, faultGrouped, unversioned)
+			f := newFleet(t, server, 2, inGroups, unversioned)
 			a, b := f.pair()
 			ids, ballast := f.origin.seed(20, 0), strings.Repeat("x", 16<<10)
-			for round := range 2 * len(faultWrites) {
+			for round := range 2 * len(allWrites) {
 				for i := range 100 {
 					check(t, f.admin.Set(t.Context(), fmt.Sprint("ballast", round, i), ballast, 2*time.Hour).Err())
 				}
 				for _, id := range ids {
-					check(t, faultWrites[round%len(faultWrites)].write(a, f.origin.commit(id, round)))
+					check(t, allWrites[round%len(allWrites)].write(a, f.origin.commit(id, round)))
 				}
 				f.settle()
 				for _, id := range ids {
@@ -186,7 +186,7 @@ func TestFaultRedisThatLosesEverythingRevivesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := testbed.RunServer(t)
-			f := newFleet(t, server, 2, faultGrouped)
+			f := newFleet(t, server, 2, inGroups)
 			a, b := f.pair()
 			f.origin.seed(3, 4900)
 			b.want(1, 4900)
@@ -201,12 +201,12 @@ func TestFaultRedisThatLosesEverythingRevivesNothing(t *testing.T) {
 			testbed.Eventually(t, "both messages to be lost", func() bool { return b.proxy.Counts().Messages == 2 })
 			lose(t, server)
 			heal()
-			f.faultRecover()
+			f.heal()
 			gate.open()
 			late.must()
-			b.want(1, 5900, tiered.SourceOrigin)
-			b.want(2, 5900, tiered.SourceOrigin)
-			f.faultExercise(1)
+			b.want(1, 5900, viaOrigin)
+			b.want(2, 5900, viaOrigin)
+			f.wantHealthy(1)
 		})
 	}
 }
@@ -214,9 +214,9 @@ func TestFaultRedisThatLosesEverythingRevivesNothing(t *testing.T) {
 func TestFaultScriptFlushIsInvisible(t *testing.T) {
 	onEach(t, 2, func(t *testing.T, f *fleet) {
 		a, b := f.pair()
-		f.faultExercise(1)
+		f.wantHealthy(1)
 		flush := func() { check(t, f.admin.ScriptFlush(t.Context()).Err()) }
-		for i, kind := range faultWrites {
+		for i, kind := range allWrites {
 			flush()
 			check(t, kind.write(a, f.origin.commit(1, i)))
 			f.settle()
@@ -227,7 +227,7 @@ func TestFaultScriptFlushIsInvisible(t *testing.T) {
 			equal(t, "Redis errors", in.cache.Stats().RedisErrors, 0)
 			equal(t, "flushes", in.client.Stats().Flushes, 0)
 		}
-	}, faultGrouped)
+	}, inGroups)
 }
 
 func TestFaultForeignValuesAreRepaired(t *testing.T) {
@@ -241,7 +241,7 @@ func TestFaultForeignValuesAreRepaired(t *testing.T) {
 		for _, text := range []string{"", `{"id":1,"price":-1,"version":99}`, "nc1|", "\xff\x00", "nc1||||||||;0,v,1.0,9999999999999,,zz,99:short"} {
 			plants = append(plants, func(key string) redis.Cmder { return f.admin.Set(ctx, key, text, 0) })
 		}
-		for _, key := range []string{faultKey(1), "shop:#cache:product", "shop:#ns:all", faultBusKey} {
+		for _, key := range []string{recordKey(1), "shop:#cache:product", "shop:#ns:all", busKey} {
 			for _, plant := range plants {
 				spoil := func() {
 					check(t, f.admin.Del(ctx, key).Err())
@@ -250,16 +250,16 @@ func TestFaultForeignValuesAreRepaired(t *testing.T) {
 				// A write meets it, and then a read does.
 				spoil()
 				price++
-				check(t, faultWrites[price%len(faultWrites)].write(a, f.origin.commit(1, price)))
+				check(t, allWrites[price%len(allWrites)].write(a, f.origin.commit(1, price)))
 				spoil()
 				f.settle()
 				b.want(1, price)
-				a.want(1, price, tiered.SourceRedis)
+				a.want(1, price, viaRedis)
 				if ttl := f.admin.TTL(ctx, key).Val(); ttl <= 0 {
 					t.Fatalf("%s has the TTL %v", key, ttl)
 				}
 			}
 		}
 		equal(t, "Redis errors", a.cache.Stats().RedisErrors+b.cache.Stats().RedisErrors, 0)
-	}, faultGrouped)
+	}, inGroups)
 }

@@ -10,14 +10,14 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-// faultShards sorts ids 0 to n-1 by their shard, and says which shard holds the bus.
-func faultShards(t *testing.T, cluster *testbed.Cluster, n int) (ids [testbed.Shards][]int, bus int) {
+// idsByShard sorts ids 0 to n-1 by their shard, and says which shard holds the bus.
+func idsByShard(t *testing.T, cluster *testbed.Cluster, n int) (ids [testbed.Shards][]int, bus int) {
 	for id := range n {
-		shard, err := cluster.ShardOf(t.Context(), faultKey(id))
+		shard, err := cluster.ShardOf(t.Context(), recordKey(id))
 		check(t, err)
 		ids[shard] = append(ids[shard], id)
 	}
-	bus, err := cluster.ShardOf(t.Context(), faultBusKey)
+	bus, err := cluster.ShardOf(t.Context(), busKey)
 	check(t, err)
 	return ids, bus
 }
@@ -25,10 +25,10 @@ func faultShards(t *testing.T, cluster *testbed.Cluster, n int) (ids [testbed.Sh
 func TestFaultDeadShardCostsOnlyItsOwnKeys(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.RunCluster(t, false)
-	f := newFleet(t, cluster, 2, faultGrouped)
+	f := newFleet(t, cluster, 2, inGroups)
 	a, b := f.pair()
 	all := f.origin.seed(60, 4900)
-	ids, bus := faultShards(t, cluster, len(all))
+	ids, bus := idsByShard(t, cluster, len(all))
 	dead := (bus + 1) % testbed.Shards
 	lost, addr := ids[dead], cluster.Servers[dead].Addr()
 	_, err := a.cache.GetMany(a.ctx, all)
@@ -36,7 +36,7 @@ func TestFaultDeadShardCostsOnlyItsOwnKeys(t *testing.T) {
 
 	for _, in := range f.instances {
 		in.proxy.Refuse(addr)
-		in.faultTrip(lost[0])
+		in.tripBreaker(lost[0])
 	}
 	loads := f.origin.loads()
 	rows, err := b.cache.GetMany(b.ctx, all)
@@ -45,53 +45,53 @@ func TestFaultDeadShardCostsOnlyItsOwnKeys(t *testing.T) {
 	if calls := f.origin.calls()[loads:]; len(calls) != 1 || !slices.Equal(calls[0].ids, lost) {
 		t.Fatalf("loaded %v, want only the dead shard's %v", calls, lost)
 	}
-	if open := b.faultOpen(); !slices.Equal(open, []string{addr}) {
+	if open := b.openBreakers(); !slices.Equal(open, []string{addr}) {
 		t.Fatalf("the breakers of %v are open, want that of %s", open, addr)
 	}
 
 	// A write that waits for the dead shard holds up no other, whether sent at once or from the outbox.
-	f.faultDefer(a, lost[0], 5900)
+	f.deferUpdate(a, lost[0], 5900)
 	for _, id := range []int{ids[bus][0], ids[(bus+2)%testbed.Shards][0]} {
 		f.update(a, id, 5900)
 		f.settle()
-		a.want(id, 5900, tiered.SourceOrigin)
-		b.want(id, 5900, tiered.SourceRedis)
+		a.want(id, 5900, viaOrigin)
+		b.want(id, 5900, viaRedis)
 	}
 	heal := a.proxy.Refuse()
-	f.faultDefer(a, ids[bus][1], 5900)
+	f.deferUpdate(a, ids[bus][1], 5900)
 	heal()
 	testbed.Eventually(t, "the live shard's write to be heard", func() bool { return b.get(ids[bus][1]).Value.Price == 5900 })
 
-	f.faultRecover()
-	b.want(lost[0], 5900, tiered.SourceOrigin)
-	f.faultExercise(lost[0])
+	f.heal()
+	b.want(lost[0], 5900, viaOrigin)
+	f.wantHealthy(lost[0])
 }
 
 func TestFaultDeadBusShardDefersWritesAndKeepsTheBound(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.RunCluster(t, false)
-	f := newFleet(t, cluster, 2, maxStaleness(faultBound))
+	f := newFleet(t, cluster, 2, maxStaleness(shortBound))
 	a, b := f.pair()
-	ids, bus := faultShards(t, cluster, len(f.origin.seed(20, 4900)))
+	ids, bus := idsByShard(t, cluster, len(f.origin.seed(20, 4900)))
 	id := ids[(bus+1)%testbed.Shards][0]
 	b.want(id, 4900)
 
 	a.proxy.Refuse(cluster.Servers[bus].Addr())
 	b.proxy.Refuse(cluster.Servers[bus].Addr())
-	f.faultDefer(a, id, 5900)
-	a.want(id, 5900, tiered.SourceOrigin)
-	time.Sleep(faultBound)
-	b.want(id, 5900, tiered.SourceRedis)
-	f.faultRecover()
+	f.deferUpdate(a, id, 5900)
+	a.want(id, 5900, viaOrigin)
+	time.Sleep(shortBound)
+	b.want(id, 5900, viaRedis)
+	f.heal()
 }
 
 func TestFaultBumpWaitsForEveryShard(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.RunCluster(t, false)
-	f := newFleet(t, cluster, 2, faultGrouped)
+	f := newFleet(t, cluster, 2, inGroups)
 	a, b := f.pair()
 	all := f.origin.seed(20, 4900)
-	_, bus := faultShards(t, cluster, 0)
+	_, bus := idsByShard(t, cluster, 0)
 	_, err := b.cache.GetMany(b.ctx, all)
 	check(t, err)
 
@@ -102,7 +102,7 @@ func TestFaultBumpWaitsForEveryShard(t *testing.T) {
 		a.want(id, 5900)
 		b.get(id) // may keep an old value again, from the shard that a cannot reach
 	}
-	f.faultRecover()
+	f.heal()
 	for _, id := range all {
 		b.want(id, 5900)
 	}
@@ -113,17 +113,17 @@ func (in *instance) wantCached(ids []int, price int) {
 	in.t.Helper()
 	for _, id := range ids {
 		in.want(id, price)
-		in.want(id, price, tiered.SourceRedis)
+		in.want(id, price, viaRedis)
 	}
 }
 
 func TestFaultDeferredBumpCostsOnlyTheDeadShardsKeys(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.RunCluster(t, false)
-	f := newFleet(t, cluster, 2, faultGrouped, admit(tiered.AdmitNone))
+	f := newFleet(t, cluster, 2, inGroups, admit(tiered.AdmitNone))
 	a, b := f.pair()
 	all := f.origin.seed(30, 4900)
-	ids, bus := faultShards(t, cluster, len(all))
+	ids, bus := idsByShard(t, cluster, len(all))
 	dead, flaky := (bus+1)%testbed.Shards, (bus+2)%testbed.Shards
 	b.wantCached(all, 4900)
 	bump := func(price int) {
@@ -134,7 +134,7 @@ func TestFaultDeferredBumpCostsOnlyTheDeadShardsKeys(t *testing.T) {
 	a.proxy.Refuse(cluster.Servers[dead].Addr())
 	bump(5900)
 	a.wantCached(slices.Concat(ids[bus], ids[flaky]), 5900)
-	a.want(ids[dead][0], 5900, tiered.SourceOrigin)
+	a.want(ids[dead][0], 5900, viaOrigin)
 
 	// What the first bump reached says nothing of the second, which one more shard misses.
 	heal := a.proxy.Refuse(cluster.Servers[flaky].Addr())
@@ -143,22 +143,22 @@ func TestFaultDeferredBumpCostsOnlyTheDeadShardsKeys(t *testing.T) {
 	heal()
 	a.want(ids[flaky][0], 6900)
 	testbed.Eventually(t, "the retry to reach the shard that is back", func() bool {
-		return a.get(ids[flaky][0]).Source == tiered.SourceRedis
+		return a.get(ids[flaky][0]).Source == viaRedis
 	})
 	a.wantCached(ids[flaky], 6900)
 	b.wantCached(ids[flaky], 6900)
 	equal(t, "writes in the outbox", a.client.Stats().Outbox, 1)
 
-	f.faultRecover()
+	f.heal()
 	b.wantCached(all, 6900)
 }
 
 func TestFaultDeferredBumpDropsWhatWasBuiltOnOldValues(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.RunCluster(t, false)
-	f := newFleet(t, cluster, 2, faultGrouped, admit(tiered.AdmitNone))
+	f := newFleet(t, cluster, 2, inGroups, admit(tiered.AdmitNone))
 	a, b := f.pair()
-	ids, bus := faultShards(t, cluster, len(f.origin.seed(20, 4900)))
+	ids, bus := idsByShard(t, cluster, len(f.origin.seed(20, 4900)))
 	dead := (bus + 1) % testbed.Shards
 	part, whole := ids[dead][0], ids[bus][0]
 	b.want(part, 4900)
@@ -170,20 +170,20 @@ func TestFaultDeferredBumpDropsWhatWasBuiltOnOldValues(t *testing.T) {
 	check(t, err)
 	equal(t, "the price from the shard that the bump has not reached", built.Price, 4900)
 
-	f.faultRecover()
+	f.heal()
 	a.want(whole, 5900)
 }
 
 func TestFaultDeferredBumpIsPublishedWhileAShardIsDead(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.RunCluster(t, false)
-	f := newFleet(t, cluster, 2, faultGrouped)
+	f := newFleet(t, cluster, 2, inGroups)
 	a, b := f.pair()
-	ids, bus := faultShards(t, cluster, len(f.origin.seed(20, 4900)))
+	ids, bus := idsByShard(t, cluster, len(f.origin.seed(20, 4900)))
 	dead, id := (bus+1)%testbed.Shards, ids[bus][0]
 	b.want(id, 4900)
 	a.proxy.Refuse(cluster.Servers[dead].Addr())
-	a.faultTrip(ids[dead][0])
+	a.tripBreaker(ids[dead][0])
 
 	publish := a.proxy.HoldRequests(testbed.Is("publish"))
 	f.origin.commit(id, 5900)
@@ -192,10 +192,10 @@ func TestFaultDeferredBumpIsPublishedWhileAShardIsDead(t *testing.T) {
 	heal := a.proxy.Refuse(cluster.Servers[bus].Addr())
 	_, err := bump.result()
 	wantErr(t, err, tiered.ErrDeferred)
-	b.want(id, 4900, tiered.SourceLocal)
+	b.want(id, 4900, viaLocal)
 
 	publish.Release()
 	heal()
 	testbed.Eventually(t, "the bump to be heard", func() bool { return b.get(id).Value.Price == 5900 })
-	f.faultRecover()
+	f.heal()
 }

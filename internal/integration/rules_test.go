@@ -192,7 +192,7 @@ func TestRuleVouchAfterCatchUp(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, f *fleet) {
 		a, b := f.instances[0], f.add(maxStaleness(bound))
 		f.origin.commit(1, 4900)
-		testbed.Eventually(t, "a local copy", func() bool { return b.get(1).Source == tiered.SourceLocal })
+		testbed.Eventually(t, "a local copy", func() bool { return b.get(1).Source == viaLocal })
 		b.settle()
 		b.proxy.HoldMessages()
 		f.update(a, 1, 5900)

@@ -21,6 +21,9 @@ const (
 	viaOrigin = tiered.SourceOrigin
 )
 
+// busKey is where Redis holds the position of the bus.
+const busKey = "shop:#bus:0"
+
 var errOriginDown = errors.New("the origin is down")
 
 // recordKey is where Redis holds a product of no tenant.

@@ -14,16 +14,16 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-// faultBothProtocols puts the first instance on RESP2 and the second on RESP3.
-func faultBothProtocols(c *config) { c.Client.Protocol = 2 + c.Index%2 }
+// bothProtocols puts the first instance on RESP2 and the second on RESP3.
+func bothProtocols(c *config) { c.Client.Protocol = 2 + c.Index%2 }
 
 func TestFaultProtocolsMixInOneFleet(t *testing.T) {
 	onEach(t, 2, func(t *testing.T, f *fleet) {
 		for range 2 {
-			f.faultExercise(1)
+			f.wantHealthy(1)
 			slices.Reverse(f.instances)
 		}
-	}, faultGrouped, faultBothProtocols)
+	}, inGroups, bothProtocols)
 }
 
 func TestFaultUnsafeClientsAreRefused(t *testing.T) {
@@ -59,7 +59,7 @@ func TestFaultUnsafeClientsAreRefused(t *testing.T) {
 func TestFaultReplicaIsNeverRead(t *testing.T) {
 	t.Parallel()
 	server := testbed.RunServer(t)
-	f := newFleet(t, server, 1, admit(tiered.AdmitNone), maxStaleness(faultBound))
+	f := newFleet(t, server, 1, admit(tiered.AdmitNone), maxStaleness(shortBound))
 	f.origin.commit(1, 4900)
 	f.instances[0].want(1, 4900)
 
@@ -68,23 +68,23 @@ func TestFaultReplicaIsNeverRead(t *testing.T) {
 	check(t, server.Admin().ConfigSet(t.Context(), "masterauth", "wrong").Err())
 	check(t, server.Admin().Do(t.Context(), "replicaof", "127.0.0.1", port).Err())
 	f.origin.commit(1, 5900)
-	equal(t, "records on the replica", f.admin.Exists(t.Context(), faultKey(1)).Val(), 1)
+	equal(t, "records on the replica", f.admin.Exists(t.Context(), recordKey(1)).Val(), 1)
 
 	newcomer := f.start()
 	for range 3 {
-		newcomer.want(1, 5900, tiered.SourceOrigin)
+		newcomer.want(1, 5900, viaOrigin)
 	}
 	testbed.Eventually(t, "the heartbeat to find the demotion", func() bool { return f.instances[0].logs.contains("READONLY") })
-	f.instances[0].want(1, 5900, tiered.SourceOrigin)
-	f.faultDefer(newcomer, 1, 6900)
+	f.instances[0].want(1, 5900, viaOrigin)
+	f.deferUpdate(newcomer, 1, 6900)
 
 	check(t, server.Admin().Do(t.Context(), "replicaof", "no", "one").Err())
-	f.faultRecover()
+	f.heal()
 	f.instances[0].want(1, 6900)
 }
 
-// faultThroughDeath kills the primary of a key, and writes and reads it until a replica has taken over by itself.
-func (f *fleet) faultThroughDeath(primary *testbed.Server, id int) {
+// throughDeath kills the primary of a key, and writes and reads it until a replica has taken over by itself.
+func (f *fleet) throughDeath(primary *testbed.Server, id int) {
 	f.t.Helper()
 	a, b := f.pair()
 	primary.Kill()
@@ -99,32 +99,32 @@ func (f *fleet) faultThroughDeath(primary *testbed.Server, id int) {
 		b.get(id)
 		return err == nil
 	})
-	f.faultAfterFailover(id, price)
+	f.afterFailover(id, price)
 }
 
-// faultAfterFailover wants the bound kept for a write that has just been confirmed, and then full health.
-func (f *fleet) faultAfterFailover(id, price int) {
+// afterFailover wants the bound kept for a write that has just been confirmed, and then full health.
+func (f *fleet) afterFailover(id, price int) {
 	f.t.Helper()
 	a, b := f.pair()
-	time.Sleep(faultBound)
+	time.Sleep(shortBound)
 	b.want(id, price)
-	f.faultWantMessages(a, b)
-	f.faultRecover()
+	f.wantMessages(a, b)
+	f.heal()
 	testbed.Eventually(f.t, "both to read the new primary", func() bool {
 		return !slices.ContainsFunc(f.instances, func(in *instance) bool {
 			_, err := in.client.Inspect(in.ctx, "product", "", strconv.Itoa(id))
 			return err != nil
 		})
 	})
-	f.faultExercise(id)
+	f.wantHealthy(id)
 }
 
 func TestFaultSentinelFailover(t *testing.T) {
 	t.Parallel()
 	sentinel, ctx := testbed.RunSentinel(t), t.Context()
-	f := newFleet(t, sentinel, 2, faultGrouped, faultBothProtocols, maxStaleness(faultBound))
+	f := newFleet(t, sentinel, 2, inGroups, bothProtocols, maxStaleness(shortBound))
 	a, _ := f.pair()
-	f.faultExercise(1)
+	f.wantHealthy(1)
 
 	// The old primary lives on, so subscriptions to it look healthy and hear nothing.
 	check(t, sentinel.Failover(ctx))
@@ -136,31 +136,31 @@ func TestFaultSentinelFailover(t *testing.T) {
 		})
 	}
 	f.update(a, 1, 5900)
-	f.faultAfterFailover(1, 5900)
+	f.afterFailover(1, 5900)
 
 	check(t, sentinel.Settle(ctx))
-	f.faultThroughDeath(primary, 1)
+	f.throughDeath(primary, 1)
 }
 
 func TestFaultClusterFailover(t *testing.T) {
 	t.Parallel()
 	cluster, ctx := testbed.RunCluster(t, true), t.Context()
-	f := newFleet(t, cluster, 2, faultGrouped, faultBothProtocols, maxStaleness(faultBound))
+	f := newFleet(t, cluster, 2, inGroups, bothProtocols, maxStaleness(shortBound))
 	a, _ := f.pair()
-	ids, bus := faultShards(t, cluster, 20)
+	ids, bus := idsByShard(t, cluster, 20)
 	id := ids[bus][0]
-	f.faultExercise(id)
+	f.wantHealthy(id)
 
 	// In good order: the instances learn of it only from MOVED.
 	check(t, cluster.Failover(ctx, bus))
 	check(t, cluster.Settle(ctx))
 	f.update(a, id, 5900)
-	f.faultAfterFailover(id, 5900)
+	f.afterFailover(id, 5900)
 
 	check(t, cluster.Settle(ctx))
 	primary, _, err := cluster.Roles(ctx, bus)
 	check(t, err)
-	f.faultThroughDeath(primary, id)
+	f.throughDeath(primary, id)
 }
 
 // The slots of a record, of its tokens and of the bus all move, under the documented ACL.
@@ -168,9 +168,9 @@ func TestFaultReshardingIsInvisible(t *testing.T) {
 	t.Parallel()
 	cluster, ctx := testbed.RunCluster(t, false), t.Context()
 	for _, server := range cluster.Servers {
-		faultSetUser(t, server, faultDocumentedRules(t, 0)+" "+faultDocumentedRules(t, 1))
+		setUser(t, server, documentedRules(t, 0)+" "+documentedRules(t, 1))
 	}
-	f := newFleet(t, cluster, 2, faultGrouped, faultAsUser)
+	f := newFleet(t, cluster, 2, inGroups, asUser)
 	a, b := f.pair()
 	f.origin.commit(1, 4900)
 	a.want(1, 4900)
@@ -190,11 +190,11 @@ func TestFaultReshardingIsInvisible(t *testing.T) {
 	}
 	equal(t, "slots on the move", len(moves), 3)
 
-	f.faultExercise(1)
+	f.wantHealthy(1)
 	for _, move := range moves {
 		check(t, move.MoveKeys(ctx))
 	}
-	f.faultExercise(1)
+	f.wantHealthy(1)
 	for _, move := range moves {
 		check(t, move.Finish(ctx))
 	}
@@ -205,5 +205,5 @@ func TestFaultReshardingIsInvisible(t *testing.T) {
 		b.want(1, price)
 	}
 	equal(t, "Redis errors", a.cache.Stats().RedisErrors+b.cache.Stats().RedisErrors, 0)
-	f.faultWantNothingDenied(cluster.Servers...)
+	f.wantNothingDenied(cluster.Servers...)
 }
