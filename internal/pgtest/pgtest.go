@@ -32,9 +32,12 @@ func binaries() (string, error) {
 	return filepath.Dir(initdb), nil
 }
 
-// Require skips the test if there is no server binary, or fails it if NEARCACHE_REQUIRE_POSTGRES is 1.
+// Require skips the test under -short. With no server binary it skips too, or fails if NEARCACHE_REQUIRE_POSTGRES is 1.
 func Require(tb testing.TB) {
 	tb.Helper()
+	if testing.Short() {
+		tb.Skip("needs a PostgreSQL server, and -short starts none")
+	}
 	if _, err := binaries(); err != nil && os.Getenv("NEARCACHE_REQUIRE_POSTGRES") == "1" {
 		tb.Fatal(err)
 	} else if err != nil {
