@@ -35,6 +35,8 @@ func (raw) Unmarshal(data []byte, v any) error {
 	return nil
 }
 
+func (raw) DecodesPlainly() bool { return true }
+
 func isBytes(v reflect.Value) bool {
 	return v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8
 }

@@ -2,24 +2,101 @@ package codec
 
 import (
 	"bytes"
+	"encoding"
 	"errors"
 	"fmt"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
 
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
+	"github.com/nearcache/nearcache/internal/deep"
 	"github.com/nearcache/nearcache/tiered"
 )
 
 // MessagePack encodes with github.com/vmihailenco/msgpack/v5 and its defaults. It reads `msgpack` struct tags and not
-// `json` ones, and a time.Time comes back in the local zone. Values may nest 10,000 deep.
+// `json` ones, and a time.Time comes back in the local zone. A value that nests more than 10,000 deep, or
+// has a cycle, is an error.
 func MessagePack() tiered.Codec { return messagePack{} }
 
 type messagePack struct{}
 
-const maxDepth = 10_000
+func (messagePack) DecodesPlainly() bool { return true }
 
-func (messagePack) Marshal(v any) ([]byte, error) { return msgpack.Marshal(addressOf(v)) }
+func (messagePack) Marshal(v any) ([]byte, error) {
+	v = addressOf(v)
+	if err := packer.Check(reflect.ValueOf(v)); err != nil {
+		return nil, fmt.Errorf("codec: MessagePack: %w", err)
+	}
+	var out shallowWriter
+	e := msgpack.GetEncoder()
+	defer msgpack.PutEncoder(e)
+	e.Reset(&out)
+	if err := e.Encode(v); err != nil {
+		return nil, err
+	}
+	return out.data, nil
+}
+
+var packer = deep.Encoder{
+	Tag: "msgpack",
+	Delegates: func(t reflect.Type) bool {
+		return t == reflect.TypeFor[error]() || slices.ContainsFunc([]reflect.Type{
+			reflect.TypeFor[msgpack.CustomEncoder](), reflect.TypeFor[msgpack.Marshaler](),
+			reflect.TypeFor[encoding.BinaryMarshaler](), reflect.TypeFor[encoding.TextMarshaler](),
+		}, t.Implements)
+	},
+	Refuses: func(t reflect.Type) error {
+		if embedsItself(t, nil) {
+			return fmt.Errorf("%v embeds a type that embeds itself: tag that field `msgpack:\",noinline\"`", t)
+		}
+		return nil
+	},
+}
+
+// embedsItself finds the structs whose fields msgpack would list without end.
+func embedsItself(t reflect.Type, outer []reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct {
+		return false
+	}
+	if slices.Contains(outer, t) {
+		return true
+	}
+	for f := range t.Fields() {
+		inlined := f.Anonymous && deep.Visible(f, "msgpack") && !strings.Contains(f.Tag.Get("msgpack"), ",noinline")
+		if inlined && embedsItself(f.Type, append(outer, t)) {
+			return true
+		}
+	}
+	return false
+}
+
+// shallowWriter stops a recursion that runs through EncodeMsgpack methods, which no check beforehand can follow. Each
+// level writes something, so it looks at the stack now and then.
+type shallowWriter struct {
+	data   []byte
+	writes int
+}
+
+func (w *shallowWriter) Write(p []byte) (int, error) {
+	const every, maxFrames = 4096, 20 * deep.MaxDepth
+	if w.writes++; w.writes%every == 0 && runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
+		return 0, fmt.Errorf("codec: MessagePack: %w", deep.ErrTooDeep)
+	}
+	w.data = append(w.data, p...)
+	return len(p), nil
+}
+
+func (w *shallowWriter) WriteByte(b byte) error {
+	_, err := w.Write([]byte{b})
+	return err
+}
 
 func (messagePack) Unmarshal(data []byte, v any) (err error) {
 	if err := wellFormed(data); err != nil {
@@ -40,7 +117,7 @@ func wellFormed(data []byte) error {
 	rest, d := bytes.NewReader(data), msgpack.GetDecoder()
 	defer msgpack.PutDecoder(d)
 	d.Reset(rest)
-	if err := skip(d, maxDepth); err != nil {
+	if err := skip(d, deep.MaxDepth); err != nil {
 		return err
 	}
 	if rest.Len() > 0 {

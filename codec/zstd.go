@@ -8,6 +8,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/nearcache/nearcache/internal/heapsize"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -62,6 +63,8 @@ func (z *compressed) Marshal(v any) ([]byte, error) {
 	}
 	return append([]byte(plainMagic), plain...), nil
 }
+
+func (z *compressed) DecodesPlainly() bool { return heapsize.IsPlain(z.inner) }
 
 func (z *compressed) Unmarshal(data []byte, v any) error {
 	if plain, ok := bytes.CutPrefix(data, []byte(plainMagic)); ok {

@@ -104,6 +104,10 @@ type Item[K comparable, V any] struct {
 	Version  int64
 	NotFound bool
 	MinBytes int64 // what Value keeps alive at least, if it may point into a larger buffer
+	// Bytes is the heap that Value refers to, if HasBytes is set. Value is then not measured, and MinBytes is ignored.
+	// The measure follows no unexported pointer or map, and no pointer to a struct with a lock: they may be shared.
+	Bytes    int64
+	HasBytes bool
 
 	Ticket  Ticket
 	Mark    Mark
@@ -125,6 +129,10 @@ func (s *Shelf[K, V]) Put(item *Item[K, V]) bool {
 	c.expires.Store(int64(item.Expires))
 	c.checked.Store(epoch)
 	c.chance.Store(math.MaxUint32)
-	c.cost = bookkeepingBytes + bytes + heapsize.Of(&c.groups) + max(heapsize.Of(&c.Value), item.MinBytes)
+	valueBytes := min(max(item.Bytes, 0), math.MaxInt64/2)
+	if !item.HasBytes {
+		valueBytes = max(heapsize.Of(&c.Value), item.MinBytes)
+	}
+	c.cost = bookkeepingBytes + bytes + heapsize.Of(&c.groups) + valueBytes
 	return t.keep(&c.header, item.Expires-now.Raw())
 }

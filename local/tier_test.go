@@ -2,6 +2,7 @@ package local
 
 import (
 	"fmt"
+	"math"
 	"runtime"
 	"slices"
 	"strconv"
@@ -310,5 +311,21 @@ func TestSimilarKeysSpreadOverBucketsAndTags(t *testing.T) {
 		if len(hashes) < keys || len(buckets) < keys*6/10 || len(tags) < 128 {
 			t.Errorf("%s: %d hashes, %d buckets, %d tags", format, len(hashes), len(buckets), len(tags))
 		}
+	}
+}
+
+func TestAGivenCostReplacesTheMeasure(t *testing.T) {
+	s := newShelf(t, 1<<20)
+	charged := func(key int, value string, bytes int64) int64 {
+		given := item(s, key, value)
+		given.Bytes, given.HasBytes, given.MinBytes = bytes, true, 1<<30
+		s.Put(given)
+		info, _ := s.tier.Inspect(given.Mark, given.Ticket.At)
+		return info.Bytes
+	}
+	empty, large := charged(0, "", 0), strings.Repeat("x", 2<<20)
+	got := []int64{charged(1, large, 0), charged(2, large, -5), charged(3, "", 1000), charged(4, "", math.MaxInt64)}
+	if want := []int64{empty, empty, empty + 1000, 0}; empty == 0 || !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -1,18 +1,56 @@
-// Package heapsize estimates the heap that a value keeps alive.
+// Package heapsize estimates the heap that a value keeps alive, and that nothing else does.
+//
+// A value may point at what the process shares, and at what others are changing. So a reference is followed only if
+// it is known to be the value's own. It is, if a decoder made it by reflection: the way to it has only exported
+// fields, and no type that decodes itself. Any other is in doubt, and is settled by a twin, which is a second decoding
+// of the same bytes. What both point at is shared, and is neither read nor charged.
 package heapsize
 
 import (
 	"math/bits"
 	"reflect"
-	"sync"
-	"time"
-	"unsafe"
 )
 
-// Of returns the bytes that *v refers to, not counting *v itself. What is referred to twice may count twice.
+// Of returns the bytes that *v refers to, not counting *v itself. What is referred to twice may count twice. It has no
+// twin, so of what is in doubt it counts only strings and slices without references, which it need not read.
 func Of[T any](v *T) int64 {
 	var w walker
-	w.walk(reflect.ValueOf(v).Elem(), 0)
+	w.all(step{value: reflect.ValueOf(v).Elem()})
+	return w.bytes
+}
+
+// Decoder is the half of a codec that makes values.
+type Decoder interface {
+	Unmarshal(data []byte, v any) error
+}
+
+// Plain is a Decoder that may vouch that all it puts in a value is new, but for what the value's own methods do.
+type Plain interface{ DecodesPlainly() bool }
+
+// IsPlain reports whether d vouches so. A nil d stands for encoding/json.
+func IsPlain(d Decoder) bool {
+	plain, ok := d.(Plain)
+	return d == nil || ok && plain.DecodesPlainly()
+}
+
+// Decoded is Of for a value that d has just made of so many encoded bytes, and that nobody else has yet. A nil d stands
+// for encoding/json. If there is doubt, again is called for the twin; it must decode its own copy of the bytes.
+func Decoded[T any](v *T, d Decoder, encoded int, again func() (T, error)) int64 {
+	root := step{value: reflect.ValueOf(v).Elem(), doubt: !IsPlain(d)}
+	var w walker
+	// Text in doubt that the encoding could have held is not worth a twin.
+	if w.all(root); w.blind || w.doubtfulText > int64(encoded) {
+		if twin, err := again(); err == nil {
+			w, root.twin = walker{}, reflect.ValueOf(&twin).Elem()
+			w.all(root)
+		}
+	}
+	switch {
+	case w.blind || w.sealed:
+		return max(w.bytes, 2*int64(encoded)) // a guess at what could not be seen
+	case d != nil:
+		return max(w.bytes, int64(encoded)) // the value may point into its encoding
+	}
 	return w.bytes
 }
 
@@ -29,121 +67,17 @@ func Allocation(n int64) int64 {
 	return (n + step - 1) / step * step
 }
 
-// Decoded values are trees, so the walk looks for cycles and shared parts only once it is suspiciously deep or long.
-const (
-	trustedDepth  = 32
-	trustedVisits = 1 << 16
-)
-
-type walker struct {
-	bytes  int64
-	visits int
-	seen   map[unsafe.Pointer]bool
-}
-
-func (w *walker) repeats(v reflect.Value, depth int) bool {
-	if w.visits++; w.seen == nil {
-		if depth < trustedDepth && w.visits < trustedVisits {
-			return false
-		}
-		w.seen = map[unsafe.Pointer]bool{}
-	}
-	p := v.UnsafePointer()
-	repeats := w.seen[p]
-	w.seen[p] = true
-	return repeats
-}
-
-func (w *walker) walk(v reflect.Value, depth int) {
-	switch v.Kind() {
-	case reflect.String:
-		w.bytes += Allocation(int64(v.Len()))
-	case reflect.Pointer:
-		if !v.IsNil() && v.Type() != sharedZone && !w.repeats(v, depth) {
-			w.bytes += Allocation(int64(v.Type().Elem().Size()))
-			w.walk(v.Elem(), depth+1)
-		}
-	case reflect.Interface:
-		if inner := v.Elem(); inner.IsValid() {
-			if kind := inner.Kind(); kind != reflect.Pointer && kind != reflect.Map {
-				w.bytes += Allocation(int64(inner.Type().Size()))
-			}
-			w.walk(inner, depth+1)
-		}
-	case reflect.Slice:
-		if v.Cap() > 0 && !w.repeats(v, depth) {
-			w.bytes += Allocation(int64(v.Cap()) * int64(v.Type().Elem().Size()))
-			w.elements(v, depth+1)
-		}
-	case reflect.Array:
-		w.elements(v, depth)
-	case reflect.Struct:
-		for i := range v.NumField() {
-			w.walk(v.Field(i), depth)
-		}
-	case reflect.Map:
-		if !v.IsNil() && !w.repeats(v, depth) {
-			w.entries(v, depth+1)
-		}
-	}
-}
-
-var sharedZone = reflect.TypeFor[*time.Location]()
-
-func (w *walker) elements(v reflect.Value, depth int) {
-	if flat(v.Type().Elem()) {
-		return
-	}
-	for i := range v.Len() {
-		w.walk(v.Index(i), depth)
-	}
-}
-
-// entries follows the runtime's Swiss tables: groups of eight slots and a control word, doubled when 7/8 full.
-func (w *walker) entries(v reflect.Value, depth int) {
+// mapBytes follows the runtime's Swiss tables: groups of eight slots and a control word, doubled when 7/8 full.
+func mapBytes(t reflect.Type, n int64) int64 {
 	const header, group = 48, 8
-	w.bytes += header
-	n, t := int64(v.Len()), v.Type()
 	if n == 0 {
-		return
+		return header
 	}
-	slots := int64(group)
+	slots, headers := int64(group), int64(header)
 	if n > group {
-		slots = 1 << bits.Len64(uint64(n*8/7))
-		w.bytes += header
+		slots, headers = 1<<bits.Len64(uint64(n*8/7)), 2*header
 	}
 	align := int64(max(t.Key().Align(), t.Elem().Align()))
 	slot := (int64(t.Key().Size()+t.Elem().Size()) + align - 1) / align * align
-	w.bytes += Allocation(slots * (1 + slot))
-	if flat(t.Key()) && flat(t.Elem()) {
-		return
-	}
-	for it := v.MapRange(); it.Next(); {
-		w.walk(it.Key(), depth)
-		w.walk(it.Value(), depth)
-	}
-}
-
-var flatStructs sync.Map // reflect.Type to bool
-
-// flat reports whether values of t refer to nothing.
-func flat(t reflect.Type) bool {
-	switch t.Kind() {
-	case reflect.String, reflect.Pointer, reflect.Interface, reflect.Slice, reflect.Map:
-		return false
-	case reflect.Array:
-		return flat(t.Elem())
-	case reflect.Struct:
-		if known, ok := flatStructs.Load(t); ok {
-			return known.(bool)
-		}
-		isFlat := true
-		for field := range t.Fields() {
-			isFlat = isFlat && flat(field.Type)
-		}
-		flatStructs.Store(t, isFlat)
-		return isFlat
-	default:
-		return true
-	}
+	return headers + Allocation(slots*(1+slot))
 }

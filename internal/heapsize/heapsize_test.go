@@ -1,7 +1,6 @@
 package heapsize
 
 import (
-	"encoding/json"
 	"fmt"
 	"runtime"
 	"strings"
@@ -20,13 +19,12 @@ func liveHeap() int64 {
 // compare decodes text many times, and holds the estimate against what the heap gained.
 func compare[T any](t *testing.T, text string) {
 	t.Helper()
-	values := make([]T, 1+(1<<20)/len(text))
+	values := make([]T, 1+(1<<18)/len(text))
 	before, estimate := liveHeap(), int64(0)
 	for i := range values {
-		if err := json.Unmarshal([]byte(text), &values[i]); err != nil {
-			t.Fatal(err)
-		}
-		estimate += Of(&values[i])
+		var bytes int64
+		values[i], bytes, _ = measure[T](t, nil, text)
+		estimate += bytes
 	}
 	// Too high wastes room, and too low breaks the budget.
 	if ratio := float64(estimate) / float64(liveHeap()-before); ratio < 0.9 || ratio > 1.7 {
@@ -61,9 +59,9 @@ func TestEstimatesDecodedValues(t *testing.T) {
 }
 
 func TestSurvivesACycle(t *testing.T) {
-	type node struct{ left, right *node }
+	type node struct{ Left, Right *node }
 	ring := &node{}
-	ring.left, ring.right = ring, ring
+	ring.Left, ring.Right = ring, ring
 	if size := Of(&ring); size <= 0 || size > 4096 {
 		t.Errorf("a node that points at itself takes %d bytes", size)
 	}

@@ -22,7 +22,7 @@ func trim(v reflect.Value) {
 			trim(v.Field(i))
 		}
 	case reflect.Array:
-		if !flat(v.Type()) {
+		if !shapeOf(v.Type()).flat {
 			for i := range v.Len() {
 				trim(v.Index(i))
 			}
