@@ -1,11 +1,14 @@
 package integration_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/testbed"
 	"github.com/nearcache/nearcache/tiered"
@@ -190,18 +193,54 @@ func TestFaultWriteWhoseReplyIsLostRunsTwiceSafely(t *testing.T) {
 	}
 }
 
+// tooSlowForReads is a hook that sends each round trip only once a read would have given up on it.
+type tooSlowForReads struct {
+	timeout time.Duration
+	on      atomic.Bool
+}
+
+func (h *tooSlowForReads) wait(ctx context.Context, first redis.Cmder) error {
+	if !h.on.Load() || first.Name() == "hello" || first.Name() == "client" { // a handshake is part of another's trip
+		return nil
+	}
+	read, cancel := context.WithTimeout(ctx, h.timeout) // if ctx is a read's, its own deadline comes first
+	defer cancel()
+	<-read.Done()
+	return ctx.Err()
+}
+
+func (h *tooSlowForReads) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h *tooSlowForReads) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if err := h.wait(ctx, cmd); err != nil {
+			return err
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func (h *tooSlowForReads) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		if err := h.wait(ctx, cmds[0]); err != nil {
+			return err
+		}
+		return next(ctx, cmds)
+	}
+}
+
 // A Redis that is too slow for reads still takes writes, so it must get the deferred ones too.
 func TestFaultOutboxDrainsWhileRedisIsTooSlowForReads(t *testing.T) {
-	const timeout = 300 * time.Millisecond
+	slow := &tooSlowForReads{timeout: 300 * time.Millisecond}
 	f := embeddedFleet(t, 1)
-	reader, writer := f.instances[0], f.add(redisTimeout(timeout))
+	reader, writer := f.instances[0], f.add(redisTimeout(slow.timeout), func(c *config) { c.Hook = slow })
 	f.origin.commit(1, 4900)
 	reader.want(1, 4900)
+	slow.on.Store(true)
 	heal := writer.proxy.Refuse()
 	writer.tripBreaker(1)
 	f.deferUpdate(writer, 1, 5900)
 
-	writer.proxy.Delay(timeout + timeout/10)
 	heal()
 	testbed.Eventually(t, "the write to be heard", func() bool { return reader.get(1).Value.Price == 5900 })
 	equal(t, "open breakers", len(writer.openBreakers()), 1)
