@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,6 +63,13 @@ var (
 	newRow = Row{"new", 5900, 1<<60 + 1}
 	noRow  Row
 )
+
+func (r Row) String() string {
+	if r == noRow {
+		return "not-found"
+	}
+	return fmt.Sprintf("%.20q at %d, version %d", r.Name, r.Price, r.Version)
+}
 
 // pair is two peers: a stores and writes, and b must understand it.
 type pair struct {
