@@ -4,6 +4,8 @@ package integration_test
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,7 +24,28 @@ func TestRuleFence(t *testing.T) {
 		equal(t, "value in Redis", a.inspect(1).Redis, nil)
 		catchUp()
 		a.want(1, 5900)
+
+		// B stopped that one itself, by the floor that came with its lease. Of a later floor only Redis knows.
+		f.origin.commit(2, 4900)
+		catchUp = f.origin.lag()
+		finish := f.slowRead(b, 2)
+		f.origin.commit(2, 5900)
+		f.raiseFloor(2, 2)
+		equal(t, "Behind", finish().Behind, true)
+		equal(t, "value in Redis", a.inspect(2).Redis, nil)
+		catchUp()
+		f.wantAll(2, 5900)
 	}, maxWait(20*time.Millisecond))
+}
+
+// raiseFloor edits a record as docs/formats.md describes it. Unlike a write, it leaves the lease good.
+func (f *fleet) raiseFloor(id int, version int64) {
+	f.t.Helper()
+	record, err := f.admin.Get(f.t.Context(), recordKey(id)).Result()
+	check(f.t, err)
+	fields := strings.SplitN(record, "|", 4)
+	fields[1], fields[2] = fmt.Sprintf("%d.0", version), fmt.Sprint(time.Now().Add(time.Hour).UnixMilli())
+	check(f.t, f.admin.Set(f.t.Context(), recordKey(id), strings.Join(fields, "|"), time.Hour).Err())
 }
 
 // When Redis loses the tombstone the floor goes with it, so only the nonce stops the slow reader.
