@@ -84,7 +84,7 @@ func (a *auditor[K, V]) peek(ctx context.Context, r *read[K, V]) bool {
 	s := a.cache.client.service
 	r.Tokens = s.store.Place(r.Key, r.namespaces)
 	s.store.Read(ctx, s.opts.RedisTimeout, []*remote.Query{&r.Query})
-	_, deferred := s.outbox.covers(&r.Ref, r.namespaces)
+	_, deferred := s.writes.Covers(&r.Ref, r.namespaces)
 	now := mono.Now().Raw()
 	return r.Err == nil && !deferred && r.valid(now) && now < r.Slot.Expires
 }
@@ -124,8 +124,8 @@ func (a *auditor[K, V]) finish(r *read[K, V], mismatch bool) {
 	}
 	a.reported[r.Key] = strings.Clone(r.Slot.ID) // or it would keep the whole record alive
 	c := a.cache
-	c.client.log.out.LogAttrs(context.Background(), slog.LevelError,
-		"nearcache: a cached value differs from the origin, and nobody has invalidated it",
-		c.keys.subject(), slog.String("key", r.Key), slog.Int64("version", r.Slot.Version))
+	c.client.log.Always(slog.LevelError,
+		"a cached value differs from the origin, and nobody has invalidated it",
+		c.keys.Subject(), slog.String("key", r.Key), slog.Int64("version", r.Slot.Version))
 	c.counts.auditMismatches.Add(1)
 }

@@ -34,7 +34,7 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 		return err
 	}
 	if keys == nil {
-		return c.keys.errorf("Warm's keys are nil")
+		return c.keys.Errorf("Warm's keys are nil")
 	}
 	q := &request[K, V]{ctx: ctx, tenant: tenant, many: true, warm: true}
 	// The first position that the bus sees drops every copy, so give a new client a moment to see it.

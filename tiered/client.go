@@ -11,6 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/internal/filter"
+	"github.com/nearcache/nearcache/internal/logs"
 	"github.com/nearcache/nearcache/internal/tasks"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
@@ -34,17 +36,20 @@ func enumName(n int, names ...string) string {
 	return names[n]
 }
 
-// sketchShare is the part of LocalBytes that counts reads.
-const sketchShare = 32
+const (
+	// sketchShare is the part of LocalBytes that counts reads.
+	sketchShare   = 32
+	closePatience = 2 * time.Second
+)
 
 // Client holds one subscription, one local memory budget and one view of Redis's health.
 type Client struct {
 	service  *service
-	log      *logger
+	log      *logs.Logger
 	tier     *local.Tier
 	sketch   *hotkey.Sketch
 	listener *pubsub.Listener
-	filters  watchers[*filter]
+	filters  watchers[*filter.Filter]
 	tasks    *tasks.Group // refreshes, scans and audits
 	close    func() error
 
@@ -75,7 +80,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		Vouch: c.tier.Vouch,
 		Heard: c.heard,
 		Fault: func(err error) {
-			s.log.warn("the bus is failing; local copies live only MaxStaleness", slog.Attr{}, err)
+			s.log.Warn("the bus is failing; local copies live only MaxStaleness", slog.Attr{}, err)
 		},
 	})
 	return c, nil
@@ -88,7 +93,7 @@ func (c *Client) drop(mark local.Mark) {
 		return
 	}
 	for _, f := range c.filters.all() {
-		f.wrote(mark)
+		f.Wrote(mark)
 	}
 	c.tier.Drop(mark)
 }
@@ -97,7 +102,7 @@ func (c *Client) flush(why string) {
 	c.tier.Drop(local.Everything)
 	if why != "" {
 		c.flushes.Add(1)
-		c.log.log(slog.LevelInfo, "dropped every local copy", slog.String("because", why))
+		c.log.Log(slog.LevelInfo, "dropped every local copy", slog.String("because", why))
 	}
 }
 
@@ -130,7 +135,7 @@ func (c *Client) DropTenant(ctx context.Context, tenant string) error {
 // SetMode is the switch for an incident. In every mode writes still invalidate, and loads stay shared and capped.
 func (c *Client) SetMode(mode Mode) {
 	if mode < ModeNormal || mode > ModeBypass {
-		c.log.out.Error("nearcache: SetMode ignores an unknown mode", "mode", int(mode))
+		c.log.Always(slog.LevelError, "SetMode ignores an unknown mode", slog.Int("mode", int(mode)))
 		return
 	}
 	old := Mode(c.mode.Swap(int32(mode)))
@@ -139,7 +144,7 @@ func (c *Client) SetMode(mode Mode) {
 		c.tier.Drop(local.Everything)
 	}
 	if old != mode {
-		c.log.out.Info("nearcache: mode changed", "from", old.String(), "to", mode.String())
+		c.log.Always(slog.LevelInfo, "mode changed", slog.String("from", old.String()), slog.String("to", mode.String()))
 	}
 }
 
@@ -160,7 +165,7 @@ func (c *Client) shutDown() error {
 	var stopping sync.WaitGroup
 	stopping.Go(c.listener.Close)
 	stopping.Go(func() { c.tasks.Stop(closePatience) })
-	err := c.service.flush()
+	err := c.service.writes.Close()
 	stopping.Wait()
 	c.service.link.Close()
 	return err

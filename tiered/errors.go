@@ -1,6 +1,10 @@
 package tiered
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/nearcache/nearcache/internal/writes"
+)
 
 var (
 	// ErrNotFound is what a loader returns, wrapped or not, for a key that does not exist. It is cached briefly.
@@ -14,9 +18,11 @@ var (
 	// ErrOverloaded means that a load found no free slot under MaxLoads in time.
 	ErrOverloaded = errors.New("tiered: too many loads in flight")
 	// ErrDeferred means that Redis did not confirm a write. This instance has dropped its copy and keeps retrying.
-	ErrDeferred = errors.New("tiered: invalidation deferred")
+	ErrDeferred = writes.ErrDeferred
 	// ErrDropped means that Redis did not confirm a write and the outbox is full: it will not be retried.
-	ErrDropped = errors.New("tiered: invalidation dropped")
+	ErrDropped = writes.ErrDropped
 	// ErrClosed is what writes return after Close. Reads go on, straight to the loader.
-	ErrClosed = errors.New("tiered: client closed")
+	ErrClosed = writes.ErrClosed
 )
+
+var errNilClient = errors.New("tiered: the client is nil")

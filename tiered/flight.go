@@ -114,7 +114,7 @@ func (c *Cache[K, V]) mayStart(q *request[K, V], r *read[K, V], othersFly, impat
 }
 
 func (c *Cache[K, V]) newFlight(r *read[K, V], j *job[K, V]) *flight[K, V] {
-	f := &flight[K, V]{read: *r, marks: append(c.groupMarks(r.namespaces), c.markOf(r)), job: j}
+	f := &flight[K, V]{read: *r, marks: append(c.keys.GroupMarks(r.namespaces), c.markOf(r)), job: j}
 	f.Query, f.lagEnds = &f.read.Query, c.lagLimit(f)
 	j.flights = append(j.flights, f)
 	j.online = j.online || !r.offline

@@ -76,9 +76,9 @@ func (c *Cache[K, V]) GetAtLeast(ctx context.Context, key K, version int64) (val
 	case err != nil:
 		return value, err
 	case c.opts.Version == nil:
-		return value, c.keys.errorf("GetAtLeast needs CacheOptions.Version")
+		return value, c.keys.Errorf("GetAtLeast needs CacheOptions.Version")
 	case version < 0:
-		return value, c.keys.errorf("version %d is negative", version)
+		return value, c.keys.Errorf("version %d is negative", version)
 	}
 	entry, err := c.get(request[K, V]{ctx: ctx, tenant: tenant, picky: true, atLeast: version}, key)
 	return entry.Value, err

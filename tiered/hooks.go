@@ -43,9 +43,16 @@ func (c *Client) Observe(hooks Hooks) (stop func()) { return c.service.hooks.add
 
 func ignore(error) {}
 
-func (s *service) start(ctx context.Context, op Operation) (context.Context, func(error)) {
+// observers is the Hooks that are attached.
+type observers struct{ watchers[*Hooks] }
+
+func (o *observers) startWrite(ctx context.Context, cache string, keys int) (context.Context, func(error)) {
+	return o.start(ctx, Operation{OperationWrite, cache, keys})
+}
+
+func (o *observers) start(ctx context.Context, op Operation) (context.Context, func(error)) {
 	end := ignore
-	for _, hooks := range s.hooks.all() {
+	for _, hooks := range o.all() {
 		if hooks.Start == nil {
 			continue
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
@@ -64,32 +65,31 @@ func (c *Client) Inspect(ctx context.Context, cache, tenant, key string) (KeyInf
 func (c *Cache[K, V]) spelledHotKeys(n int) (hot []HotKey[string]) {
 	for _, h := range c.HotKeys(n) {
 		if spelled, err := c.keys.spell(h.Key); err == nil {
-			hot = append(hot, HotKey[string]{shorten(spelled), h.Tenant, h.ReadsPerSecond})
+			hot = append(hot, HotKey[string]{keys.Shorten(spelled), h.Tenant, h.ReadsPerSecond})
 		}
 	}
 	return hot
 }
 
 func (c *Cache[K, V]) inspect(ctx context.Context, tenant, spelled string) (KeyInfo, error) {
-	s, namespaces := c.client.service, c.own
+	s := c.client.service
 	if c.keys.tenantOf == nil {
 		tenant = ""
 	} else if tenant == "" {
 		return KeyInfo{}, ErrNoTenant
-	} else {
-		namespaces = append(namespaces, s.tenantToken(tenant))
 	}
-	info := KeyInfo{RedisKey: c.keys.spelledKey(tenant, spelled)}
+	namespaces := c.keys.tenantNamespaces(tenant)
+	info := KeyInfo{RedisKey: c.keys.Record(tenant, spelled)}
 	var r read[K, V]
 	r.Ref = remote.Ref{Key: info.RedisKey, Schema: c.schema, Tokens: s.store.Place(info.RedisKey, namespaces)}
-	_, info.Deferred = s.outbox.covers(&r.Ref, namespaces)
+	_, info.Deferred = s.writes.Covers(&r.Ref, namespaces)
 	now := mono.Now().Raw()
-	if held, ok := c.client.tier.Inspect(local.KeyMark(c.keys.cacheMark, info.RedisKey), now); ok {
+	if held, ok := c.client.tier.Inspect(local.KeyMark(c.keys.Mark, info.RedisKey), now); ok {
 		info.Local = &CopyInfo{held.Version, held.NotFound, held.Bytes, held.Expires - now}
 	}
 
 	if s.store.Read(ctx, s.opts.RedisTimeout, []*remote.Query{&r.Query}); r.Err != nil {
-		return info, c.keys.errorf("cannot read %s: %w", info.RedisKey, r.Err)
+		return info, c.keys.Errorf("cannot read %s: %w", info.RedisKey, r.Err)
 	}
 	if now = mono.Now().Raw(); r.Floor.Set && now < r.FloorUntil {
 		info.Floor, info.FloorLeft, info.Deleted = r.Floor.Version, r.FloorUntil-now, r.Floor.Deleted

@@ -2,65 +2,27 @@ package tiered
 
 import (
 	"context"
-	"fmt"
-	"time"
 
-	"github.com/nearcache/nearcache/local"
+	"github.com/nearcache/nearcache/internal/keys"
 )
 
-// tenantWord begins the keys of every tenant, so no cache may be spelled that way.
-const tenantWord = "tenant"
-
-// tenantPrefix is what all keys of a tenant begin with, or all keys of the service if tenant is empty.
-func (s *service) tenantPrefix(tenant string) string {
-	if tenant == "" {
-		return s.prefix
-	}
-	return s.prefix + tenantWord + ":" + shorten(escape(tenant)) + ":"
-}
-
-func (s *service) tenantToken(tenant string) string { return s.tenantPrefix(tenant) + "#all" }
-
-func (s *service) namespaceToken(tenant, namespace string) string {
-	return s.tenantPrefix(tenant) + "#ns:" + shorten(escape(namespace))
-}
-
-// keyspace is what readers and writers of one cache must agree on. It knows nothing of values.
+// keyspace names a cache's keys. Its readers and writers must agree on it; it knows nothing of values.
 type keyspace[K comparable] struct {
-	service   *service
-	name      string
-	spell     func(K) (string, error)
-	tenantOf  func(context.Context) string // nil unless the cache is tenant-scoped
-	infix     string
-	token     string
-	cacheMark local.Mark
-
-	fence time.Duration
-	hold  time.Duration // how long a record must remember a write
+	keys.Cache
+	spell    keys.Speller[K]
+	tenantOf func(context.Context) string // nil unless the cache is tenant-scoped
+	groupsOf func(K) []string             // nil without Namespaces
+	own      []string                     // the namespaces of a key that has no tenant and no group
 }
 
-func newKeyspace[K comparable](s *service, opts CacheWriterOptions[K], filtered bool) (keyspace[K], error) {
-	spell, err := newSpeller(opts.Key)
-	name := escape(opts.Name)
-	if name == tenantWord {
-		name = "%74enant"
-	}
-	ks := keyspace[K]{
-		service: s, name: opts.Name, spell: spell, infix: name + ":", token: s.prefix + "#cache:" + name,
-		fence: opts.FenceTTL, hold: max(opts.FenceTTL, opts.ReplicaLag),
-	}
-	ks.cacheMark = local.CacheMark(ks.token)
-	if opts.Scope == ScopeTenant {
+func newKeyspace[K comparable](s *service, name string, scope Scope, key func(K) string) (*keyspace[K], error) {
+	spell, err := keys.NewSpeller(key)
+	ks := &keyspace[K]{Cache: s.keys.Cache(name), spell: spell}
+	ks.own = []string{ks.Token}
+	if scope == ScopeTenant {
 		ks.tenantOf = s.opts.Tenant
 	}
-	if filtered {
-		ks.hold = max(ks.hold, filteredHolds*ks.fence)
-	}
 	return ks, err
-}
-
-func (ks *keyspace[K]) errorf(format string, args ...any) error {
-	return fmt.Errorf("tiered: cache %q: %w", ks.name, fmt.Errorf(format, args...))
 }
 
 // tenant is empty for a global cache.
@@ -77,11 +39,26 @@ func (ks *keyspace[K]) tenant(ctx context.Context) (string, error) {
 func (ks *keyspace[K]) redisKey(tenant string, key K) (string, error) {
 	spelled, err := ks.spell(key)
 	if err != nil {
-		return "", ks.errorf("cannot spell a key: %w", err)
+		return "", ks.Errorf("cannot spell a key: %w", err)
 	}
-	return ks.spelledKey(tenant, spelled), nil
+	return ks.Record(tenant, spelled), nil
 }
 
-func (ks *keyspace[K]) spelledKey(tenant, spelled string) string {
-	return ks.service.tenantPrefix(tenant) + ks.infix + shorten(spelled)
+// tenantNamespaces names the tokens that all keys of a tenant have. The result may be shared.
+func (ks *keyspace[K]) tenantNamespaces(tenant string) []string {
+	if tenant == "" {
+		return ks.own
+	}
+	return []string{ks.Token, ks.Service.TenantToken(tenant)}
+}
+
+// namespaces names the tokens of a key: its cache's, then its tenant's and its groups'. The result may be shared.
+func (ks *keyspace[K]) namespaces(tenant string, key K) []string {
+	tokens := ks.tenantNamespaces(tenant)
+	if ks.groupsOf != nil {
+		for _, namespace := range ks.groupsOf(key) {
+			tokens = append(tokens, ks.Service.NamespaceToken(tenant, namespace))
+		}
+	}
+	return tokens
 }

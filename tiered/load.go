@@ -120,7 +120,7 @@ func (c *Cache[K, V]) run(j *job[K, V], holding bool) ([]loaded[V], error) {
 		reads[i] = &f.read
 	}
 	c.counts.loads.Add(1)
-	ctx, end := c.client.service.start(j.ctx, Operation{OperationLoad, c.keys.name, len(reads)})
+	ctx, end := c.client.service.hooks.start(j.ctx, Operation{OperationLoad, c.keys.Name, len(reads)})
 	j.beganAt.Store(int64(mono.Now().Raw()))
 	results, err := c.callOrigin(ctx, &j.q, reads, j.primary, release)
 
@@ -162,7 +162,7 @@ func (c *Cache[K, V]) callOrigin(ctx context.Context, q *request[K, V], reads []
 	case err := <-failure:
 		return results, err
 	case <-ctx.Done():
-		return nil, c.keys.errorf("load abandoned after LoadTimeout (%v): %w", c.opts.LoadTimeout, ctx.Err())
+		return nil, c.keys.Errorf("load abandoned after LoadTimeout (%v): %w", c.opts.LoadTimeout, ctx.Err())
 	}
 }
 
@@ -203,7 +203,7 @@ func (c *Cache[K, V]) callLoader(ctx context.Context, q *request[K, V], keys []K
 		value, found := values[key]
 		if results[i] = c.digest(key, value, found); err != nil && !found && len(keys) > 1 {
 			// It may have stopped at the first key that is missing, so this says nothing of the others.
-			results[i] = loaded[V]{err: c.keys.errorf("LoadMany must leave missing keys out, not fail with %q", err)}
+			results[i] = loaded[V]{err: c.keys.Errorf("LoadMany must leave missing keys out, not fail with %q", err)}
 		}
 	}
 	return results, nil
@@ -220,14 +220,14 @@ func (c *Cache[K, V]) digest(key K, value V, found bool) (l loaded[V]) {
 	}
 	if c.opts.Version != nil {
 		if l.version = c.opts.Version(value); l.version < 0 {
-			return loaded[V]{err: c.keys.errorf("Version returned %d, which is negative", l.version)}
+			return loaded[V]{err: c.keys.Errorf("Version returned %d, which is negative", l.version)}
 		}
 	}
 	if l.Value, l.err = c.encode(key, value); l.err != nil {
 		return l
 	}
 	if l.value, l.err = c.decode(l.Bytes); l.err != nil {
-		return loaded[V]{err: c.keys.errorf("cannot decode a value that was just encoded: %w", l.err)}
+		return loaded[V]{err: c.keys.Errorf("cannot decode a value that was just encoded: %w", l.err)}
 	}
 	return l
 }

@@ -62,7 +62,7 @@ type read[K comparable, V any] struct {
 
 // begin makes a zero read one of key.
 func (c *Cache[K, V]) begin(q *request[K, V], r *read[K, V], key K) (err error) {
-	r.key, r.tenant, r.namespaces, r.Schema = key, q.tenant, c.namespaces(q.tenant, key), c.schema
+	r.key, r.tenant, r.namespaces, r.Schema = key, q.tenant, c.keys.namespaces(q.tenant, key), c.schema
 	r.Key, err = c.keys.redisKey(q.tenant, key)
 	return err
 }
@@ -122,16 +122,16 @@ func (c *Cache[K, V]) screen(q *request[K, V], r *read[K, V]) {
 		r.finish(Entry[V]{}, errors.Join(ErrBehind, ErrMiss))
 	case !c.canLoad(q):
 		r.finish(Entry[V]{}, ErrMiss)
-	case c.filter != nil && r.Absent && !r.offline && !q.picky && c.filter.excludes(c.markOf(r), c.groupMarks(r.namespaces), r.BumpedAt):
+	case c.filter != nil && r.Absent && !r.offline && !q.picky && c.filter.Excludes(c.markOf(r), c.keys.GroupMarks(r.namespaces), mono.Time(r.BumpedAt)):
 		c.finishFiltered(r)
 	case loadOf(q.ctx).includes(c.slots, r.Key):
-		r.finish(Entry[V]{}, c.keys.errorf("the loader of %s reads its own key", r.Key))
+		r.finish(Entry[V]{}, c.keys.Errorf("the loader of %s reads its own key", r.Key))
 	}
 }
 
 func (c *Cache[K, V]) canLoad(q *request[K, V]) bool { return q.load != nil || c.hasLoader() }
 
-func (c *Cache[K, V]) markOf(r *read[K, V]) local.Mark { return local.KeyMark(c.keys.cacheMark, r.Key) }
+func (c *Cache[K, V]) markOf(r *read[K, V]) local.Mark { return local.KeyMark(c.keys.Mark, r.Key) }
 
 // redisPatience leaves the loader at least half of the caller's time, after a fetch and a lease together.
 func (c *Cache[K, V]) redisPatience(q *request[K, V]) time.Duration {
@@ -168,7 +168,7 @@ func (c *Cache[K, V]) ask(q *request[K, V], reads []*read[K, V], lease bool) {
 		if r.Tokens == nil {
 			r.Tokens = s.store.Place(r.Key, r.namespaces)
 		}
-		if floor, covered := s.outbox.covers(&r.Ref, r.namespaces); covered {
+		if floor, covered := s.writes.Covers(&r.Ref, r.namespaces); covered {
 			r.deferred, r.floor = true, r.floor.Max(floor)
 		}
 		if r.offline = r.offline || r.deferred || bypass; !r.offline {
@@ -178,7 +178,7 @@ func (c *Cache[K, V]) ask(q *request[K, V], reads []*read[K, V], lease bool) {
 	if len(queries) == 0 {
 		return
 	}
-	ctx, end := s.start(q.ctx, Operation{OperationRead, c.keys.name, len(queries)})
+	ctx, end := s.hooks.start(q.ctx, Operation{OperationRead, c.keys.Name, len(queries)})
 	if lease {
 		s.store.Lease(ctx, patience, c.opts.LoadTimeout, queries)
 	} else {
@@ -203,7 +203,7 @@ func (c *Cache[K, V]) ask(q *request[K, V], reads []*read[K, V], lease bool) {
 
 func (c *Cache[K, V]) redisFailed(err error) {
 	c.counts.redisErrors.Add(1)
-	c.client.log.warn("a read went without Redis", c.keys.subject(), err)
+	c.client.log.Warn("a read went without Redis", c.keys.Subject(), err)
 }
 
 // judge finishes a read if Redis showed it a value that it may have.
@@ -247,7 +247,7 @@ func (c *Cache[K, V]) serve(r *read[K, V], slot *remote.Slot, expired bool) bool
 		if entry.Value, err = c.decode(slot.Bytes); err != nil {
 			r.Discard, r.stale = true, nil
 			c.counts.decodeErrors.Add(1)
-			c.client.log.warn("a record cannot be decoded, and counts as a miss; raise Schema when a type changes", c.keys.subject(), err)
+			c.client.log.Warn("a record cannot be decoded, and counts as a miss; raise Schema when a type changes", c.keys.Subject(), err)
 			return false
 		}
 	}
@@ -269,7 +269,7 @@ func (c *Cache[K, V]) keep(r *read[K, V], value V, slot *remote.Slot) {
 	}
 	item := local.Item[K, V]{
 		Value: value, Version: slot.Version, NotFound: slot.NotFound,
-		Ticket: r.ticket, Mark: c.markOf(r), Groups: c.groupMarks(r.namespaces),
+		Ticket: r.ticket, Mark: c.markOf(r), Groups: c.keys.GroupMarks(r.namespaces),
 		Expires: min(slot.Expires, mono.Now().Raw()+c.opts.LocalTTL),
 	}
 	item.Key, item.Scope = c.shelved(r.key, r.tenant, r.Key)
@@ -281,7 +281,7 @@ func (c *Cache[K, V]) keep(r *read[K, V], value V, slot *remote.Slot) {
 	}
 	for _, hooks := range c.client.service.hooks.all() {
 		if bytes := slot.Bytes; hooks.Shared != nil {
-			hooks.Shared(c.keys.name, r.Key, c.intact(value, bytes))
+			hooks.Shared(c.keys.Name, r.Key, c.intact(value, bytes))
 		}
 	}
 }

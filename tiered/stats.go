@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"errors"
 	"maps"
 	"math"
 	"slices"
@@ -70,7 +71,7 @@ func (c *Client) Stats() ClientStats {
 	s := c.service
 	stats := ClientStats{
 		Service: s.opts.Service, Mode: c.currentMode(), LocalBytes: c.tier.Bytes() + c.sketch.Bytes(),
-		Vouching: !c.closed.Load() && c.tier.Vouched(mono.Now().Raw()), Flushes: c.flushes.Load(), Outbox: s.outbox.depth(),
+		Vouching: !c.closed.Load() && c.tier.Vouched(mono.Now().Raw()), Flushes: c.flushes.Load(), Outbox: s.writes.Deferred(),
 		Caches: map[string]Stats{},
 	}
 	breakers := s.link.Breakers()
@@ -115,6 +116,15 @@ func (n *counts) addRead(source Source, expired, behind bool) {
 	}
 	if behind {
 		n.behind.Add(1)
+	}
+}
+
+func (n *counts) addWrites(writes int, err error) {
+	if !errors.Is(err, ErrClosed) {
+		n.invalidations.Add(uint64(writes))
+	}
+	if errors.Is(err, ErrDeferred) || errors.Is(err, ErrDropped) {
+		n.redisErrors.Add(1)
 	}
 }
 

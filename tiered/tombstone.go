@@ -5,7 +5,10 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"time"
 
+	"github.com/nearcache/nearcache/internal/filter"
+	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
@@ -19,8 +22,8 @@ const (
 	removal                       // it is gone, and this was its last version
 )
 
-func one[K comparable](key K, version int64) iter.Seq2[K, int64] {
-	return func(yield func(K, int64) bool) { yield(key, version) }
+func one[K comparable, T any](key K, value T) iter.Seq2[K, T] {
+	return func(yield func(K, T) bool) { yield(key, value) }
 }
 
 func unversioned[K comparable](keys []K) iter.Seq2[K, int64] {
@@ -33,53 +36,81 @@ func unversioned[K comparable](keys []K) iter.Seq2[K, int64] {
 	}
 }
 
-func (ks *keyspace[K]) tombstone(tenant string, kind writeKind, key K, version int64) (write, error) {
-	redisKey, err := ks.redisKey(tenant, key)
-	if err == nil && version < 0 {
-		err = ks.errorf("version %d of %s is negative", version, redisKey)
+// invalidator makes and sends the writes of one Cache or CacheWriter.
+type invalidator[K comparable] struct {
+	service *service
+	keys    *keyspace[K]
+	counts  *counts
+	fence   time.Duration
+	hold    time.Duration // how long a record must remember a write
+}
+
+func newInvalidator[K comparable](s *service, ks *keyspace[K], n *counts, fence, replicaLag time.Duration, filtered bool) *invalidator[K] {
+	in := &invalidator[K]{service: s, keys: ks, counts: n, fence: fence, hold: max(fence, replicaLag)}
+	if filtered {
+		in.hold = max(in.hold, filter.Holds*fence)
 	}
-	w := remote.Write{Key: redisKey, Blind: kind == deletion, Fence: ks.fence, Hold: ks.hold}
+	s.writes.NoteHold(in.hold)
+	return in
+}
+
+func (in *invalidator[K]) tombstone(tenant string, kind writeKind, key K, version int64) (writes.Write, error) {
+	redisKey, err := in.keys.redisKey(tenant, key)
+	if err == nil && version < 0 {
+		err = in.keys.Errorf("version %d of %s is negative", version, redisKey)
+	}
+	w := remote.Write{Key: redisKey, Blind: kind == deletion, Fence: in.fence, Hold: in.hold}
 	if kind != deletion {
 		w.Floor = remote.Floor{Set: true, Deleted: kind == removal, Version: version}
 	}
-	return write{w, local.KeyMark(ks.cacheMark, redisKey)}, err
+	return writes.Write{Write: w, Mark: in.keys.RecordMark(redisKey)}, err
 }
 
-// tombstones returns how many keys it wrote. A bad key or version is reported, and does not hold back the others.
-func (ks *keyspace[K]) tombstones(ctx context.Context, kind writeKind, versions iter.Seq2[K, int64]) (int, error) {
-	tenant, err := ks.tenant(ctx)
+// tombstones writes keys. A bad key or version is reported, and does not hold back the others.
+func (in *invalidator[K]) tombstones(ctx context.Context, kind writeKind, versions iter.Seq2[K, int64]) error {
+	tenant, err := in.keys.tenant(ctx)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	var writes []write
+	var batch []writes.Write
 	var bad error
 	for key, version := range versions {
-		if w, err := ks.tombstone(tenant, kind, key, version); err != nil {
+		if w, err := in.tombstone(tenant, kind, key, version); err != nil {
 			bad = cmp.Or(bad, err)
 		} else {
-			writes = append(writes, w)
+			batch = append(batch, w)
 		}
 	}
-	err = ks.service.write(ctx, ks.name, writes, nil)
-	if bad != nil {
-		err = errors.Join(bad, err)
-	}
-	return len(writes), err
+	return also(bad, in.send(ctx, batch))
 }
 
-func (ks *keyspace[K]) bump(ctx context.Context, namespaces []string) (int, error) {
-	tenant, err := ks.tenant(ctx)
+// also is errors.Join, but leaves a lone second error as it is, for callers who compare it.
+func also(first, second error) error {
+	if first == nil {
+		return second
+	}
+	return errors.Join(first, second)
+}
+
+func (in *invalidator[K]) bump(ctx context.Context, namespaces []string) error {
+	tenant, err := in.keys.tenant(ctx)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	writes := make([]write, len(namespaces))
+	batch := make([]writes.Write, len(namespaces))
 	for i, namespace := range namespaces {
-		token := ks.service.namespaceToken(tenant, namespace)
-		writes[i] = ks.service.bump(token, local.GroupMark(token))
+		token := in.keys.Service.NamespaceToken(tenant, namespace)
+		batch[i] = in.service.writes.Bump(token, local.GroupMark(token))
 	}
-	return len(writes), ks.service.write(ctx, ks.name, writes, nil)
+	return in.send(ctx, batch)
 }
 
-func (ks *keyspace[K]) clear(ctx context.Context) (int, error) {
-	return 1, ks.service.write(ctx, ks.name, []write{ks.service.bump(ks.token, ks.cacheMark)}, nil)
+func (in *invalidator[K]) clear(ctx context.Context) error {
+	return in.send(ctx, []writes.Write{in.service.writes.Bump(in.keys.Token, in.keys.Mark)})
+}
+
+func (in *invalidator[K]) send(ctx context.Context, batch []writes.Write) error {
+	err := in.service.writes.Write(ctx, in.keys.Name, batch)
+	in.counts.addWrites(len(batch), err)
+	return err
 }

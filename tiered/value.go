@@ -39,11 +39,11 @@ func (c *Cache[K, V]) decode(bytes string) (value V, err error) {
 func (c *Cache[K, V]) encode(key K, value V) (remote.Value, error) {
 	bytes, err := c.marshal(value)
 	if err != nil {
-		return remote.Value{}, c.keys.errorf("cannot encode a value: %w", err)
+		return remote.Value{}, c.keys.Errorf("cannot encode a value: %w", err)
 	}
 	stored := remote.Value{Bytes: string(bytes)}
 	if len(bytes) > c.opts.MaxValueBytes {
-		c.client.log.log(slog.LevelWarn, "a value above MaxValueBytes is not cached", c.keys.subject(), slog.Int("bytes", len(bytes)))
+		c.client.log.Log(slog.LevelWarn, "a value above MaxValueBytes is not cached", c.keys.Subject(), slog.Int("bytes", len(bytes)))
 		return stored, nil
 	}
 	if c.opts.TTLFor != nil {

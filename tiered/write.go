@@ -7,36 +7,37 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/remote"
 )
 
 // Invalidate is called after committing version: it drops every copy and fences off older versions.
 func (c *Cache[K, V]) Invalidate(ctx context.Context, key K, version int64) error {
-	return c.wrote(c.keys.tombstones(ctx, invalidation, one(key, version)))
+	return c.invalidator.tombstones(ctx, invalidation, one(key, version))
 }
 
 // InvalidateMany is Invalidate for many keys, in batches.
 func (c *Cache[K, V]) InvalidateMany(ctx context.Context, versions map[K]int64) error {
-	return c.wrote(c.keys.tombstones(ctx, invalidation, maps.All(versions)))
+	return c.invalidator.tombstones(ctx, invalidation, maps.All(versions))
 }
 
 // Delete drops every copy when no version is at hand. Loads already under way cannot put the old value back.
 func (c *Cache[K, V]) Delete(ctx context.Context, key K) error {
-	return c.wrote(c.keys.tombstones(ctx, deletion, one(key, 0)))
+	return c.invalidator.tombstones(ctx, deletion, one(key, int64(0)))
 }
 
 // DeleteMany is Delete for many keys, in batches.
 func (c *Cache[K, V]) DeleteMany(ctx context.Context, keys []K) error {
-	return c.wrote(c.keys.tombstones(ctx, deletion, unversioned(keys)))
+	return c.invalidator.tombstones(ctx, deletion, unversioned(keys))
 }
 
 // Bump invalidates whole namespaces, in every cache of the service that shares this cache's tenant scope.
 func (c *Cache[K, V]) Bump(ctx context.Context, namespaces ...string) error {
-	return c.wrote(c.keys.bump(ctx, namespaces))
+	return c.invalidator.bump(ctx, namespaces)
 }
 
 // Clear invalidates this whole cache, for every tenant, without a scan.
-func (c *Cache[K, V]) Clear(ctx context.Context) error { return c.wrote(c.keys.clear(ctx)) }
+func (c *Cache[K, V]) Clear(ctx context.Context) error { return c.invalidator.clear(ctx) }
 
 // Set writes a committed value through, unless a newer version is known; it is not for filling after a miss.
 // Where it cannot store the value, or cannot tell that it is the newest, it invalidates instead.
@@ -67,35 +68,16 @@ func (c *Cache[K, V]) writeThrough(ctx context.Context, kind writeKind, key K, v
 	if err != nil {
 		return err
 	}
-	w, err := c.keys.tombstone(tenant, kind, key, version)
+	w, err := c.invalidator.tombstone(tenant, kind, key, version)
 	if err != nil {
 		return err
 	}
-	s, writes := c.client.service, []write{w}
-	if value.Life < shortest {
-		return c.wrote(1, s.write(ctx, c.keys.name, writes, nil))
+	if value.Life >= shortest {
+		w.Value = &writes.Value{Value: value, Schema: c.schema, Namespaces: c.keys.namespaces(tenant, key), Guarded: c.hasLoader()}
 	}
-	namespaces := c.namespaces(tenant, key)
-	return c.wrote(1, s.write(ctx, c.keys.name, writes, func(ctx context.Context, patience time.Duration) {
-		q := &remote.Query{Ref: remote.Ref{Key: w.Key, Schema: c.schema, Tokens: s.store.Place(w.Key, namespaces)}}
-		deadline := mono.Now().Raw() + patience
-		s.store.Tokens(ctx, patience, value.Life+value.Grace+patience, q)
-		// A recent bump may stand for a commit that came after this value's.
-		if q.Err == nil && (!c.hasLoader() || !within(q.BumpedAt, c.opts.FenceTTL, mono.Now().Raw())) {
-			writes[0].Set = &remote.Set{Value: value, Query: q, Deadline: deadline, Guarded: c.hasLoader()}
-		}
-	}))
+	return c.invalidator.send(ctx, []writes.Write{w})
 }
 
-func (c *Cache[K, V]) wrote(writes int, err error) error {
-	if !errors.Is(err, ErrClosed) {
-		c.counts.invalidations.Add(uint64(writes))
-	}
-	if errors.Is(err, ErrDeferred) || errors.Is(err, ErrDropped) {
-		c.counts.redisErrors.Add(1)
-	}
-	return err
+func within(event mono.Raw, d time.Duration, now mono.Raw) bool {
+	return mono.Time(event).Within(d, mono.Time(now))
 }
-
-// within reports whether event has happened, less than d before now.
-func within(event mono.Raw, d time.Duration, now mono.Raw) bool { return event != 0 && now < event+d }

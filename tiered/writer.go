@@ -28,7 +28,7 @@ func NewWriter(rdb redis.UniversalClient, opts Options) (*Writer, error) {
 	}
 	return &Writer{service: s, close: sync.OnceValue(func() error {
 		defer s.link.Close()
-		return s.flush()
+		return s.writes.Close()
 	})}, nil
 }
 
@@ -51,7 +51,7 @@ type CacheWriterOptions[K comparable] struct {
 
 // CacheWriter is a write-only handle on one cache, safe for concurrent use. It needs no value type.
 type CacheWriter[K comparable] struct {
-	keys keyspace[K]
+	invalidator *invalidator[K]
 }
 
 // NewCacheWriter checks opts and names the field in any error.
@@ -64,50 +64,48 @@ func NewCacheWriter[K comparable](w *Writer, opts CacheWriterOptions[K]) (*Cache
 	check.scope(opts.Scope, &w.service.opts)
 	check.duration("FenceTTL", &opts.FenceTTL, defaultFenceTTL)
 	check.duration("ReplicaLag", &opts.ReplicaLag, 0)
-	keys, err := newKeyspace(w.service, opts, opts.Scope != ScopeTenant) // it may have ListKeys
+	keys, err := newKeyspace(w.service, opts.Name, opts.Scope, opts.Key)
 	if err = errors.Join(check.err, err); err != nil {
 		return nil, fmt.Errorf("tiered: cache %q: %w", opts.Name, err)
 	}
-	w.service.noteHold(keys.hold)
-	return &CacheWriter[K]{keys}, nil
+	mayHaveFilter := opts.Scope != ScopeTenant
+	return &CacheWriter[K]{newInvalidator(w.service, keys, new(counts), opts.FenceTTL, opts.ReplicaLag, mayHaveFilter)}, nil
 }
 
 // Invalidate is like [Cache.Invalidate].
 func (c *CacheWriter[K]) Invalidate(ctx context.Context, key K, version int64) error {
-	return errOnly(c.keys.tombstones(ctx, invalidation, one(key, version)))
+	return c.invalidator.tombstones(ctx, invalidation, one(key, version))
 }
 
 // InvalidateMany is like [Cache.InvalidateMany].
 func (c *CacheWriter[K]) InvalidateMany(ctx context.Context, versions map[K]int64) error {
-	return errOnly(c.keys.tombstones(ctx, invalidation, maps.All(versions)))
+	return c.invalidator.tombstones(ctx, invalidation, maps.All(versions))
 }
 
 // Delete is like [Cache.Delete].
 func (c *CacheWriter[K]) Delete(ctx context.Context, key K) error {
-	return errOnly(c.keys.tombstones(ctx, deletion, one(key, 0)))
+	return c.invalidator.tombstones(ctx, deletion, one(key, int64(0)))
 }
 
 // DeleteMany is like [Cache.DeleteMany].
 func (c *CacheWriter[K]) DeleteMany(ctx context.Context, keys []K) error {
-	return errOnly(c.keys.tombstones(ctx, deletion, unversioned(keys)))
+	return c.invalidator.tombstones(ctx, deletion, unversioned(keys))
 }
 
 // MarkDeleted is like [Cache.MarkDeleted], but leaves it to the next read to cache not-found.
 func (c *CacheWriter[K]) MarkDeleted(ctx context.Context, key K, lastVersion int64) error {
-	return errOnly(c.keys.tombstones(ctx, removal, one(key, lastVersion)))
+	return c.invalidator.tombstones(ctx, removal, one(key, lastVersion))
 }
 
 // MarkDeletedMany is MarkDeleted for many keys, in batches.
 func (c *CacheWriter[K]) MarkDeletedMany(ctx context.Context, lastVersions map[K]int64) error {
-	return errOnly(c.keys.tombstones(ctx, removal, maps.All(lastVersions)))
+	return c.invalidator.tombstones(ctx, removal, maps.All(lastVersions))
 }
 
 // Bump is like [Cache.Bump].
 func (c *CacheWriter[K]) Bump(ctx context.Context, namespaces ...string) error {
-	return errOnly(c.keys.bump(ctx, namespaces))
+	return c.invalidator.bump(ctx, namespaces)
 }
 
 // Clear is like [Cache.Clear].
-func (c *CacheWriter[K]) Clear(ctx context.Context) error { return errOnly(c.keys.clear(ctx)) }
-
-func errOnly(_ int, err error) error { return err }
+func (c *CacheWriter[K]) Clear(ctx context.Context) error { return c.invalidator.clear(ctx) }

@@ -1,4 +1,4 @@
-package tiered
+package keys
 
 import (
 	"net/netip"
@@ -12,7 +12,7 @@ import (
 
 func spelled[K comparable](t *testing.T, key K) string {
 	t.Helper()
-	spell, err := newSpeller[K](nil)
+	spell, err := NewSpeller[K](nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -20,7 +20,7 @@ func spelled[K comparable](t *testing.T, key K) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return shorten(text)
+	return Shorten(text)
 }
 
 // Spellings are released: a change would hide records from the next deploy's writes.
@@ -40,7 +40,7 @@ func TestSpellingsAreFixed(t *testing.T) {
 		{spelled(t, -42), "-42"},
 		{spelled(t, "a:b{c}#d%e é"), "a%3Ab%7Bc%7D%23d%25e é"},
 		{spelled(t, query{city: "x:y", Page: 2, open: true}), "x%3Ay:2:true"},
-		{spelled(t, KeyOf("x:y", "2", "true")), "x%3Ay:2:true"},
+		{spelled(t, Join("x:y", "2", "true")), "x%3Ay:2:true"},
 		{spelled(t, [2]byte{0xab, 1}), "ab01"},
 		{spelled(t, [2]int{1, 2}), "1:2"},
 		{spelled(t, time.Monday), "1"},
@@ -78,22 +78,21 @@ func TestDistinctIdentitiesNeverCollide(t *testing.T) {
 	owners := map[string]identity{}
 	for seed := range 30_000 {
 		id := identities.Example(seed)
-		s := &service{prefix: escape(id.service) + ":"}
-		ks, _ := newKeyspace(s, CacheWriterOptions[string]{Name: id.name}, false)
+		s := NewService(id.service)
+		cache, pairs := s.Cache(id.name), s.Cache(id.name+"s")
 		var key string
 		switch id.kind {
 		case "string":
 			id.key = pair{a: id.key.a}
-			key, _ = ks.redisKey(id.tenant, id.key.a)
+			key = cache.Record(id.tenant, spelled(t, id.key.a))
 		case "struct":
-			pairs, _ := newKeyspace(s, CacheWriterOptions[pair]{Name: id.name + "s"}, false)
-			key, _ = pairs.redisKey(id.tenant, id.key)
+			key = pairs.Record(id.tenant, spelled(t, id.key))
 		case "namespace":
-			id.key, key = pair{}, s.namespaceToken(id.tenant, id.name)
+			id.key, key = pair{}, s.NamespaceToken(id.tenant, id.name)
 		case "cache":
-			id.key, id.tenant, key = pair{}, "", ks.token
+			id.key, id.tenant, key = pair{}, "", cache.Token
 		case "tenant":
-			id.key, id.name, key = pair{}, "", s.tenantToken(id.tenant)
+			id.key, id.name, key = pair{}, "", s.TenantToken(id.tenant)
 		}
 		if other, taken := owners[key]; taken && other != id {
 			t.Fatalf("%+v and %+v are both %s", id, other, strconv.Quote(key))

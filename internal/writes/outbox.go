@@ -1,0 +1,169 @@
+package writes
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/nearcache/nearcache/local"
+	"github.com/nearcache/nearcache/remote"
+)
+
+const (
+	outboxEntries = 1 << 17
+	outboxMarks   = 1 << 14
+)
+
+// outbox holds the writes that Redis has not confirmed. It does no I/O.
+type outbox struct {
+	changed chan struct{}
+	size    atomic.Int64 // len(entries), so that reads need not lock while it is zero
+
+	mu      sync.RWMutex // guards what follows
+	entries map[string]pending
+	unsent  map[uint64]uint64 // marks whose tombstones are confirmed but not their publish, to the change that added each
+	changes uint64
+	closed  bool
+}
+
+// pending is every deferred write to one key or namespace, merged.
+type pending struct {
+	write  Write
+	change uint64
+}
+
+func newOutbox() *outbox { return &outbox{changed: make(chan struct{}, 1)} }
+
+// add reports whether there was room for all of writes.
+func (o *outbox) add(writes []Write) bool {
+	var overflow []uint64
+	o.change(func() {
+		if o.entries == nil {
+			o.entries = map[string]pending{}
+		}
+		for _, w := range writes {
+			earlier, merging := o.entries[w.Key]
+			if o.closed || !merging && len(o.entries) >= outboxEntries {
+				overflow = append(overflow, uint64(w.Mark))
+				continue
+			}
+			if !merging {
+				earlier.write = w
+			}
+			o.entries[w.Key] = pending{Write{Write: w.Merge(earlier.write.Write), Mark: w.Mark}, o.changes}
+		}
+	})
+	o.announce(overflow) // their tombstones may have reached Redis
+	return len(overflow) == 0
+}
+
+// announce queues a publish. Too many collapse into one that drops everything.
+func (o *outbox) announce(marks []uint64) {
+	const everything = uint64(local.Everything)
+	if len(marks) == 0 {
+		return
+	}
+	o.change(func() {
+		if _, collapsed := o.unsent[everything]; collapsed || len(o.unsent)+len(marks) > outboxMarks {
+			o.unsent = map[uint64]uint64{everything: o.changes}
+			return
+		}
+		if o.unsent == nil {
+			o.unsent = map[uint64]uint64{}
+		}
+		for _, mark := range marks {
+			o.unsent[mark] = o.changes
+		}
+	})
+}
+
+func (o *outbox) change(apply func()) {
+	o.mu.Lock()
+	o.changes++
+	apply()
+	o.size.Store(int64(len(o.entries)))
+	o.mu.Unlock()
+	select {
+	case o.changed <- struct{}{}:
+	default:
+	}
+}
+
+// covers reports whether a deferred write makes Redis untrustworthy for a record, and with what floor. A bump
+// stops doing so once it has replaced the record's own copy of the token, so a dead shard costs only its own keys.
+func (o *outbox) covers(ref *remote.Ref, namespaces []string) (floor remote.Floor, covered bool) {
+	if o.size.Load() == 0 {
+		return floor, false
+	}
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	own, covered := o.entries[ref.Key]
+	for i, namespace := range namespaces {
+		if bump, ok := o.entries[namespace]; ok && bump.write.Awaits(ref.Tokens[i]) {
+			covered = true
+		}
+	}
+	return own.write.Floor, covered
+}
+
+func (o *outbox) depth() int {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	return len(o.entries) + len(o.unsent)
+}
+
+func (o *outbox) keys() []string {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	return slices.Collect(maps.Keys(o.entries))
+}
+
+// writes returns what waits for keys, and the last change that it includes.
+func (o *outbox) writes(keys []string) (writes []Write, change uint64) {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	for _, key := range keys {
+		writes = append(writes, o.entries[key].write)
+	}
+	return writes, o.changes
+}
+
+// settle retires the writes of an attempt, but for those that have something to do next.
+func (o *outbox) settle(writes []Write, next map[string]Write, sentAfter uint64) {
+	o.change(func() {
+		for _, w := range writes {
+			change := o.entries[w.Key].change
+			if change > sentAfter {
+				continue // a write merged after the attempt was sent needs an attempt of its own
+			}
+			if rest, ok := next[w.Key]; ok {
+				o.entries[w.Key] = pending{rest, change}
+			} else {
+				delete(o.entries, w.Key)
+			}
+		}
+		if len(o.entries) == 0 {
+			o.entries = nil // a map keeps its largest size
+		}
+	})
+}
+
+// unpublished returns the marks that wait, and the last change that they include.
+func (o *outbox) unpublished() (marks []uint64, change uint64) {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	return slices.Collect(maps.Keys(o.unsent)), o.changes
+}
+
+func (o *outbox) published(marks []uint64, sentAfter uint64) {
+	o.change(func() {
+		for _, mark := range marks {
+			if o.unsent[mark] <= sentAfter {
+				delete(o.unsent, mark)
+			}
+		}
+	})
+}
+
+func (o *outbox) close() { o.change(func() { o.closed = true }) }
