@@ -27,8 +27,7 @@ var (
 )
 
 const (
-	chunkSize     = 256
-	closePatience = 2 * time.Second
+	chunkSize = 256
 	// A bump cannot know every cache that shares its namespace, so Redis remembers it for at least this long.
 	minBumpHold = time.Minute
 )
@@ -57,6 +56,7 @@ type Path struct {
 	opts        Options
 	outbox      *outbox
 	writing     *tasks.Group
+	underWay    atomic.Int64 // calls of Write
 	retrying    *tasks.Group
 	longestHold atomic.Int64 // of the caches known here
 }
@@ -93,6 +93,8 @@ func (p *Path) Deferred() int { return p.outbox.depth() }
 
 // Write applies writes, in chunks, and may change them.
 func (p *Path) Write(ctx context.Context, cache string, writes []Write) (err error) {
+	p.underWay.Add(1)
+	defer p.underWay.Add(-1)
 	if !p.writing.Enter() {
 		return ErrClosed
 	}
@@ -200,20 +202,4 @@ func (p *Path) send(ctx context.Context, patience time.Duration, writes []Write,
 		return err
 	}
 	return cause
-}
-
-// Close stops writes, and gives those that are under way or deferred two seconds to reach Redis.
-func (p *Path) Close() error {
-	until := mono.Now().Add(closePatience)
-	p.writing.Stop(closePatience)
-	for p.outbox.depth() > 0 && mono.Now() < until {
-		time.Sleep(firstRetry)
-	}
-	p.outbox.close()
-	p.retrying.Stop(closePatience)
-	if left := p.outbox.depth(); left > 0 {
-		p.opts.Log.Log(slog.LevelError, "writes were lost at Close; what they cover is stale until its TTL", slog.Attr{}, slog.Int("writes", left))
-		return fmt.Errorf("%w: closed with %d writes that Redis has not confirmed", ErrDropped, left)
-	}
-	return nil
 }
