@@ -9,9 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/loads"
 	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/internal/tasks"
-	"github.com/nearcache/nearcache/remote"
 )
 
 const (
@@ -23,81 +24,81 @@ const (
 
 // auditor looks for cached values that the origin no longer has, and that nobody has invalidated.
 type auditor[K comparable, V any] struct {
-	cache *Cache[K, V]
-	next  atomic.Int64 // when another audit may start
+	*parts[K, V]
+	records *records[K, V]
+	limiter *loads.Limiter
+	next    atomic.Int64 // when another audit may start
 
 	mu       sync.Mutex // guards what follows
 	running  map[string]bool
 	reported map[string]string // Redis key to the fill
 }
 
-func newAuditor[K comparable, V any](c *Cache[K, V]) *auditor[K, V] {
-	return &auditor[K, V]{cache: c, running: map[string]bool{}, reported: map[string]string{}}
+func newAuditor[K comparable, V any](p *parts[K, V], rs *records[K, V], limiter *loads.Limiter) *auditor[K, V] {
+	return &auditor[K, V]{parts: p, records: rs, limiter: limiter, running: map[string]bool{}, reported: map[string]string{}}
 }
 
 // sample is called on each hit.
-func (a *auditor[K, V]) sample(q request[K, V], key K) {
-	if rand.Float64() >= a.cache.opts.AuditRate || !a.cache.canLoad(&q) {
+func (a *auditor[K, V]) sample(q *request[K, V], key K) {
+	if rand.Float64() >= a.opts.AuditRate || !a.canLoad(q) {
 		return
 	}
-	if next, now := a.next.Load(), mono.Now().Raw(); int64(now) >= next && a.next.CompareAndSwap(next, int64(now+auditEvery)) {
-		a.start(q, key)
+	if next, now := a.next.Load(), mono.Now(); int64(now) >= next && a.next.CompareAndSwap(next, int64(now.Add(auditEvery))) {
+		a.start(*q, key)
 	}
 }
 
 func (a *auditor[K, V]) start(q request[K, V], key K) {
-	c := a.cache
-	r := new(read[K, V])
-	err := c.begin(&q, r, key)
+	t := new(target[K])
+	err := a.aim(t, q.tenant, key)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if err != nil || a.running[r.Key] || len(a.running) >= maxAudits {
+	if err != nil || a.running[t.query.Key] || len(a.running) >= maxAudits {
 		return
 	}
-	a.running[r.Key] = true
-	c.client.tasks.Go(func(closing context.Context) {
+	a.running[t.query.Key] = true
+	a.tasks.Go(func(closing context.Context) {
 		var cancel context.CancelFunc
 		q.ctx, cancel = detach(q.ctx, closing)
 		defer cancel()
-		a.finish(r, a.audit(&q, r))
+		a.finish(t.query.Key, a.audit(&q, t))
 	})
 }
 
-// audit reports whether one fill differed from the origin twice, MaxStaleness apart, and then was still there. A
+// audit returns a fill that differed from the origin twice, MaxStaleness apart, and then was still there; or nil. A
 // correct writer would have removed it: any write does.
-func (a *auditor[K, V]) audit(q *request[K, V], r *read[K, V]) bool {
-	c := a.cache
-	if !a.peek(q.ctx, r) {
-		return false
+func (a *auditor[K, V]) audit(q *request[K, V], t *target[K]) *reads.Value {
+	fill := a.peek(q.ctx, t)
+	if fill.ID == "" {
+		return nil
 	}
-	fill := r.Slot
-	c.counts.audits.Add(1)
-	return a.differs(q, r, &fill) &&
-		tasks.Sleep(q.ctx, max(c.client.service.opts.MaxStaleness, c.opts.ReplicaLag)) &&
-		a.peek(q.ctx, r) && r.Slot.ID == fill.ID &&
-		a.differs(q, r, &fill) &&
-		a.peek(q.ctx, r) && r.Slot.ID == fill.ID
+	a.counts.audits.Add(1)
+	stillThere := func() bool { return a.peek(q.ctx, t).ID == fill.ID }
+	if a.differs(q, t, &fill) && tasks.Sleep(q.ctx, max(a.service.opts.MaxStaleness, a.opts.ReplicaLag)) && stillThere() &&
+		a.differs(q, t, &fill) && stillThere() {
+		return &fill
+	}
+	return nil
 }
 
-// peek reports whether Redis has a fresh value that this instance would serve.
-func (a *auditor[K, V]) peek(ctx context.Context, r *read[K, V]) bool {
-	s := a.cache.client.service
-	r.Tokens = s.store.Place(r.Key, r.namespaces)
-	s.store.Read(ctx, s.opts.RedisTimeout, []*remote.Query{&r.Query})
-	_, deferred := s.writes.Covers(&r.Ref, r.namespaces)
-	now := mono.Now().Raw()
-	return r.Err == nil && !deferred && r.valid(now) && now < r.Slot.Expires
+// peek returns the fresh value in Redis that this instance would serve, or a zero one.
+func (a *auditor[K, V]) peek(ctx context.Context, t *target[K]) reads.Value {
+	view, deferred := a.records.peek(ctx, t.query.Key, t.namespaces)
+	if record, now := reads.RecordOf(&view), mono.Now(); view.Err == nil && !deferred && record.Valid(now) && now < record.Value.Expires {
+		return record.Value
+	}
+	return reads.Value{}
 }
 
-// differs takes only a slot that is free, so an audit never queues before a read.
-func (a *auditor[K, V]) differs(q *request[K, V], r *read[K, V], fill *remote.Slot) bool {
-	c := a.cache
-	if !c.slots.tryAcquire() {
+// differs takes only a permit that is free, so an audit never queues before a read.
+func (a *auditor[K, V]) differs(q *request[K, V], t *target[K], fill *reads.Value) bool {
+	permit := a.limiter.TryAcquire()
+	if permit == nil {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(q.ctx, c.opts.LoadTimeout)
+	ctx, cancel := context.WithTimeout(q.ctx, a.opts.LoadTimeout)
 	defer cancel()
-	results, err := c.callOrigin(ctx, q, []*read[K, V]{r}, true, c.slots.release)
+	results, err := a.loader.run(ctx, permit, q, []*target[K]{t}, true)
 	if err != nil || results[0].err != nil {
 		return false
 	}
@@ -107,25 +108,23 @@ func (a *auditor[K, V]) differs(q *request[K, V], r *read[K, V], fill *remote.Sl
 	case origin.version != fill.Version:
 		return origin.version > fill.Version // otherwise it is a replica that lags
 	default:
-		cached, err := c.decode(fill.Bytes)
-		return err == nil && !c.same(origin.value, cached)
+		cached, err := a.values.decode(fill.Bytes)
+		return err == nil && !a.values.same(origin.value, cached)
 	}
 }
 
-func (a *auditor[K, V]) finish(r *read[K, V], mismatch bool) {
+func (a *auditor[K, V]) finish(redisKey string, wrong *reads.Value) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	delete(a.running, r.Key)
-	if !mismatch || a.reported[r.Key] == r.Slot.ID {
+	delete(a.running, redisKey)
+	if wrong == nil || a.reported[redisKey] == wrong.ID {
 		return
 	}
 	if len(a.reported) >= maxReported {
 		clear(a.reported)
 	}
-	a.reported[r.Key] = strings.Clone(r.Slot.ID) // or it would keep the whole record alive
-	c := a.cache
-	c.client.log.Always(slog.LevelError,
-		"a cached value differs from the origin, and nobody has invalidated it",
-		c.keys.Subject(), slog.String("key", r.Key), slog.Int64("version", r.Slot.Version))
-	c.counts.auditMismatches.Add(1)
+	a.reported[redisKey] = strings.Clone(wrong.ID) // or it would keep the whole record alive
+	a.log.Always(slog.LevelError, "a cached value differs from the origin, and nobody has invalidated it",
+		a.keys.Subject(), slog.String("key", redisKey), slog.Int64("version", wrong.Version))
+	a.counts.auditMismatches.Add(1)
 }

@@ -13,7 +13,7 @@ import (
 // minWindow is how many keys one round trip asks for, unless MaxBatch is larger. Each window gets its own RedisTimeout.
 const minWindow = 1000
 
-func (c *Cache[K, V]) window() int { return max(minWindow, c.opts.MaxBatch) }
+func (c *Cache[K, V]) window() int { return max(minWindow, c.parts.opts.MaxBatch) }
 
 // GetMany leaves out keys that are not found. If a load fails, it returns what it has and the error.
 // In a cache without a loader it leaves out keys that are not cached.
@@ -37,9 +37,10 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 		return c.keys.Errorf("Warm's keys are nil")
 	}
 	q := &request[K, V]{ctx: ctx, tenant: tenant, many: true, warm: true}
+	c.reader.begin(q, mono.Now())
 	// The first position that the bus sees drops every copy, so give a new client a moment to see it.
 	if !c.client.tier.Vouched(mono.Now().Raw()) {
-		connecting, cancel := context.WithTimeout(ctx, c.redisPatience(q))
+		connecting, cancel := context.WithTimeout(ctx, q.halfOfDeadline(c.client.service.opts.RedisTimeout))
 		_ = c.client.WaitConnected(connecting) // warming goes ahead without Redis too
 		cancel()
 	}
@@ -56,7 +57,7 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 }
 
 func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, V)) (first error) {
-	q.began = mono.Now().Raw()
+	c.reader.begin(q, mono.Now())
 	var missing []K
 	seen := make(map[K]struct{}, len(keys))
 	for _, key := range keys {
@@ -67,21 +68,21 @@ func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, V)) (fir
 		if hit := c.local(q, key); hit == nil {
 			missing = append(missing, key)
 		} else if !hit.NotFound() {
-			found(key, c.clone(hit.Value))
+			found(key, c.parts.values.clone(hit.Value))
 		}
 	}
 	for window := range slices.Chunk(missing, c.window()) {
-		reads := make([]*read[K, V], 0, len(window))
+		batch := make([]*read[K, V], 0, len(window))
 		for _, key := range window {
 			r := new(read[K, V])
-			err := c.begin(q, r, key)
+			err := c.beginRead(q, r, key)
 			if first = cmp.Or(first, err); err == nil {
-				c.admit(q, r)
-				reads = append(reads, r)
+				batch = append(batch, r)
 			}
 		}
-		c.readAll(q, reads)
-		for _, r := range reads {
+		c.reader.finish(q, batch)
+		c.followUp(q, batch)
+		for _, r := range batch {
 			if r.err == nil {
 				found(r.key, r.entry.Value)
 			} else if !errors.Is(r.err, ErrNotFound) && r.err != ErrMiss { //nolint:errorlint // a loader's wrapped ErrMiss is a failure

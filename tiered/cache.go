@@ -3,43 +3,54 @@ package tiered
 import (
 	"errors"
 	"fmt"
-	"reflect"
 	"strconv"
 	"sync"
 
-	"github.com/nearcache/nearcache/hotkey"
-	"github.com/nearcache/nearcache/internal/filter"
-	"github.com/nearcache/nearcache/internal/keys"
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/local"
+	"github.com/nearcache/nearcache/internal/reads"
 )
 
 // Cache is a typed two-tier cache, safe for concurrent use.
 type Cache[K comparable, V any] struct {
-	shelf     local.Shelf[K, V]
-	localHits *stripedCounter
-	simple    bool // a local hit needs no Clone, no audit, and no spelling of its key
-	indirect  bool // local copies are found by the key's spelling
+	// A local hit reads only these three.
+	copies copies[K, V]
+	keys   *keyspace[K]
+	simple bool // a local hit needs no Clone, no audit, and no spelling of its key
 
+	parts       *parts[K, V]
 	client      *Client
-	opts        CacheOptions[K, V]
-	keys        *keyspace[K]
+	reader      *reader[K, V]
+	refresher   *refresher[K, V]
+	auditor     *auditor[K, V] // nil without AuditRate
 	invalidator *invalidator[K]
-	schema      string
-	created     mono.Raw
-
-	top     *hotkey.Top[scopedKey[K]]
-	spare   sync.Pool // of zero reads
-	counts  *counts
-	slots   *slots
-	flights *flights[K, V]
-	filter  *filter.Filter // nil without ListKeys
-	auditor *auditor[K, V] // nil without AuditRate
+	spare       sync.Pool // of zero reads
 }
 
-type scopedKey[K comparable] struct {
-	key    K
-	tenant string
+// parts is what a cache's reader, origin and auditor work with. None of them knows the Cache.
+type parts[K comparable, V any] struct {
+	*instance
+	opts   *CacheOptions[K, V]
+	schema string
+	keys   *keyspace[K]
+	values *values[K, V]
+	copies *copies[K, V]
+	loader *loader[K, V]
+	counts *counts
+}
+
+func (p *parts[K, V]) hasLoader() bool { return p.opts.Load != nil || p.opts.LoadMany != nil }
+
+func (p *parts[K, V]) canLoad(q *request[K, V]) bool { return q.load != nil || p.hasLoader() }
+
+// aim fills in a zero target.
+func (p *parts[K, V]) aim(t *target[K], tenant string, key K) (err error) {
+	t.key, t.tenant, t.namespaces, t.query.Schema = key, tenant, p.keys.namespaces(tenant, key), p.schema
+	t.query.Key, err = p.keys.redisKey(tenant, key)
+	return err
+}
+
+func (p *parts[K, V]) redisFailed(err error) {
+	p.counts.redisErrors.Add(1)
+	p.log.Warn("a read went without Redis", p.keys.Subject(), err)
 }
 
 // NewCache checks opts and names the field in any error.
@@ -53,28 +64,40 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 		return nil, fmt.Errorf("tiered: cache %q: %w", opts.Name, err)
 	}
 	ks.groupsOf = opts.Namespaces
-	cache := &Cache[K, V]{
-		shelf: local.NewShelf[K, V](c.tier), localHits: new(stripedCounter), indirect: keys.Indirect(reflect.TypeFor[K]()),
-		client: c, opts: opts, keys: ks, schema: strconv.Itoa(opts.Schema), created: mono.Now().Raw(),
-		top: new(hotkey.Top[scopedKey[K]]), counts: new(counts), slots: newSlots(opts.MaxLoads), flights: newFlights[K, V](),
-	}
-	cache.spare.New = func() any { return new(read[K, V]) }
-	cache.simple = !cache.indirect && opts.Clone == nil && opts.AuditRate == 0 && opts.Admit != AdmitNone
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.caches[opts.Name] != nil {
 		return nil, ks.Errorf("Name is already used by another cache of this client")
 	}
+	cache := wire(c, &opts, ks)
 	c.caches[opts.Name] = cache
-	cache.invalidator = newInvalidator(c.service, ks, cache.counts, opts.FenceTTL, opts.ReplicaLag, opts.ListKeys != nil)
-	if opts.AuditRate > 0 {
-		cache.auditor = newAuditor(cache)
-	}
-	if opts.ListKeys != nil {
-		cache.filter = cache.startFilter()
-	}
 	return cache, nil
 }
 
-func (c *Cache[K, V]) hasLoader() bool { return c.opts.Load != nil || c.opts.LoadMany != nil }
+func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *keyspace[K]) *Cache[K, V] {
+	in, n := &client.instance, new(counts)
+	vs := &values[K, V]{opts: opts, keys: ks, log: in.log}
+	c := &Cache[K, V]{copies: newCopies(in, opts, ks, vs), keys: ks, client: client}
+	c.simple = !c.copies.indirect && opts.Clone == nil && opts.AuditRate == 0 && opts.Admit != AdmitNone
+	c.spare.New = func() any { return new(read[K, V]) }
+	c.parts = &parts[K, V]{
+		instance: in, opts: opts, schema: strconv.Itoa(opts.Schema), keys: ks, values: vs, copies: &c.copies, counts: n,
+		loader: &loader[K, V]{opts: opts, keys: ks, values: vs, counts: n, hooks: in.service.hooks},
+	}
+	c.reader = &reader[K, V]{parts: c.parts, records: &records[K, V]{c.parts}, origin: newOrigin(c.parts), rules: reads.Rules{
+		Versioned: opts.Version != nil, Strict: opts.Admit == AdmitNone,
+		StaleWhileRevalidate: opts.StaleWhileRevalidate, StaleIfError: opts.StaleIfError,
+	}}
+	c.refresher = &refresher[K, V]{reader: c.reader, keys: map[string]bool{}}
+	c.invalidator = newInvalidator(in.service, ks, n, opts.FenceTTL, opts.ReplicaLag, opts.ListKeys != nil)
+	if opts.AuditRate > 0 {
+		c.auditor = newAuditor(c.parts, c.reader.records, c.reader.origin.limiter)
+	}
+	if opts.ListKeys != nil {
+		c.reader.filter = newFilter(c.parts, client.listener)
+		client.filters.add(c.reader.filter)
+		in.tasks.Go(c.reader.filter.Run)
+	}
+	return c
+}

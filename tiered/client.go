@@ -18,44 +18,29 @@ import (
 	"github.com/nearcache/nearcache/pubsub"
 )
 
-// Mode says which tiers this instance reads.
-type Mode int
-
-const (
-	ModeNormal  Mode = iota
-	ModeNoLocal      // Redis and the origin
-	ModeBypass       // the origin only
-)
-
-func (m Mode) String() string { return enumName(int(m), "normal", "no-local", "bypass") }
-
-func enumName(n int, names ...string) string {
-	if n < 0 || n >= len(names) {
-		return fmt.Sprintf("unknown(%d)", n)
-	}
-	return names[n]
-}
-
 const (
 	// sketchShare is the part of LocalBytes that counts reads.
 	sketchShare   = 32
 	closePatience = 2 * time.Second
 )
 
+// instance is what the caches of a Client share.
+type instance struct {
+	service *service
+	log     *logs.Logger
+	tier    *local.Tier
+	sketch  *hotkey.Sketch
+	tasks   *tasks.Group // refreshes, scans and audits
+	mode    modeSwitch
+}
+
 // Client holds one subscription, one local memory budget and one view of Redis's health.
 type Client struct {
-	service  *service
-	log      *logs.Logger
-	tier     *local.Tier
-	sketch   *hotkey.Sketch
+	instance
 	listener *pubsub.Listener
 	filters  watchers[*filter.Filter]
-	tasks    *tasks.Group // refreshes, scans and audits
+	flushes  atomic.Uint64
 	close    func() error
-
-	mode    atomic.Int32
-	closed  atomic.Bool
-	flushes atomic.Uint64
 
 	mu     sync.Mutex // guards caches
 	caches map[string]inspected
@@ -65,7 +50,7 @@ type Client struct {
 // It takes a single-server, Sentinel or Cluster client. It refuses nil, a Ring, whose rehashing revives old values,
 // and a client that reads replicas or caches on its own. Add any go-redis hooks to rdb first.
 func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
-	c := &Client{tasks: tasks.NewGroup(), caches: map[string]inspected{}}
+	c := &Client{instance: instance{tasks: tasks.NewGroup()}, caches: map[string]inspected{}}
 	s, err := newService(rdb, opts, c.drop)
 	if err != nil {
 		return nil, err
@@ -119,7 +104,7 @@ func (c *Client) heard(delay time.Duration) {
 func (c *Client) WaitConnected(ctx context.Context) error {
 	err := c.listener.Sync(ctx)
 	switch {
-	case c.closed.Load():
+	case c.mode.closed.Load():
 		return ErrClosed
 	case err != nil:
 		return fmt.Errorf("tiered: not connected: %w", err)
@@ -138,7 +123,7 @@ func (c *Client) SetMode(mode Mode) {
 		c.log.Always(slog.LevelError, "SetMode ignores an unknown mode", slog.Int("mode", int(mode)))
 		return
 	}
-	old := Mode(c.mode.Swap(int32(mode)))
+	old := Mode(c.mode.set.Swap(int32(mode)))
 	// Hits do not look at the mode: there are no copies, because none is kept while it is not normal.
 	if mode != ModeNormal {
 		c.tier.Drop(local.Everything)
@@ -148,19 +133,12 @@ func (c *Client) SetMode(mode Mode) {
 	}
 }
 
-func (c *Client) currentMode() Mode {
-	if c.closed.Load() {
-		return ModeBypass
-	}
-	return Mode(c.mode.Load())
-}
-
 // Close gives deferred writes two more seconds, reports any that are left as [ErrDropped], and stops every goroutine.
 // It is safe to call twice, and while other calls run.
 func (c *Client) Close() error { return c.close() }
 
 func (c *Client) shutDown() error {
-	c.closed.Store(true)
+	c.mode.closed.Store(true)
 	c.tier.Close()
 	var stopping sync.WaitGroup
 	stopping.Go(c.listener.Close)

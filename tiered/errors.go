@@ -3,6 +3,7 @@ package tiered
 import (
 	"errors"
 
+	"github.com/nearcache/nearcache/internal/loads"
 	"github.com/nearcache/nearcache/internal/writes"
 )
 
@@ -15,8 +16,8 @@ var (
 	ErrBehind = errors.New("tiered: origin is behind the wanted version")
 	// ErrNoTenant means that a tenant-scoped cache was used with a context that names no tenant.
 	ErrNoTenant = errors.New("tiered: no tenant in context")
-	// ErrOverloaded means that a load found no free slot under MaxLoads in time.
-	ErrOverloaded = errors.New("tiered: too many loads in flight")
+	// ErrOverloaded means that a load found no free permit under MaxLoads in time.
+	ErrOverloaded = loads.ErrOverloaded
 	// ErrDeferred means that Redis did not confirm a write. This instance has dropped its copy and keeps retrying.
 	ErrDeferred = writes.ErrDeferred
 	// ErrDropped means that Redis did not confirm a write and the outbox is full: it will not be retried.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/local"
 )
 
@@ -46,17 +47,17 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 		return entry.Value, err
 	}
 	// The usual hit, as in c.local but with nothing to spare.
-	hit, now := c.shelf.Get(key, tenant)
+	hit, now := c.copies.shelf.Get(key, tenant)
 	if hit != nil {
-		if hit.Sampled(c.localHits.add()) {
-			c.sample(hit, key, tenant, now)
+		if hit.Sampled(c.copies.hits.add()) {
+			c.copies.sample(hit, key, tenant, now)
 		}
 		if hit.NotFound() {
 			return value, ErrNotFound
 		}
 		return hit.Value, nil
 	}
-	entry, err := c.getRemote(request[K, V]{ctx: ctx, tenant: tenant, load: load}, key, now)
+	entry, err := c.getRemote(request[K, V]{ctx: ctx, tenant: tenant, load: load}, key, mono.Time(now))
 	return entry.Value, err
 }
 
@@ -75,12 +76,12 @@ func (c *Cache[K, V]) GetAtLeast(ctx context.Context, key K, version int64) (val
 	switch {
 	case err != nil:
 		return value, err
-	case c.opts.Version == nil:
+	case c.parts.opts.Version == nil:
 		return value, c.keys.Errorf("GetAtLeast needs CacheOptions.Version")
 	case version < 0:
 		return value, c.keys.Errorf("version %d is negative", version)
 	}
-	entry, err := c.get(request[K, V]{ctx: ctx, tenant: tenant, picky: true, atLeast: version}, key)
+	entry, err := c.get(request[K, V]{ctx: ctx, tenant: tenant, Call: reads.Call{AtLeast: version, HasAtLeast: true}}, key)
 	return entry.Value, err
 }
 
@@ -88,75 +89,60 @@ func (c *Cache[K, V]) get(q request[K, V], key K) (Entry[V], error) {
 	hit := c.local(&q, key)
 	switch {
 	case hit == nil:
-		return c.getRemote(q, key, mono.Now().Raw())
+		return c.getRemote(q, key, mono.Now())
 	case hit.NotFound():
 		return Entry[V]{Source: SourceLocal}, ErrNotFound
 	}
-	return Entry[V]{Value: c.clone(hit.Value), Version: hit.Version(), Source: SourceLocal}, nil
+	return Entry[V]{Value: c.parts.values.clone(hit.Value), Version: hit.Version(), Source: SourceLocal}, nil
 }
 
-// local returns the copy that answers q, if there is one, and counts the hit.
+// local returns the copy that answers q, if there is one.
 func (c *Cache[K, V]) local(q *request[K, V], key K) *local.Copy[K, V] {
-	if c.opts.Admit == AdmitNone {
-		return nil
-	}
-	var redisKey string
-	if c.indirect {
-		redisKey, _ = c.keys.redisKey(q.tenant, key) // nothing is kept under "", and the next step reports the error
-	}
-	shelfKey, scope := c.shelved(key, q.tenant, redisKey)
-	hit, now := c.shelf.Get(shelfKey, scope)
-	if hit == nil || !q.accepts(hit.Version(), hit.NotFound()) {
-		return nil
-	}
-	if hit.Sampled(c.localHits.add()) {
-		c.sample(hit, key, q.tenant, now)
-	}
-	if c.auditor != nil {
-		c.auditor.sample(*q, key)
+	hit := c.copies.get(q, key)
+	if hit != nil && c.auditor != nil {
+		c.auditor.sample(q, key)
 	}
 	return hit
 }
 
-// shelved is what a key's local copy is found by.
-func (c *Cache[K, V]) shelved(key K, tenant, redisKey string) (shelfKey K, scope string) {
-	if c.indirect {
-		return shelfKey, redisKey
-	}
-	return key, tenant
-}
-
-// sample feeds a local hit to the sketch, so that a hot key stays hot. That costs several hits' time, so a key gets
-// about the same few samples in each LocalTTL however often it is read, and more only if HotKeys may report its rate.
-func (c *Cache[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Raw) {
-	const few, many, rarest = 4, 64, 4096
-	count, top := c.countReads(hit.Hash(), key, tenant, hit.Weight(), now)
-	every := count / few
-	if top {
-		every = count / many
-	}
-	c.shelf.Note(hit, min(every, rarest))
-}
-
-// countReads returns about how often the key has been read within LocalTTL, and whether it is among the hottest.
-func (c *Cache[K, V]) countReads(hash uint64, key K, tenant string, reads float64, now mono.Raw) (count float64, top bool) {
-	count = c.client.sketch.Add(hash, reads, now, c.opts.LocalTTL)
-	return count, c.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, c.opts.LocalTTL)
-}
-
 // getRemote reads a key that has no local copy.
-func (c *Cache[K, V]) getRemote(q request[K, V], key K, now mono.Raw) (Entry[V], error) {
-	q.began = now
+func (c *Cache[K, V]) getRemote(q request[K, V], key K, now mono.Time) (Entry[V], error) {
+	c.reader.begin(&q, now)
 	// A read is most of what a Redis hit would allocate. Whatever outlives the call has taken a copy.
 	r := c.spare.Get().(*read[K, V])
 	defer func() {
 		*r = read[K, V]{}
 		c.spare.Put(r)
 	}()
-	if err := c.begin(&q, r, key); err != nil {
+	if err := c.beginRead(&q, r, key); err != nil {
 		return Entry[V]{}, err
 	}
-	c.admit(&q, r)
-	c.readAll(&q, []*read[K, V]{r})
+	batch := []*read[K, V]{r}
+	c.reader.finish(&q, batch)
+	c.followUp(&q, batch)
 	return r.entry, r.err
+}
+
+// beginRead makes a zero read one of key.
+func (c *Cache[K, V]) beginRead(q *request[K, V], r *read[K, V], key K) error {
+	err := c.parts.aim(&r.target, q.tenant, key)
+	r.admitted = err == nil && c.copies.admit(q, &r.target)
+	return err
+}
+
+// followUp counts reads that have ended, and starts the audits and refreshes that they call for.
+func (c *Cache[K, V]) followUp(q *request[K, V], batch []*read[K, V]) {
+	var expired []*read[K, V]
+	for _, r := range batch {
+		c.parts.counts.addRead(r.entry.Source, r.entry.Expired, r.entry.Behind)
+		if r.state.Revalidate {
+			expired = append(expired, r)
+		}
+		if c.auditor != nil && r.entry.Source == SourceRedis {
+			c.auditor.sample(q, r.key)
+		}
+	}
+	if len(expired) > 0 {
+		c.refresher.start(*q, expired)
+	}
 }

@@ -7,8 +7,7 @@ import (
 
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/local"
-	"github.com/nearcache/nearcache/remote"
+	"github.com/nearcache/nearcache/internal/reads"
 )
 
 // KeyInfo describes one key without its value.
@@ -72,33 +71,32 @@ func (c *Cache[K, V]) spelledHotKeys(n int) (hot []HotKey[string]) {
 }
 
 func (c *Cache[K, V]) inspect(ctx context.Context, tenant, spelled string) (KeyInfo, error) {
-	s := c.client.service
 	if c.keys.tenantOf == nil {
 		tenant = ""
 	} else if tenant == "" {
 		return KeyInfo{}, ErrNoTenant
 	}
-	namespaces := c.keys.tenantNamespaces(tenant)
-	info := KeyInfo{RedisKey: c.keys.Record(tenant, spelled)}
-	var r read[K, V]
-	r.Ref = remote.Ref{Key: info.RedisKey, Schema: c.schema, Tokens: s.store.Place(info.RedisKey, namespaces)}
-	_, info.Deferred = s.writes.Covers(&r.Ref, namespaces)
-	now := mono.Now().Raw()
-	if held, ok := c.client.tier.Inspect(local.KeyMark(c.keys.Mark, info.RedisKey), now); ok {
+	info, now := KeyInfo{RedisKey: c.keys.Record(tenant, spelled)}, mono.Now().Raw()
+	if held, ok := c.client.tier.Inspect(c.keys.RecordMark(info.RedisKey), now); ok {
 		info.Local = &CopyInfo{held.Version, held.NotFound, held.Bytes, held.Expires - now}
 	}
-
-	if s.store.Read(ctx, s.opts.RedisTimeout, []*remote.Query{&r.Query}); r.Err != nil {
-		return info, c.keys.Errorf("cannot read %s: %w", info.RedisKey, r.Err)
+	view, deferred := c.reader.records.peek(ctx, info.RedisKey, c.keys.tenantNamespaces(tenant))
+	if info.Deferred = deferred; view.Err != nil {
+		return info, c.keys.Errorf("cannot read %s: %w", info.RedisKey, view.Err)
 	}
-	if now = mono.Now().Raw(); r.Floor.Set && now < r.FloorUntil {
-		info.Floor, info.FloorLeft, info.Deleted = r.Floor.Version, r.FloorUntil-now, r.Floor.Deleted
+	if c.keys.groupsOf != nil {
+		view.Stamp = view.Slot.Stamp
 	}
-	if c.opts.Namespaces != nil {
-		r.Stamp = r.Slot.Stamp
-	}
-	if info.Leased = r.leased(now); r.valid(now) {
-		info.Redis = &CopyInfo{r.Slot.Version, r.Slot.NotFound, int64(len(r.Slot.Bytes)), r.Slot.Expires - now}
-	}
+	info.describe(new(reads.RecordOf(&view)), mono.Now())
 	return info, nil
+}
+
+func (info *KeyInfo) describe(record *reads.Record, now mono.Time) {
+	if floor := record.FloorAt(now); floor.Set {
+		info.Floor, info.FloorLeft, info.Deleted = floor.Version, record.FloorUntil.Sub(now), floor.Deleted
+	}
+	if info.Leased = record.Leased(now); record.Valid(now) {
+		held := &record.Value
+		info.Redis = &CopyInfo{held.Version, held.NotFound, int64(len(held.Bytes)), held.Expires.Sub(now)}
+	}
 }

@@ -99,7 +99,7 @@ type CacheOptions[K comparable, V any] struct {
 	// HotReads is how many reads on this instance, within about one LocalTTL, make a key hot. Default 4.
 	HotReads int
 
-	// LoadTimeout bounds one load, its wait for a slot included. Default 10 s.
+	// LoadTimeout bounds one load, its wait under MaxLoads included. Default 10 s.
 	LoadTimeout time.Duration
 	// MaxWait is how long a read waits for another instance's load, or for a lagging origin. Default 500 ms.
 	MaxWait time.Duration

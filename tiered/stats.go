@@ -3,7 +3,6 @@ package tiered
 import (
 	"errors"
 	"maps"
-	"math"
 	"slices"
 	"sync/atomic"
 	"unsafe"
@@ -22,7 +21,7 @@ type Stats struct {
 	ExpiredReads  uint64 // served from a stale window
 	BehindReads   uint64 // given a version below the floor
 	FilteredReads uint64 // misses that the filter of ListKeys answered
-	ShedLoads     uint64 // loads that never got a slot
+	ShedLoads     uint64 // loads that never got a permit under MaxLoads
 	DecodeErrors  uint64
 
 	Audits, AuditMismatches uint64
@@ -55,9 +54,9 @@ type HotKey[K comparable] struct {
 
 // Stats returns the counts since NewCache.
 func (c *Cache[K, V]) Stats() Stats {
-	n := c.counts
+	n := c.parts.counts
 	return Stats{
-		LocalHits: c.localHits.sum(), RedisHits: n.redisHits.Load(), Misses: n.misses.Load(),
+		LocalHits: c.copies.hits.sum(), RedisHits: n.redisHits.Load(), Misses: n.misses.Load(),
 		Loads: n.loads.Load(), LoadErrors: n.loadErrors.Load(), RefusedFills: n.refusedFills.Load(),
 		Invalidations: n.invalidations.Load(), RedisErrors: n.redisErrors.Load(),
 		ExpiredReads: n.expired.Load(), BehindReads: n.behind.Load(), FilteredReads: n.filtered.Load(),
@@ -70,8 +69,8 @@ func (c *Cache[K, V]) Stats() Stats {
 func (c *Client) Stats() ClientStats {
 	s := c.service
 	stats := ClientStats{
-		Service: s.opts.Service, Mode: c.currentMode(), LocalBytes: c.tier.Bytes() + c.sketch.Bytes(),
-		Vouching: !c.closed.Load() && c.tier.Vouched(mono.Now().Raw()), Flushes: c.flushes.Load(), Outbox: s.writes.Deferred(),
+		Service: s.opts.Service, Mode: c.mode.current(), LocalBytes: c.tier.Bytes() + c.sketch.Bytes(),
+		Vouching: !c.mode.closed.Load() && c.tier.Vouched(mono.Now().Raw()), Flushes: c.flushes.Load(), Outbox: s.writes.Deferred(),
 		Caches: map[string]Stats{},
 	}
 	breakers := s.link.Breakers()
@@ -87,16 +86,7 @@ func (c *Client) Stats() ClientStats {
 }
 
 // HotKeys returns up to n of this instance's most read keys, hottest first. It knows 512 at most.
-func (c *Cache[K, V]) HotKeys(n int) []HotKey[K] {
-	now, window := mono.Now().Raw(), c.opts.LocalTTL
-	// A count covers one window, or less in a cache that is younger than that.
-	seconds := window.Seconds() * -math.Expm1(-float64(now-c.created+1)/float64(window))
-	var hot []HotKey[K]
-	for _, ranked := range c.top.Hottest(n, now, window) {
-		hot = append(hot, HotKey[K]{ranked.Key.key, ranked.Key.tenant, ranked.Count / seconds})
-	}
-	return hot
-}
+func (c *Cache[K, V]) HotKeys(n int) []HotKey[K] { return c.copies.hottest(n) }
 
 type counts struct {
 	redisHits, misses, expired, behind, filtered atomic.Uint64

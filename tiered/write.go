@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/remote"
 )
@@ -44,12 +42,12 @@ func (c *Cache[K, V]) Clear(ctx context.Context) error { return c.invalidator.cl
 // In a cache with neither Version nor a loader, the last Set to arrive wins.
 func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 	kind, version := deletion, int64(0)
-	if c.opts.Version != nil {
-		kind, version = invalidation, c.opts.Version(value)
-	} else if c.hasLoader() {
+	if c.parts.opts.Version != nil {
+		kind, version = invalidation, c.parts.opts.Version(value)
+	} else if c.parts.hasLoader() {
 		return c.Delete(ctx, key) // nothing orders this value against another writer's
 	}
-	stored, encodeErr := c.encode(key, value)
+	stored, encodeErr := c.parts.values.encode(key, value)
 	err := c.writeThrough(ctx, kind, key, version, stored)
 	if encodeErr != nil {
 		return errors.Join(encodeErr, err)
@@ -59,7 +57,7 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 
 // MarkDeleted is called after deleting a row: it fences off lastVersion and older, and caches not-found.
 func (c *Cache[K, V]) MarkDeleted(ctx context.Context, key K, lastVersion int64) error {
-	return c.writeThrough(ctx, removal, key, lastVersion, c.notFound())
+	return c.writeThrough(ctx, removal, key, lastVersion, c.parts.values.notFound())
 }
 
 // writeThrough leaves a tombstone, and in it value, stamped with the key's tokens.
@@ -73,11 +71,7 @@ func (c *Cache[K, V]) writeThrough(ctx context.Context, kind writeKind, key K, v
 		return err
 	}
 	if value.Life >= shortest {
-		w.Value = &writes.Value{Value: value, Schema: c.schema, Namespaces: c.keys.namespaces(tenant, key), Guarded: c.hasLoader()}
+		w.Value = &writes.Value{Value: value, Schema: c.parts.schema, Namespaces: c.keys.namespaces(tenant, key), Guarded: c.parts.hasLoader()}
 	}
 	return c.invalidator.send(ctx, []writes.Write{w})
-}
-
-func within(event mono.Raw, d time.Duration, now mono.Raw) bool {
-	return mono.Time(event).Within(d, mono.Time(now))
 }

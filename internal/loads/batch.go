@@ -1,0 +1,140 @@
+package loads
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// ErrOverloaded is exported by package tiered, which says what it means.
+var ErrOverloaded = errors.New("tiered: too many loads in flight")
+
+// Batch is the loads of one loader call. It runs apart from the reads that wait for it, which may give up.
+type Batch[T any] struct {
+	Loads    []*Load[T]
+	Primary  bool // some load needs the origin's primary
+	Online   bool // some load has a lease to fill under
+	Created  mono.Time
+	LoadedAt mono.Time
+
+	limiter *Limiter
+	ctx     context.Context
+	cancel  context.CancelFunc
+	began   atomic.Int64
+
+	borrowed  chan *Permit  // takes the permit of a loader that waits for this batch
+	permitted chan struct{} // closed when it has a permit
+	loaded    chan struct{} // closed when every load has its result
+	stored    chan struct{}
+
+	// The Group's lock guards these.
+	waiters   int
+	abandoned bool
+}
+
+func newBatch[T any](ctx context.Context, opts *Options) *Batch[T] {
+	b := &Batch[T]{
+		Created: mono.Now(), limiter: opts.Limiter,
+		borrowed: make(chan *Permit), permitted: make(chan struct{}), loaded: make(chan struct{}), stored: make(chan struct{}),
+	}
+	b.ctx, b.cancel = context.WithTimeout(ctx, opts.Timeout)
+	return b
+}
+
+func (b *Batch[T]) add(l *Load[T]) {
+	l.Batch, b.Loads = b, append(b.Loads, l)
+	b.Primary, b.Online = b.Primary || l.Primary, b.Online || l.Online()
+}
+
+// Began is when the loader was called, or zero.
+func (b *Batch[T]) Began() mono.Time { return mono.Time(b.began.Load()) }
+
+func (b *Batch[T]) progress() progress {
+	return progress{abandoned: b.abandoned, primary: b.Primary, began: b.Began(), loaded: closed(b.loaded)}
+}
+
+// awaitPermit returns nil if the batch's time runs out first.
+func (b *Batch[T]) awaitPermit() (permit *Permit) {
+	select {
+	case b.limiter.taken <- struct{}{}:
+		permit = b.limiter.permit()
+	case permit = <-b.borrowed:
+	case <-b.ctx.Done():
+		return nil
+	}
+	close(b.permitted)
+	return permit
+}
+
+func (b *Batch[T]) load(permit *Permit, work Work[T]) {
+	b.began.Store(int64(mono.Now()))
+	work.Load(b.ctx, b, permit)
+	b.LoadedAt = mono.Now()
+	close(b.loaded)
+}
+
+// Wait waits until every load has its result.
+func (b *Batch[T]) Wait(ctx context.Context) error {
+	if closed(b.loaded) {
+		return nil
+	}
+	if waiter := callOf(ctx); waiter.mustLend(b.limiter) && !closed(b.permitted) {
+		b.borrowFrom(ctx, waiter)
+	}
+	select {
+	case <-b.loaded:
+		return nil
+	case <-ctx.Done():
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && !closed(b.permitted) {
+		return fmt.Errorf("%w: %w", ErrOverloaded, ctx.Err())
+	}
+	return ctx.Err()
+}
+
+// borrowFrom offers the batch the permit of a loader that waits for it, unless the batch gets another first.
+func (b *Batch[T]) borrowFrom(ctx context.Context, lender *call) {
+	permit := &Permit{b.limiter, func() { <-lender.lent }}
+	select {
+	case lender.lent <- struct{}{}:
+	case <-b.permitted:
+		return
+	case <-b.loaded:
+		return
+	case <-ctx.Done():
+		return
+	}
+	select {
+	case b.borrowed <- permit:
+		return
+	case <-b.permitted:
+	case <-b.loaded:
+	case <-ctx.Done():
+	}
+	permit.release()
+}
+
+// WaitStored follows Wait. It waits for Work.Store, until patience has passed since the results came.
+func (b *Batch[T]) WaitStored(ctx context.Context, patience time.Duration) {
+	if closed(b.stored) {
+		return
+	}
+	select {
+	case <-b.stored:
+	case <-ctx.Done():
+	case <-time.After(mono.Until(b.LoadedAt.Add(patience))):
+	}
+}
+
+func closed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,152 @@
+package reads
+
+import "github.com/nearcache/nearcache/internal/mono"
+
+// LagRetries is how often a read asks a lagging origin again.
+const LagRetries = 3
+
+// Next returns the state that follows s, once its step has led to e. It changes none of its arguments.
+func Next(c *Call, s State, e *Event) State {
+	switch e.Kind {
+	case Answered:
+		s.answered(c, e)
+	case Covered:
+		s.Trust, s.Floor = Deferred, s.Floor.Max(e.Floor)
+		s.missed(c, e.Now)
+	case Unanswered:
+		s.Trust = max(s.Trust, Offline)
+		s.missed(c, e.Now)
+	case Undecodable:
+		s.Undecodable, s.Value, s.Revalidate, s.Step = true, Value{}, false, s.ifUndecoded
+		if s.Step == Fetch || s.Step == Lease {
+			s.missed(c, e.Now)
+		}
+	case Passed, Revalidate:
+		s.screened, s.Revalidate = true, false
+		s.wantLease(c, e.Now)
+	case Excluded:
+		s.Step = Absent
+	case Joined:
+		s.Step = Await
+	case NoLoad:
+		s.pause(c)
+	case Slow:
+		s.fallBack(c, e.Now, Await)
+	case LoadFailed:
+		s.fallBack(c, e.Now, Fail)
+	case Loaded:
+		s.loaded(c, &e.Result)
+	case Woke:
+		s.Step, s.OriginLags = Fetch, false
+	case Failed:
+		s.Step = Fail
+	}
+	return s
+}
+
+// answered serves what Redis showed, if the read may have it.
+func (s *State) answered(c *Call, e *Event) {
+	seen, now := &e.Record, e.Now
+	s.Seen, s.Floor = *seen, seen.FloorAt(now)
+	value := &seen.Value
+	if s.Undecodable && value.ID == s.Rejected {
+		s.missed(c, now)
+		return
+	}
+	s.Rejected, s.Undecodable, s.Value = value.ID, false, Value{}
+	switch {
+	case !seen.Valid(now):
+	case !c.Accepts(value.Version, value.NotFound):
+		s.SawTooOld = true
+	case now < value.Expires:
+		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeFresh
+		return
+	case now < value.Expires.Add(c.StaleWhileRevalidate) && c.CanLoad && !c.Refresh:
+		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeExpired
+		s.Revalidate = !seen.Leased(now) && !seen.backingOff(now)
+		return
+	default:
+		s.Value = *value
+	}
+	s.missed(c, now)
+}
+
+// missed follows a Fetch or a Lease that gave no value.
+func (s *State) missed(c *Call, now mono.Time) {
+	switch {
+	case s.Step == Lease:
+		s.wantLoad(c, now)
+	case s.screened:
+		s.wantLease(c, now)
+	case c.CanLoad:
+		s.Step = Screen
+	default:
+		s.Step = Miss
+	}
+}
+
+// wantLease asks for the lease, unless Redis has just shown that it would not be granted.
+func (s *State) wantLease(c *Call, now mono.Time) {
+	taken := s.Seen.Stamped && s.Seen.Leased(now)
+	if s.Trust != Online || taken || s.Seen.backingOff(now) && s.DefersToBackoff(c, now) {
+		s.wantLoad(c, now)
+		return
+	}
+	s.Step = Lease
+}
+
+// wantLoad decides whether the read may start a load. It may always join one that suits it.
+func (s *State) wantLoad(c *Call, now mono.Time) {
+	s.Step, s.Start, s.lastTry = Load, StartAlways, c.WaitUntil != 0 && now >= c.WaitUntil
+	switch online := s.Trust == Online; {
+	case online && s.Seen.Granted:
+	case c.Refresh:
+		s.Start = StartNever
+	case !online:
+		if c.Strict && !s.lastTry && !c.hurried(now) {
+			s.Start = StartIfFirst // reads that arrive during a load share the next one, if they have time for both
+		}
+	case !s.lastTry:
+		s.Start = StartNever // another instance is loading
+	case s.Seen.Nonce == "" || !s.Seen.Stamped:
+		s.Trust = Offline // there is no lease to load under
+	}
+	if s.Trust == Online && s.Seen.backingOff(now) && !c.Refresh {
+		s.fallBack(c, now, Load)
+	}
+}
+
+// fallBack serves the expired value if StaleIfError allows, and otherwise takes another step.
+func (s *State) fallBack(c *Call, now mono.Time, otherwise Step) {
+	if s.Step = otherwise; s.CanFallBack(c, now) && !c.Refresh {
+		s.Step, s.ifUndecoded = ServeExpired, otherwise
+	}
+}
+
+func (s *State) pause(c *Call) {
+	if s.Step = Pause; c.Refresh {
+		s.Step = Yield
+	}
+}
+
+// loaded serves a load's value, unless that is too old and there is time to ask again.
+func (s *State) loaded(c *Call, r *Result) {
+	belowFloor := c.Versioned && !r.NotFound && s.Floor.Excludes(r.Version)
+	behind, accepted := r.Behind || belowFloor, c.Accepts(r.Version, r.NotFound)
+	if accepted && !behind {
+		s.Step = ServeLoaded
+		return
+	}
+	s.Retries++
+	outOfTries := s.Retries > LagRetries || s.lastTry
+	switch {
+	case outOfTries && accepted:
+		s.Step, s.Behind = ServeLoaded, true
+	case outOfTries && r.Primary && r.Began > c.Began: // no other load shows that a version is not there
+		s.Step = TooOld
+	default:
+		// A load that a write overtook says nothing against the origin.
+		s.SawTooOld, s.OriginLags = true, r.Primary && (belowFloor || !accepted)
+		s.pause(c)
+	}
+}

@@ -1,0 +1,128 @@
+// Package reads is the state machine of one key's read, past the local tier. It does no I/O and reads no clock:
+// package tiered takes each State's Step, and tells Next what came of it.
+//
+//	Fetch ─► Screen ─► Lease ─► Load ─► Await ─► ServeLoaded
+//	  ▲                           │       │
+//	  └────────── Pause ◄─────────┴───────┘
+//
+// Fetch and Lease end a read early when Redis has a value. A read without Redis skips Lease.
+package reads
+
+import (
+	"time"
+
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/remote"
+)
+
+// Step is what a read does next. The reads of one call take their steps together, the lowest first.
+type Step uint8
+
+const (
+	Fetch  Step = iota // read the record
+	Screen             // see whether the miss needs a load at all
+	Lease              // read it again, and take its lease if that is free
+	Load               // join a load, or start one if Start allows
+	Await              // wait for that load
+	Pause              // wait for another instance's load, or for a lagging origin
+
+	// A read ends with one of these, unless the first two cannot decode their value.
+
+	ServeFresh   // Value
+	ServeExpired // Value
+	ServeLoaded  // what its load gave
+	Absent       // the filter says that there is no such key
+	Miss         // nothing is cached, and there is no loader
+	TooOld       // the origin does not have the version asked for
+	Fail         // with its load's error, or its caller's
+	Yield        // a refresh leaves the key to whoever else is loading it
+)
+
+// Ended reports whether the read has its answer.
+func (s Step) Ended() bool { return s > Pause }
+
+// Trust is what a read makes of Redis.
+type Trust uint8
+
+const (
+	Online   Trust = iota
+	Offline        // Redis failed, or is bypassed, so the read no longer asks it
+	Deferred       // as Offline, because a write that covers the key waits in this instance's outbox
+)
+
+// Start says whether a read that finds no load to join starts one.
+type Start uint8
+
+const (
+	StartNever Start = iota
+	StartIfFirst
+	StartAlways
+)
+
+// Rules is what a cache's options say of its reads.
+type Rules struct {
+	Versioned            bool
+	Strict               bool // AdmitNone
+	StaleWhileRevalidate time.Duration
+	StaleIfError         time.Duration
+}
+
+// Call is what one call asks of all its keys.
+type Call struct {
+	*Rules
+	Began     mono.Time
+	Deadline  mono.Time // zero if it has none
+	WaitUntil mono.Time // the end of MaxWait; zero until the call first pauses
+
+	AtLeast    int64
+	HasAtLeast bool
+	CanLoad    bool
+	Refresh    bool // nobody waits for it: it is there to replace an expired value
+}
+
+// Accepts reports whether a version is new enough for the call.
+func (c *Call) Accepts(version int64, notFound bool) bool {
+	return !c.HasAtLeast || !notFound && version >= c.AtLeast
+}
+
+// hurried reports whether the call has waited so much of its time that it had better keep the rest for a load.
+func (c *Call) hurried(now mono.Time) bool {
+	return c.Deadline != 0 && now.Sub(c.Began) > c.Deadline.Sub(now)/10
+}
+
+// State is where one read stands. The zero State is its beginning.
+type State struct {
+	Step  Step
+	Trust Trust
+	Seen  Record // what Redis showed last
+
+	Floor remote.Floor // in force, or last known to be
+	// Value is what to serve, or an expired value to fall back on. Its ID is empty if there is neither.
+	Value Value
+	// Rejected is the ID of the value that did not answer the read, so that Lease does not return it again.
+	Rejected    string
+	Undecodable bool // Rejected is of no use to anyone
+
+	Start       Start
+	SawTooOld   bool // something older than wanted has turned up, so only the origin's primary will do
+	Retries     int  // loads that were too old
+	OriginLags  bool // the last of them came from the primary, so the next had better wait
+	Behind      bool // for ServeLoaded
+	Revalidate  bool // for ServeExpired: nobody is replacing the value yet
+	screened    bool
+	lastTry     bool // MaxWait was over when it joined its load
+	ifUndecoded Step // what follows if an expired value cannot stand in after all
+}
+
+// CanFallBack reports whether StaleIfError lets Value stand in for a load.
+func (s *State) CanFallBack(c *Call, now mono.Time) bool {
+	return s.Value.ID != "" && now < min(s.Value.Ends, s.Value.Expires.Add(c.StaleIfError))
+}
+
+// DefersToBackoff reports whether the read can do without a load, and so starts none soon after one has failed.
+func (s *State) DefersToBackoff(c *Call, now mono.Time) bool {
+	return c.Refresh || s.CanFallBack(c, now)
+}
+
+// Filterable reports whether the filter may answer the miss: any record may be a tombstone that it has not heard of.
+func (s *State) Filterable(c *Call) bool { return s.Trust == Online && s.Seen.Absent && !c.HasAtLeast }

@@ -1,0 +1,132 @@
+package tiered
+
+import (
+	"math"
+	"reflect"
+
+	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/internal/keys"
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/local"
+)
+
+// copies is one cache's part of the local tier. It counts reads, to know which keys earn a copy.
+type copies[K comparable, V any] struct {
+	shelf    local.Shelf[K, V]
+	hits     *stripedCounter
+	indirect bool // copies are found by the key's spelling
+
+	*instance
+	opts    *CacheOptions[K, V]
+	keys    *keyspace[K]
+	values  *values[K, V]
+	top     *hotkey.Top[scopedKey[K]]
+	created mono.Time
+}
+
+type scopedKey[K comparable] struct {
+	key    K
+	tenant string
+}
+
+func newCopies[K comparable, V any](in *instance, opts *CacheOptions[K, V], ks *keyspace[K], vs *values[K, V]) copies[K, V] {
+	return copies[K, V]{
+		shelf: local.NewShelf[K, V](in.tier), hits: new(stripedCounter), indirect: keys.Indirect(reflect.TypeFor[K]()),
+		instance: in, opts: opts, keys: ks, values: vs, top: new(hotkey.Top[scopedKey[K]]), created: mono.Now(),
+	}
+}
+
+// get returns the copy that answers q, if there is one, and counts the hit.
+func (cs *copies[K, V]) get(q *request[K, V], key K) *local.Copy[K, V] {
+	if cs.opts.Admit == AdmitNone {
+		return nil
+	}
+	var redisKey string
+	if cs.indirect {
+		redisKey, _ = cs.keys.redisKey(q.tenant, key) // nothing is kept under "", and the next step reports the error
+	}
+	hit, now := cs.shelf.Get(cs.foundBy(key, q.tenant, redisKey))
+	if hit == nil || !q.Accepts(hit.Version(), hit.NotFound()) {
+		return nil
+	}
+	if hit.Sampled(cs.hits.add()) {
+		cs.sample(hit, key, q.tenant, now)
+	}
+	return hit
+}
+
+func (cs *copies[K, V]) foundBy(key K, tenant, redisKey string) (shelfKey K, scope string) {
+	if cs.indirect {
+		return shelfKey, redisKey
+	}
+	return key, tenant
+}
+
+// sample feeds a local hit to the sketch, so that a hot key stays hot. That costs several hits' time, so a key gets
+// about the same few samples in each LocalTTL however often it is read, and more only if HotKeys may report its rate.
+func (cs *copies[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Raw) {
+	const few, many, rarest = 4, 64, 4096
+	count, top := cs.count(hit.Hash(), key, tenant, hit.Weight(), now)
+	every := count / few
+	if top {
+		every = count / many
+	}
+	cs.shelf.Note(hit, min(every, rarest))
+}
+
+// count returns about how often the key has been read within LocalTTL, and whether it is among the hottest.
+func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, now mono.Raw) (count float64, top bool) {
+	count = cs.sketch.Add(hash, reads, now, cs.opts.LocalTTL)
+	return count, cs.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, cs.opts.LocalTTL)
+}
+
+// admit counts a read that no copy could answer, and decides whether it earns one.
+func (cs *copies[K, V]) admit(q *request[K, V], t *target[K]) bool {
+	const decayed = 0.9 // of one read, which a burst may lose before its last
+	count, _ := cs.count(cs.shelf.Hash(cs.foundBy(t.key, t.tenant, t.query.Key)), t.key, t.tenant, 1, q.Began.Raw())
+	return q.warm || cs.opts.Admit == AdmitAll || count > float64(cs.opts.HotReads)-decayed
+}
+
+// keep makes a copy under the target's ticket, for no longer than Redis holds the value.
+func (cs *copies[K, V]) keep(t *target[K], value V, held *reads.Value) {
+	if cs.opts.Admit == AdmitNone || cs.mode.current() != ModeNormal {
+		return
+	}
+	item := local.Item[K, V]{
+		Value: value, Version: held.Version, NotFound: held.NotFound,
+		Ticket: t.ticket, Mark: cs.keys.RecordMark(t.query.Key), Groups: cs.keys.GroupMarks(t.namespaces),
+		Expires: min(held.Expires, mono.Now().Add(cs.opts.LocalTTL)).Raw(),
+	}
+	item.Key, item.Scope = cs.foundBy(t.key, t.tenant, t.query.Key)
+	if cs.opts.Codec != nil {
+		item.MinBytes = int64(len(held.Bytes)) // the value may point into its encoding
+	}
+	if !cs.shelf.Put(&item) || held.NotFound || cs.opts.Clone != nil {
+		return
+	}
+	for _, hooks := range cs.service.hooks.all() {
+		if hooks.Shared != nil {
+			hooks.Shared(cs.keys.Name, t.query.Key, cs.values.intact(value, held.Bytes))
+		}
+	}
+}
+
+// keepAbsent keeps the filter's word that a key does not exist. The filter is only as fresh as the bus, so the ticket
+// is aged until the copy too needs vouching.
+func (cs *copies[K, V]) keepAbsent(t *target[K]) {
+	aged := *t
+	aged.ticket.At -= cs.service.opts.MaxStaleness
+	var none V
+	cs.keep(&aged, none, &reads.Value{NotFound: true, Expires: mono.Now().Add(cs.opts.NotFoundTTL)})
+}
+
+func (cs *copies[K, V]) hottest(n int) (hot []HotKey[K]) {
+	now, window := mono.Now(), cs.opts.LocalTTL
+	// A count covers one window, or less in a cache that is younger than that.
+	seconds := window.Seconds() * -math.Expm1(-float64(now.Sub(cs.created)+1)/float64(window))
+	for _, ranked := range cs.top.Hottest(n, now.Raw(), window) {
+		hot = append(hot, HotKey[K]{ranked.Key.key, ranked.Key.tenant, ranked.Count / seconds})
+	}
+	return hot
+}

@@ -1,0 +1,90 @@
+package tiered
+
+import (
+	"context"
+	"slices"
+
+	"github.com/nearcache/nearcache/internal/loads"
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/reads"
+)
+
+// origin gives reads their loads, shared and capped.
+type origin[K comparable, V any] struct {
+	*parts[K, V]
+	limiter *loads.Limiter
+	group   *loads.Group[loading[K, V]]
+}
+
+func newOrigin[K comparable, V any](p *parts[K, V]) *origin[K, V] {
+	limiter := loads.NewLimiter(p.opts.MaxLoads)
+	return &origin[K, V]{p, limiter, loads.NewGroup[loading[K, V]](loads.Options{
+		Limiter: limiter, Timeout: p.opts.LoadTimeout, Tasks: p.tasks,
+		Strict: p.opts.Admit == AdmitNone, MaxStaleness: p.service.opts.MaxStaleness, Tier: p.tier,
+	})}
+}
+
+// NeedsPrimary tells a loader that a replica may be too old for this load: one of its keys was invalidated
+// within FenceTTL, by any kind of write, or GetAtLeast came up short.
+func NeedsPrimary(ctx context.Context) bool { return loads.NeedsPrimary(ctx) }
+
+func (o *origin[K, V]) batchSize(q *request[K, V]) int {
+	if q.load == nil && o.opts.LoadMany != nil {
+		return o.opts.MaxBatch
+	}
+	return 1
+}
+
+// leasesAtOnce is how many of a call's misses are leased together: few enough that their wait for a permit is short.
+func (o *origin[K, V]) leasesAtOnce(q *request[K, V]) int {
+	const most = 1 << 14 // of either factor, so that the product fits any int
+	return 4 * min(o.opts.MaxLoads, most) * min(o.batchSize(q), most)
+}
+
+// enter gives a load to each read that can join one, or may start one.
+func (o *origin[K, V]) enter(q *request[K, V], due []*read[K, V]) {
+	if q.ctx.Err() != nil {
+		// A lease that was granted must be used, or other instances would wait for nothing.
+		due = slices.DeleteFunc(slices.Clone(due), func(r *read[K, V]) bool { return r.state.Trust != reads.Online || !r.state.Seen.Granted })
+	}
+	wants := make([]loads.Want, len(due))
+	for i, r := range due {
+		wants[i] = loads.Want{Key: r.query.Key, Began: q.Began, State: &r.state, Keep: r.admitted}
+	}
+	for i, l := range o.group.Enter(wants, o.batchSize(q), &loadWork[K, V]{o.parts, *q, due}) {
+		due[i].load = l
+	}
+}
+
+func (o *origin[K, V]) leave(due []*read[K, V]) {
+	for _, r := range due {
+		o.group.Leave(r.load)
+		r.load = nil
+	}
+}
+
+// loadedBy waits for a read's load until a given time, and at most until MaxWait after the load was asked for.
+func (o *origin[K, V]) loadedBy(q *request[K, V], r *read[K, V], until mono.Time) bool {
+	b := r.load.Batch
+	ctx, cancel := context.WithTimeout(q.ctx, mono.Until(min(until, b.Created.Add(o.opts.MaxWait))))
+	defer cancel()
+	return b.Wait(ctx) == nil
+}
+
+// wait says what came of a read's load. If that is an error, the read gets it.
+func (o *origin[K, V]) wait(q *request[K, V], r *read[K, V]) reads.Event {
+	b, l := r.load.Batch, &r.load.Data
+	if r.err = b.Wait(q.ctx); r.err != nil {
+		return reads.Event{Kind: reads.Failed}
+	}
+	// Redis gets its usual time to take or refuse the value, so that the next read finds it there.
+	if r.state.Trust == reads.Online || !b.Online {
+		b.WaitStored(q.ctx, q.halfOfDeadline(o.service.opts.RedisTimeout))
+	}
+	if r.err = l.err; r.err != nil {
+		return reads.Event{Kind: reads.LoadFailed, Now: mono.Now()}
+	}
+	return reads.Event{Kind: reads.Loaded, Result: reads.Result{
+		Version: l.version, NotFound: l.NotFound, Behind: l.behind.Load(), Primary: b.Primary, Began: b.Began(),
+	}}
+}

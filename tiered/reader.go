@@ -1,0 +1,234 @@
+package tiered
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/filter"
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/tasks"
+)
+
+const (
+	firstPoll = 2 * time.Millisecond
+	lastPoll  = 50 * time.Millisecond
+)
+
+// reader takes the steps that package reads asks for, for the keys that the local tier could not answer.
+type reader[K comparable, V any] struct {
+	*parts[K, V]
+	rules   reads.Rules
+	records *records[K, V]
+	origin  *origin[K, V]
+	filter  *filter.Filter // nil without ListKeys
+}
+
+// begin completes a request that is about to leave the local tier.
+func (rd *reader[K, V]) begin(q *request[K, V], now mono.Time) {
+	q.Rules, q.Began, q.CanLoad, q.Deadline = &rd.rules, now, rd.canLoad(q), 0
+	if deadline, ok := q.ctx.Deadline(); ok {
+		q.Deadline = now.Add(min(time.Until(deadline), longest))
+	}
+}
+
+// finish ends every read: from Redis, the filter, or a load.
+func (rd *reader[K, V]) finish(q *request[K, V], batch []*read[K, V]) {
+	q.spent = 0
+	rd.ask(q, batch, reads.Fetch)
+	if nextStep(batch).Ended() {
+		return
+	}
+	missed := slices.DeleteFunc(slices.Clone(batch), func(r *read[K, V]) bool { return r.state.Step.Ended() })
+	for chunk := range slices.Chunk(missed, rd.origin.leasesAtOnce(q)) {
+		q.WaitUntil, q.poll = 0, 0
+		rd.run(q, chunk)
+	}
+}
+
+// run is the loop. Each turn takes the lowest step that any read is at, for all that are at it.
+func (rd *reader[K, V]) run(q *request[K, V], batch []*read[K, V]) {
+	for {
+		switch step := nextStep(batch); step {
+		case reads.Fetch, reads.Lease:
+			rd.ask(q, batch, step)
+		case reads.Load:
+			rd.enter(q, at(batch, step))
+		case reads.Await:
+			rd.await(q, at(batch, step))
+		case reads.Pause:
+			rd.pause(q, at(batch, step))
+		default:
+			return
+		}
+	}
+}
+
+func nextStep[K comparable, V any](batch []*read[K, V]) reads.Step {
+	step := reads.Yield
+	for _, r := range batch {
+		step = min(step, r.state.Step)
+	}
+	return step
+}
+
+func at[K comparable, V any](batch []*read[K, V], step reads.Step) (due []*read[K, V]) {
+	for _, r := range batch {
+		if r.state.Step == step {
+			due = append(due, r)
+		}
+	}
+	return due
+}
+
+// tell moves a read on, through the steps that never wait. It is the only place where a state changes.
+func (rd *reader[K, V]) tell(q *request[K, V], r *read[K, V], e *reads.Event) {
+	switch r.state = reads.Next(&q.Call, r.state, e); r.state.Step {
+	case reads.Screen:
+		rd.note(q, r, rd.screen(q, r))
+	case reads.ServeFresh, reads.ServeExpired:
+		if !rd.serve(r) {
+			rd.note(q, r, reads.Undecodable)
+		}
+	case reads.ServeLoaded:
+		r.entry, r.err = r.load.Data.entry(r.state.Behind)
+		rd.handOut(r)
+	case reads.Absent:
+		r.err = ErrNotFound
+		rd.counts.filtered.Add(1)
+		if r.admitted {
+			rd.copies.keepAbsent(&r.target)
+		}
+	case reads.Miss:
+		if r.err = ErrMiss; q.ctx.Err() != nil {
+			r.err = q.ctx.Err()
+		} else if q.HasAtLeast {
+			r.err = errors.Join(ErrBehind, ErrMiss)
+		}
+	case reads.TooOld:
+		r.err = ErrBehind
+	}
+}
+
+// note tells of an event that has no details.
+func (rd *reader[K, V]) note(q *request[K, V], r *read[K, V], kind reads.Kind) {
+	rd.tell(q, r, &reads.Event{Kind: kind, Now: mono.Now()})
+}
+
+func (rd *reader[K, V]) fail(q *request[K, V], r *read[K, V], err error) {
+	r.err = err
+	rd.note(q, r, reads.Failed)
+}
+
+// ask is one round trip for the reads that are at step.
+func (rd *reader[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.Step) {
+	gaveUp := q.ctx.Err()
+	if gaveUp == nil {
+		rd.records.ask(q, batch, step)
+	}
+	e := reads.Event{Now: mono.Now()}
+	for _, r := range batch {
+		switch {
+		case r.state.Step != step:
+		case gaveUp != nil:
+			rd.fail(q, r, gaveUp)
+		default:
+			r.answer.describe(&r.query, &e)
+			rd.tell(q, r, &e)
+		}
+	}
+}
+
+func (rd *reader[K, V]) screen(q *request[K, V], r *read[K, V]) reads.Kind {
+	switch key := r.query.Key; {
+	case q.ctx.Err() != nil:
+		r.err = q.ctx.Err()
+	case rd.filter != nil && r.state.Filterable(&q.Call) &&
+		rd.filter.Excludes(rd.keys.RecordMark(key), rd.keys.GroupMarks(r.namespaces), r.state.Seen.BumpedAt):
+		return reads.Excluded
+	case rd.origin.limiter.Loading(q.ctx, key):
+		r.err = rd.keys.Errorf("the loader of %s reads its own key", key)
+	default:
+		return reads.Passed
+	}
+	return reads.Failed
+}
+
+// serve gives a read its value from Redis, and reports whether that could be decoded.
+func (rd *reader[K, V]) serve(r *read[K, V]) bool {
+	held, fresh := &r.state.Value, r.state.Step == reads.ServeFresh
+	entry, err := Entry[V]{Version: held.Version, Source: SourceRedis, Expired: !fresh}, ErrNotFound
+	if !held.NotFound {
+		if entry.Value, err = rd.values.decode(held.Bytes); err != nil {
+			rd.counts.decodeErrors.Add(1)
+			rd.log.Warn("a record cannot be decoded, and counts as a miss; raise Schema when a type changes", rd.keys.Subject(), err)
+			return false
+		}
+	}
+	if r.entry, r.err = entry, err; fresh {
+		if r.admitted {
+			rd.copies.keep(&r.target, entry.Value, held)
+		}
+		rd.handOut(r)
+	}
+	return true
+}
+
+// handOut gives the caller its own value, where the one that it has may be shared.
+func (rd *reader[K, V]) handOut(r *read[K, V]) {
+	if r.err == nil {
+		r.entry.Value = rd.values.clone(r.entry.Value)
+	}
+}
+
+func (rd *reader[K, V]) enter(q *request[K, V], due []*read[K, V]) {
+	rd.origin.enter(q, due)
+	for _, r := range due {
+		if r.load != nil {
+			rd.note(q, r, reads.Joined)
+		} else {
+			rd.note(q, r, reads.NoLoad)
+		}
+	}
+}
+
+func (rd *reader[K, V]) await(q *request[K, V], due []*read[K, V]) {
+	defer rd.origin.leave(due)
+	slowAt := q.WaitUntil
+	if slowAt == 0 {
+		slowAt = mono.Now().Add(q.halfOfDeadline(rd.opts.MaxWait))
+	}
+	for _, r := range due {
+		if !q.Refresh && r.state.CanFallBack(&q.Call, mono.Now()) && !rd.origin.loadedBy(q, r, slowAt) {
+			if rd.note(q, r, reads.Slow); r.state.Step.Ended() {
+				continue
+			}
+		}
+		e := rd.origin.wait(q, r)
+		rd.tell(q, r, &e)
+	}
+}
+
+// pause waits a little longer each time, within MaxWait in all.
+func (rd *reader[K, V]) pause(q *request[K, V], due []*read[K, V]) {
+	if q.WaitUntil == 0 {
+		q.WaitUntil = mono.Now().Add(q.halfOfDeadline(rd.opts.MaxWait))
+	}
+	q.poll = min(max(q.poll*3/2, firstPoll), lastPoll)
+	pause, retries := q.poll/2+rand.N(q.poll/2), 0
+	for _, r := range due {
+		if r.state.OriginLags {
+			retries = max(retries, r.state.Retries)
+		}
+	}
+	if retries > 0 {
+		pause = rd.opts.MaxWait >> (reads.LagRetries + 1 - min(retries, reads.LagRetries))
+	}
+	tasks.Sleep(q.ctx, min(pause, mono.Until(q.WaitUntil))) // if the caller gives up, Fetch says so
+	q.spent = 0                                             // the wait has its own half of the deadline
+	for _, r := range due {
+		rd.note(q, r, reads.Woke)
+	}
+}

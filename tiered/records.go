@@ -1,0 +1,107 @@
+package tiered
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/remote"
+)
+
+// records asks Redis about one cache's keys.
+type records[K comparable, V any] struct{ *parts[K, V] }
+
+// answer is how a read's last question to Redis went.
+type answer struct {
+	kind  reads.Kind
+	floor remote.Floor // of the deferred write that covers the key
+}
+
+func (a answer) describe(query *remote.Query, e *reads.Event) {
+	if e.Kind, e.Floor = a.kind, a.floor; a.kind == reads.Answered {
+		e.Record = reads.RecordOf(&query.View)
+	}
+}
+
+// redisPatience leaves the loader at least half of the caller's time, after a fetch and a lease together.
+func (rs *records[K, V]) redisPatience(q *request[K, V]) time.Duration {
+	most := rs.service.opts.RedisTimeout
+	if q.Deadline == 0 {
+		return most
+	}
+	return min(most, (mono.Until(q.Deadline)-q.spent)/2)
+}
+
+// ask gives each read that is at step a ticket, and then its answer.
+func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.Step) {
+	s, began := rs.service, mono.Now()
+	ticket := rs.tier.Ticket(began.Raw())
+	bypass, patience := rs.mode.current() == ModeBypass, rs.redisPatience(q)
+	if s.link.Sharded() && !bypass {
+		s.link.AwaitRouting(q.ctx, link.Read, patience)
+		if waited := mono.Since(began); waited > time.Millisecond {
+			patience -= waited
+		}
+	}
+	queries := make([]*remote.Query, 0, 1)
+	for _, r := range batch {
+		if r.state.Step != step {
+			continue
+		}
+		query, state := &r.query, &r.state
+		if r.ticket = ticket; query.Tokens == nil {
+			query.Tokens = s.store.Place(query.Key, r.namespaces)
+		}
+		if floor, covered := s.writes.Covers(&query.Ref, r.namespaces); covered {
+			r.answer = answer{reads.Covered, floor}
+		} else if bypass || state.Trust != reads.Online {
+			r.answer = answer{kind: reads.Unanswered}
+		} else {
+			query.Rejected, query.Discard, query.Polite = state.Rejected, state.Undecodable, state.DefersToBackoff(&q.Call, began)
+			r.answer, queries = answer{kind: reads.Answered}, append(queries, query)
+		}
+	}
+	if len(queries) == 0 {
+		return
+	}
+	if rs.send(q.ctx, patience, queries, step) != nil {
+		for _, r := range batch {
+			if r.answer.kind == reads.Answered && r.query.Err != nil {
+				r.answer.kind = reads.Unanswered
+			}
+		}
+	}
+	q.spent += mono.Since(began)
+}
+
+// send returns the first of the queries' errors.
+func (rs *records[K, V]) send(caller context.Context, patience time.Duration, queries []*remote.Query, step reads.Step) (failure error) {
+	s := rs.service
+	ctx, end := s.hooks.start(caller, Operation{OperationRead, rs.keys.Name, len(queries)})
+	if step == reads.Lease {
+		s.store.Lease(ctx, patience, rs.opts.LoadTimeout, queries)
+	} else {
+		s.store.Read(ctx, patience, queries)
+	}
+	for _, query := range queries {
+		failure = cmp.Or(failure, query.Err)
+	}
+	end(failure)
+	if failure != nil && caller.Err() == nil {
+		rs.redisFailed(failure)
+	}
+	return failure
+}
+
+// peek reads a record apart from any call's steps, and says whether a deferred write covers it.
+func (rs *records[K, V]) peek(ctx context.Context, redisKey string, namespaces []string) (view remote.View, deferred bool) {
+	s := rs.service
+	query := remote.Query{Ref: remote.Ref{Key: redisKey, Schema: rs.schema, Tokens: s.store.Place(redisKey, namespaces)}}
+	_, before := s.writes.Covers(&query.Ref, namespaces)
+	s.store.Read(ctx, s.opts.RedisTimeout, []*remote.Query{&query})
+	_, after := s.writes.Covers(&query.Ref, namespaces)
+	return query.View, before || after
+}
