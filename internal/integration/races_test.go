@@ -72,8 +72,8 @@ func TestFailedLoadReachesEveryCallerAndIsNotCached(t *testing.T) {
 		says []string
 	}{
 		"error":  {func() error { return errOriginDown }, []string{errOriginDown.Error()}},
-		"panic":  {func() error { panic("out of cheese") }, []string{"out of cheese", "cases_test.go"}},
-		"Goexit": {func() error { runtime.Goexit(); return nil }, []string{"Goexit", "cases_test.go"}},
+		"panic":  {func() error { panic("out of cheese") }, []string{"out of cheese", "races_test.go"}},
+		"Goexit": {func() error { runtime.Goexit(); return nil }, []string{"Goexit", "races_test.go"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEach(t, 2, func(t *testing.T, f *fleet) {
