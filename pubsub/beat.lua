@@ -1,5 +1,6 @@
--- Returns the position, making one if there is none.
+-- Returns the position, making one if there is none. Either way it writes, and so fails on a replica.
 local position = found and raw or store()
+redis.call('PEXPIRE', key, life)
 local replies = {}
 for i = 1, #KEYS do
   replies[i] = position

@@ -8,7 +8,11 @@ import (
 	"errors"
 	"math/rand/v2"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/link"
 )
@@ -22,7 +26,7 @@ var (
 	publishLua string
 
 	positionScript = link.Script("position", positionLua+beatLua)
-	publishScript  = link.Script("publish", positionLua+publishLua).Last()
+	publishScript  = link.Script("publish", positionLua+publishLua).After()
 	// GETEX renews the key as it reads it and, being a write, fails on a replica, whose position may be old.
 	getEx = link.Command("getex")
 )
@@ -36,6 +40,8 @@ type Bus struct {
 	name   string // of the position's key and of the channel, so that Cluster gives them one shard
 	sender string
 	denied func(channel string, cause error)
+
+	noGetEx atomic.Bool // the server lacks or forbids it, so each heartbeat runs the script
 }
 
 // New returns the bus with this name in l's database. denied is called when Redis forbids its channel.
@@ -72,13 +78,24 @@ func (b *Bus) do(ctx context.Context, class link.Class, patience time.Duration, 
 // position reads the position over an ordinary connection, making or renewing its key.
 func (b *Bus) position(ctx context.Context) (position, error) {
 	patience := b.link.Timeout(link.Beat)
-	reply := b.do(ctx, link.Beat, patience, link.Op{Verb: getEx, Key: b.name, Args: []string{"px", positionLife}})
-	if p, ok := parsePosition(reply.Text); ok || reply.Err != nil {
-		return p, reply.Err
+	b.link.AwaitRouting(ctx, link.Beat, patience)
+	if !b.noGetEx.Load() {
+		reply := b.do(ctx, link.Beat, patience, link.Op{Verb: getEx, Key: b.name, Args: []string{"px", positionLife}})
+		if refusesGetEx(reply.Err) {
+			b.noGetEx.Store(true)
+		} else if p, ok := parsePosition(reply.Text); ok || reply.Err != nil {
+			return p, reply.Err
+		}
 	}
-	reply = b.do(ctx, link.Beat, patience, link.Op{Verb: positionScript, Key: b.name, Args: []string{positionLife, random()}})
+	reply := b.do(ctx, link.Beat, patience, link.Op{Verb: positionScript, Key: b.name, Args: []string{positionLife, random()}})
 	if p, ok := parsePosition(reply.Text); ok || reply.Err != nil {
 		return p, reply.Err
 	}
 	return position{}, errors.New("unreadable bus position " + strconv.Quote(reply.Text))
+}
+
+// refusesGetEx knows "unknown command", an ACL's refusal and a proxy's by the name that they all give.
+func refusesGetEx(err error) bool {
+	_, answered := errors.AsType[redis.Error](err)
+	return answered && strings.Contains(strings.ToLower(err.Error()), "getex")
 }

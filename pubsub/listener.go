@@ -1,13 +1,16 @@
 package pubsub
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/tasks"
 )
@@ -48,7 +51,10 @@ type Listener struct {
 	chain       chain
 	settled     bool // subscribed, or forbidden to
 	unsubscribe context.CancelFunc
+	refusals    uint64 // the link's count, before the subscription was made
 	fault       error
+	unfit       error         // the last heartbeat's, if it found a server that cannot be used
+	beatAt      mono.Time     // when that heartbeat began
 	changed     chan struct{} // if not nil, closed when Sync should look again
 }
 
@@ -65,6 +71,7 @@ func (b *Bus) Listen(maxStaleness time.Duration, events Events) *Listener {
 func (l *Listener) Close() { l.tasks.Stop(subscribePatience) }
 
 // Sync waits until the subscription stands, and everything published before the call has been heard or flushed.
+// It does not wait for a server that is found unfit.
 func (l *Listener) Sync(ctx context.Context) error {
 	since := mono.Now()
 	l.beatNow()
@@ -74,9 +81,11 @@ func (l *Listener) Sync(ctx context.Context) error {
 			l.changed = make(chan struct{})
 		}
 		synced := l.settled && l.chain.provenAt >= max(since, l.chain.subscribedAt)
-		changed, fault := l.changed, l.fault
+		changed, fault, unfit := l.changed, cmp.Or(l.unfit, l.fault), l.unfit != nil && l.beatAt >= since
 		l.mu.Unlock()
-		if synced {
+		if unfit {
+			return fault
+		} else if synced {
 			return nil
 		}
 		select {
@@ -133,10 +142,15 @@ func (l *Listener) heartbeat(ctx context.Context) {
 		p, err := l.bus.position(ctx)
 		if err != nil {
 			l.failed(ctx, "heartbeat", err)
+			if errors.Is(err, link.ErrUnfit) {
+				l.update(func() { l.unfit, l.beatAt = err, at })
+			}
 			continue
 		}
 		l.update(func() {
-			if l.chain.read(beat{p, at}, mono.Now()) {
+			l.unfit = nil
+			// A primary has answered, so if another server has refused meanwhile, the subscription may be on that one.
+			if l.chain.read(beat{p, at}, mono.Now()) || l.refusals != l.bus.link.Refusals() {
 				l.unsubscribe()
 			}
 			if l.chain.provenAt == at {
@@ -149,7 +163,7 @@ func (l *Listener) heartbeat(ctx context.Context) {
 func (l *Listener) listen(ctx context.Context) {
 	for retry := firstRetry; ; retry = min(2*retry, lastRetry) {
 		session, unsubscribe := context.WithCancel(ctx)
-		l.update(func() { l.unsubscribe = unsubscribe })
+		l.update(func() { l.unsubscribe, l.refusals = unsubscribe, l.bus.link.Refusals() })
 		subscribed, err := l.session(session)
 		denied := redis.IsPermissionError(err)
 		l.update(func() { l.settled = denied })
@@ -179,14 +193,19 @@ func (l *Listener) session(ctx context.Context) (subscribed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	defer sub.Close()
-	defer context.AfterFunc(ctx, func() { _ = sub.Close() })() // nothing else interrupts Receive
-	if err := sub.Subscribe(opening, l.bus.name); err != nil {
+	interrupt := context.AfterFunc(ctx, func() { _ = sub.Close() }) // nothing else interrupts Receive
+	defer func() {
+		// A hook that panics while go-redis reconnects leaves sub locked, with its connection closed.
+		if interrupt() && !errors.Is(err, link.ErrPanic) {
+			_ = sub.Close()
+		}
+	}()
+	if err := link.Guard(func() error { return sub.Subscribe(opening, l.bus.name) }); err != nil {
 		return false, err
 	}
 	for waiting := opening; ; {
-		received, err := sub.Receive(waiting)
-		if err != nil {
+		var received any
+		if err := link.Guard(func() (err error) { received, err = sub.Receive(waiting); return err }); err != nil {
 			return subscribed, err
 		}
 		switch received := received.(type) {

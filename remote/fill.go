@@ -68,10 +68,10 @@ type Fill struct {
 // Fill stores what was loaded and frees the other leases, in one round trip to each shard.
 func (s *Store) Fill(fills []*Fill) {
 	ops := make([]link.Op, 0, len(fills)+1)
-	tokens := tokenOps{}
+	tokens, bytes := tokenOps{}, 0
 	for _, f := range fills {
 		q, kind, life := f.Query, f.kind(), f.Life
-		if f.Failed {
+		if bytes += len(f.Bytes); f.Failed {
 			kind, life = "e", f.Rest
 		} else if f.Life > 0 {
 			tokens.need(q.Tokens, f.Life+f.Grace+time.Second)
@@ -83,7 +83,7 @@ func (s *Store) Fill(fills []*Fill) {
 	}
 	ops, _ = tokens.appendTo(ops, "extend")
 	replies := make([]link.Reply, len(ops))
-	s.link.Do(context.Background(), link.Fill, s.link.Timeout(link.Fill), ops, replies)
+	s.link.Do(context.Background(), link.Fill, s.link.Patience(link.Fill, bytes), ops, replies)
 	for i, f := range fills {
 		reply := replies[i]
 		f.Err = reply.Err

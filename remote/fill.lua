@@ -20,7 +20,7 @@ local function fill(key, nonce, schema, kind, rank, stamp, life, grace, limit, b
   end
 
   local others, leaseUntil = r.values, r.leaseUntil
-  if verdict == '-' and kind ~= 'e' and expires > now then
+  if verdict == '-' and kind ~= 'e' and expires > now and not forced then
     put(r, schema, kind, kind == 'v' and rank or (fenced and r.floor or ''), expires, ends, stamp, bytes)
     r.nonce, r.leaseUntil, r.retryAt = '', 0, 0
     local raw, ttl = render(r)

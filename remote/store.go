@@ -80,7 +80,8 @@ type Query struct {
 	Polite   bool // take no lease before RetryAt
 }
 
-// Read fetches records and their tokens, in one round trip to each shard.
+// Read fetches records and their tokens, in one round trip to each shard. It waits at most patience, and only while
+// the shard is not silent.
 func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Query) {
 	const usual = 4
 	ops, replies := make([]link.Op, 0, usual), make([]link.Reply, usual)

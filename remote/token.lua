@@ -1,6 +1,6 @@
 -- For each namespace: its token, or "" if it has none. mode is "extend" to keep it for life, "ensure" to make it too
 -- if need be, and "bump" to replace it.
-local replies = {}
+local replies, extended = {}, {}
 for i, key in ipairs(KEYS) do
   local mode, random, life = unpack(ARGV, 3 * i - 2, 3 * i)
   local token, ttl = redis.pcall('GET', key), redis.call('PTTL', key)
@@ -9,9 +9,9 @@ for i, key in ipairs(KEYS) do
     force(key, token, string.format('%d', math.max(ttl, tonumber(life))))
   elseif type(token) == 'string' and #token <= 128 and string.find(token, '^nc1|%w+|%d*$') then
     if ttl < tonumber(life) then
-      redis.call('PEXPIRE', key, string.format('%d', tonumber(life) + 60000))
+      extended[#extended + 1] = {key, string.format('%d', tonumber(life) + 60000)}
     end
-  elseif mode == 'ensure' then
+  elseif mode == 'ensure' and not forced then
     token = 'nc1|' .. random .. micros .. '|'
     local reply = redis.pcall('SET', key, token, 'PX', string.format('%d', tonumber(life) + 60000))
     if type(reply) == 'table' and reply.err then
@@ -21,6 +21,12 @@ for i, key in ipairs(KEYS) do
     token = ''
   end
   replies[i] = token
+end
+-- These come last: after any write, a Redis that is out of memory would let the script make tokens.
+for _, token in ipairs(extended) do
+  if redis.call('PTTL', token[1]) < tonumber(token[2]) then
+    redis.call('PEXPIRE', token[1], token[2])
+  end
 end
 replies[#KEYS + 1] = micros
 return replies

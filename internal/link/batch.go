@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// A batch takes no more callers once it is this large. One caller's ops are never split.
+	// A batch takes no caller that would make it larger than this, in what it sends and what it expects back.
 	fullBatchOps   = 1024
 	fullBatchBytes = 1 << 20
 	// A batch waits this long for the one ahead, doubled for each further batch on the wire. So a quick server gets
@@ -19,156 +19,311 @@ const (
 	headway = time.Millisecond
 	// It also leaves once it has this many callers, doubled likewise, so that Redis works while others decode.
 	crowd = 32
-	// Batches opened within this fraction of a timeout share one deadline. Setting a timer can wake a thread, which
-	// would cost a lone read more than all else here.
-	deadlineSteps = 32
+	// A lane has at most so many batches on the wire. The rest queue here, where a caller that has gone costs nothing.
+	onWire      = 8
+	bulkyOnWire = 4
 )
 
-// lane merges the ops of concurrent callers. Whoever opens a batch sends it, so a lone caller pays for no handoff.
+// lane merges the ops of concurrent callers.
 type lane struct {
-	mu         sync.Mutex // guards the lane, and the ops and bytes of its filling batch
+	turns chan struct{} // holds a token for each batch on the wire
+
+	mu         sync.Mutex // guards the lane, and each of its batches until that is sealed
 	filling    *batch
-	newest     chan struct{} // of the last batch opened; nil once that has given way
+	sharing    map[string]*batch // by a large record that it reads, which its other readers get for nothing
+	newest     chan struct{}     // of the last batch opened; nil once that has given way
 	unfinished int
 	lastSize   int
 
-	deadline context.Context
-	cancel   context.CancelFunc // never called: batches may be using it until it ends
-	renewAt  mono.Time
+	alone, batched deadline
 }
 
-// sharedDeadline needs ln.mu. It ends after timeout, or a little sooner.
-func (ln *lane) sharedDeadline(timeout time.Duration) context.Context {
-	if now := mono.Now(); now >= ln.renewAt {
-		ln.deadline, ln.cancel = context.WithTimeout(context.Background(), timeout)
-		ln.renewAt = now.Add(timeout / deadlineSteps)
+// lane keeps bulky calls apart, so that small ones never wait for their bytes.
+func (s *shard) lane(class Class, w weight) *lane {
+	if w.bulky() {
+		return &s.bulkyLanes[class]
 	}
-	return ln.deadline
+	return &s.lanes[class]
 }
 
-type batch struct {
-	ops     []Op
-	bytes   int
-	replies []Reply
-	callers int
-	awaited int           // how many callers it leaves with, if it is not sent before
-	crowded chan struct{} // closed when they have come
-	gaveWay chan struct{} // closed when the next need not wait for it
-
-	ctx      context.Context // ends at the batch's deadline, or when it is answered
-	cancel   context.CancelFunc
-	answered atomic.Bool
-}
-
-// submit adds ops to a batch that has not been sent, and returns their place in it.
-func (s *shard) submit(class Class, ops []Op, inline bool) (b *batch, at int, err error) {
-	if s.link.tasks.Context().Err() != nil {
-		return nil, 0, errClosed
-	}
-	if (class == Read || class == Lease) && s.open.Load() {
-		return nil, 0, errOpen
-	}
-	ln := &s.lanes[class]
-	ln.mu.Lock()
-	if b = ln.filling; b != nil && len(b.ops) < fullBatchOps && b.bytes < fullBatchBytes {
-		at = b.add(ops)
-		if b.callers == b.awaited {
-			close(b.crowded)
-		}
-		ln.mu.Unlock()
-		return b, at, nil
-	}
-	b = &batch{ops: make([]Op, 0, max(ln.lastSize, len(ops))), gaveWay: make(chan struct{})}
-	b.ctx, b.cancel = context.WithCancel(ln.sharedDeadline(s.link.timeouts[class]))
-	b.add(ops)
-	ahead, doublings := ln.newest, min(max(ln.unfinished-1, 0), 20)
-	ln.newest = b.gaveWay
-	ln.unfinished++
-	if ahead != nil {
-		ln.filling, b.awaited, b.crowded = b, crowd<<doublings, make(chan struct{})
-	}
-	ln.mu.Unlock()
-
-	if inline || !s.link.tasks.Go(func(context.Context) { s.lead(class, b, ahead, doublings) }) {
-		s.lead(class, b, ahead, doublings)
-	}
-	return b, 0, nil
-}
-
-func (b *batch) add(ops []Op) (at int) {
-	at = len(b.ops)
-	b.callers++
-	b.ops = append(b.ops, ops...)
-	for i := range ops {
-		b.bytes += ops[i].size()
-	}
-	return at
-}
-
-func (op *Op) size() (n int) {
-	for _, arg := range op.Args {
-		n += len(arg)
-	}
-	return n
-}
-
-// lead gives the batch ahead time to finish, then closes b to newcomers and sends it.
-func (s *shard) lead(class Class, b *batch, ahead <-chan struct{}, doublings int) {
-	ln := &s.lanes[class]
-	if ahead != nil {
-		select {
-		case <-ahead:
-		case <-b.crowded:
-		case <-time.After(min(headway<<doublings, s.link.opts.Timeout/4)):
-		}
-		ln.mu.Lock()
-		if ln.filling == b {
-			ln.filling = nil
-		}
-		ln.mu.Unlock()
-	}
-	b.replies = s.exchange(b.ctx, class, b.ops)
-	b.answered.Store(true)
-
-	ln.mu.Lock()
-	ln.unfinished--
-	ln.lastSize = min(len(b.ops), fullBatchOps)
-	ln.mu.Unlock()
-	b.cancel()
-	if b.callers == 1 {
-		ln.giveWay(b)
-		return
-	}
-	// Those just answered often come straight back. Letting them run first spares Redis a string of tiny batches.
-	go func() {
-		runtime.Gosched()
-		ln.giveWay(b)
-	}()
-}
-
-func (ln *lane) giveWay(b *batch) {
-	ln.mu.Lock()
-	defer ln.mu.Unlock()
-	if close(b.gaveWay); ln.newest == b.gaveWay {
+// giveWay needs ln.mu.
+func (ln *lane) giveWay(gaveWay chan struct{}) {
+	if close(gaveWay); ln.newest == gaveWay {
 		ln.newest = nil
 	}
 }
 
-func (b *batch) wait(ctx context.Context, timeout <-chan time.Time) error {
-	if done := ctx.Done(); done == nil && timeout == nil {
-		<-b.ctx.Done()
-	} else {
+type batch struct {
+	errand
+	lane *lane
+
+	ops      []Op
+	bytes    int
+	shared   string // its key in lane.sharing
+	callers  int
+	waiting  int
+	gone     []bool        // by op, as far as any has gone: its caller left before the batch was sealed
+	queued   bool          // it has found the wire full
+	sealed   bool          // it takes no more callers, and is about to be sent
+	awaited  int           // how many callers it leaves with, if it is not sent before
+	crowded  chan struct{} // closed when they have come
+	deserted chan struct{} // closed when all have gone before it was sealed
+	gaveWay  chan struct{} // closed when the next need not wait for it; it has its replies by then
+
+	hasTurn  atomic.Bool
+	replies  []Reply
+	answered atomic.Bool
+	watched
+}
+
+func (s *shard) admits(class Class) error {
+	switch {
+	case s.link.tasks.Context().Err() != nil:
+		return errClosed
+	case class.reads() && s.open.Load():
+		return errOpen
+	}
+	return nil
+}
+
+// submit adds ops to a batch that has not been sent, and returns their place in it.
+func (s *shard) submit(c *caller, ops []Op, w weight) (b *batch, at int, err error) {
+	if err := s.admits(c.class); err != nil {
+		return nil, 0, err
+	}
+	if !c.class.reads() {
+		s.link.backlog.Add(int64(w.bytes))
+	}
+	ln := s.lane(c.class, w)
+	ln.mu.Lock()
+	if b, bytes := ln.room(w); b != nil {
+		if at = b.add(ops, bytes); b.callers == b.awaited {
+			close(b.crowded)
+		}
+		ln.share(b, w)
+		ln.mu.Unlock()
+		return b, at, nil
+	}
+	b = &batch{
+		errand: errand{shard: s, client: s.client, class: c.class, began: mono.Now()},
+		lane:   ln, ops: make([]Op, 0, max(ln.lastSize, len(ops))), gaveWay: make(chan struct{}), deserted: make(chan struct{}),
+		watched: watched{roused: make(chan struct{}), ended: make(chan struct{}), carried: c.quiet},
+	}
+	b.add(ops, w.bytes)
+	ahead, doublings := ln.newest, min(max(ln.unfinished-1, 0), 20)
+	ln.newest, ln.filling = b.gaveWay, b
+	ln.unfinished++
+	ln.share(b, w)
+	if ahead != nil {
+		b.awaited, b.crowded = crowd<<doublings, make(chan struct{})
+	}
+	ln.mu.Unlock()
+
+	if c.class.reads() {
+		s.watch.add(b)
+	}
+	if !s.link.tasks.Go(func(context.Context) { b.lead(ahead, doublings) }) {
+		b.lead(ahead, doublings)
+	}
+	return b, 0, nil
+}
+
+// room needs ln.mu. It finds a batch that takes a call, and the bytes that the call adds to it.
+func (ln *lane) room(w weight) (*batch, int) {
+	if b, rest := ln.sharing[w.key], w.bytes-w.keyBytes; b.hasRoom(rest - w.keyBytes) {
+		return b, rest
+	}
+	if ln.filling.hasRoom(w.bytes) {
+		return ln.filling, w.bytes
+	}
+	return nil, 0
+}
+
+func (b *batch) hasRoom(bytes int) bool {
+	return b != nil && len(b.ops) < fullBatchOps && b.bytes+bytes <= fullBatchBytes && !b.givenUp.Load()
+}
+
+// share needs ln.mu.
+func (ln *lane) share(b *batch, w weight) {
+	if w.key != "" && b.shared == "" {
+		if ln.sharing == nil {
+			ln.sharing = map[string]*batch{}
+		}
+		b.shared, ln.sharing[w.key] = w.key, b
+	}
+}
+
+// withdraw needs ln.mu. It keeps newcomers out of b.
+func (ln *lane) withdraw(b *batch) {
+	if ln.filling == b {
+		ln.filling = nil
+	}
+	if b.shared != "" && ln.sharing[b.shared] == b {
+		delete(ln.sharing, b.shared)
+	}
+}
+
+func (b *batch) add(ops []Op, bytes int) (at int) {
+	at = len(b.ops)
+	b.callers++
+	b.waiting++
+	b.ops, b.bytes = append(b.ops, ops...), b.bytes+bytes
+	return at
+}
+
+// leave is for a caller that gives up, and reports whether its ops had been sealed in.
+func (b *batch) leave(at, n int) (sealed bool) {
+	b.lane.mu.Lock()
+	defer b.lane.mu.Unlock()
+	if b.waiting--; b.sealed {
+		return true
+	}
+	b.gone = append(b.gone, make([]bool, len(b.ops)-len(b.gone))...)
+	for i := range n {
+		b.gone[at+i] = true
+	}
+	b.desertIfUnwanted()
+	return false
+}
+
+// skipsGone says whether ops go unsent once their caller has gone. A write's still help, unless others queue for the wire.
+func (b *batch) skipsGone() bool { return b.queued || b.class.reads() }
+
+// desertIfUnwanted needs ln.mu.
+func (b *batch) desertIfUnwanted() {
+	if b.waiting == 0 && b.skipsGone() {
+		b.lane.withdraw(b)
+		close(b.deserted)
+	}
+}
+
+func (b *batch) awaitedStill() bool {
+	b.lane.mu.Lock()
+	defer b.lane.mu.Unlock()
+	return b.waiting > 0
+}
+
+// lead gives the batch ahead time to finish, waits for a turn, then seals b and sends it.
+func (b *batch) lead(ahead <-chan struct{}, doublings int) {
+	s, ln := b.shard, b.lane
+	if ahead != nil {
 		select {
-		case <-b.ctx.Done():
-		case <-timeout:
-		case <-done:
+		case <-ahead:
+		case <-b.crowded:
+		case <-b.deserted:
+		case <-time.After(min(headway<<doublings, s.link.opts.Timeout/4)):
 		}
 	}
-	if b.answered.Load() {
-		return nil
+	b.awaitTurn()
+
+	ln.mu.Lock()
+	ln.withdraw(b)
+	b.sealed = true
+	b.Context = ln.batched.after(b.allowed(), mono.Now())
+	ln.mu.Unlock()
+
+	b.replies = make([]Reply, len(b.ops))
+	switch {
+	case b.queued && s.open.Load() && !s.sluggish.Load():
+		fail(b.replies, errOpen) // or a long queue would take a timeout for every few batches
+	case b.gone != nil && b.skipsGone():
+		b.sendAwaited()
+	default:
+		b.send(b.ops, b.replies)
 	}
-	if err := ctx.Err(); err != nil {
-		return err
+	b.answered.Store(true)
+	b.endTurn()
+	s.watch.end(b)
+	if !b.class.reads() {
+		s.link.backlog.Add(-int64(b.bytes))
 	}
-	return ErrTimeout
+	if b.callers > 1 {
+		// Those just answered often come straight back. Letting them run first spares Redis a string of tiny batches.
+		runtime.Gosched()
+	}
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	ln.unfinished--
+	ln.lastSize = min(len(b.ops), fullBatchOps)
+	ln.giveWay(b.gaveWay)
+}
+
+// awaitTurn returns without one once nobody waits for b.
+func (b *batch) awaitTurn() {
+	ln := b.lane
+	select {
+	case ln.turns <- struct{}{}:
+	default:
+		ln.mu.Lock()
+		if b.queued = true; !b.class.reads() {
+			b.desertIfUnwanted()
+		}
+		ln.mu.Unlock()
+		select {
+		case ln.turns <- struct{}{}:
+		case <-b.deserted:
+			return
+		}
+	}
+	b.hasTurn.Store(true)
+}
+
+// endTurn reports whether b had one.
+func (b *batch) endTurn() bool {
+	had := b.hasTurn.CompareAndSwap(true, false)
+	if had {
+		<-b.lane.turns
+	}
+	return had
+}
+
+// allowed is how long a small batch may keep its connection. A read's is far longer than its callers wait in silence.
+func (b *batch) allowed() time.Duration {
+	if b.class == Read {
+		return b.shard.link.timeouts[Write]
+	}
+	return b.shard.link.timeouts[b.class]
+}
+
+// sendAwaited leaves out the ops of callers that have gone.
+func (b *batch) sendAwaited() {
+	var ops []Op
+	var places []int
+	for i, op := range b.ops {
+		if i >= len(b.gone) || !b.gone[i] {
+			ops, places = append(ops, op), append(places, i)
+		}
+	}
+	if len(ops) == 0 {
+		return
+	}
+	replies := make([]Reply, len(ops))
+	b.send(ops, replies)
+	for i, at := range places {
+		b.replies[at] = replies[i]
+	}
+}
+
+func (b *batch) send(ops []Op, out []Reply) {
+	s, allowed := b.shard, b.allowed()+transfer(b.bytes)
+	b.progressAt.Store(int64(mono.Now()))
+	var err error
+	if b.bytes <= bulkyBytes {
+		err = s.exchange(&b.errand, ops, out)
+	} else {
+		err = b.sendWithin(allowed, ops, out)
+	}
+	// A reply that was still coming when time ran out was larger than expected. A deadline cannot be moved.
+	for b.class.reads() && unreachable(err) && b.over() && !b.givenUp.Load() && b.awaitedStill() && s.admits(b.class) == nil {
+		allowed *= 4
+		err = b.sendWithin(allowed, ops, out)
+	}
+	s.report(&b.errand, err)
+}
+
+func (b *batch) sendWithin(allowed time.Duration, ops []Op, out []Reply) error {
+	ctx, cancel := context.WithTimeout(context.Background(), allowed)
+	defer cancel()
+	b.Context = ctx
+	return b.shard.exchange(&b.errand, ops, out)
 }

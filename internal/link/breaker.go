@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/tasks"
 )
 
@@ -13,24 +14,41 @@ const (
 	probeEvery     = 100 * time.Millisecond
 )
 
-// report counts one round trip for or against the shard.
-func (s *shard) report(err error, took time.Duration) {
-	if unreachable(err) {
-		if s.failures.Add(1) >= failuresToOpen && s.open.CompareAndSwap(false, true) {
-			s.sluggish.Store(false)
-			s.link.opts.Breaker(s.addr, err)
-			s.link.tasks.Go(s.probe)
+// report counts an errand that has ended for or against the shard.
+func (s *shard) report(e *errand, err error) {
+	took := mono.Since(e.began)
+	if near := err == nil && took <= s.link.opts.Timeout/nearShare; near != s.near.Load() {
+		s.near.Store(near)
+	}
+	switch {
+	case e.givenUp.Load(): // the watch has counted it
+	case unreachable(err):
+		// Running out of time while the shard was heard says more of the errand than of the shard.
+		if !e.over() || s.lastHeard() < e.began {
+			s.failed(err)
 		}
-		return
+	case took <= s.link.opts.Timeout:
+		s.forgive()
+		if s.open.Load() && s.open.CompareAndSwap(true, false) {
+			s.link.opts.Breaker(s.addr, nil)
+		}
+	case e.class.reads():
+		s.forgive()
 	}
-	if took > s.link.opts.Timeout {
-		return // good enough for a write, but a read would have failed
-	}
+}
+
+func (s *shard) forgive() {
 	if s.failures.Load() != 0 {
 		s.failures.Store(0)
 	}
-	if s.open.Load() && s.open.CompareAndSwap(true, false) {
-		s.link.opts.Breaker(s.addr, nil)
+}
+
+func (s *shard) failed(cause error) {
+	s.near.Store(false)
+	if s.failures.Add(1) >= failuresToOpen && s.open.CompareAndSwap(false, true) {
+		s.sluggish.Store(false)
+		s.link.opts.Breaker(s.addr, cause)
+		s.link.tasks.Go(s.probe)
 	}
 }
 
@@ -45,13 +63,24 @@ func (s *shard) probe(ctx context.Context) {
 			if s.link.Sharded() {
 				s.link.cluster.ReloadState(ctx) // a replica may have taken over
 			}
-			s.checkedAt.Store(0)
-			attempt, cancel := context.WithTimeout(ctx, min(s.link.opts.Timeout, closePatience))
-			s.exchange(attempt, Read, nil)
-			cancel()
+			if s.asking.CompareAndSwap(false, true) {
+				s.link.tasks.Go(s.askTime)
+			}
 		}
 		s.probing.Store(false)
 	}
+}
+
+// askTime gives each step of a handshake a Timeout of its own, so a distant shard is left with a connection on which
+// the next attempt is quick.
+func (s *shard) askTime(ctx context.Context) {
+	defer s.asking.Store(false)
+	ctx, cancel := context.WithTimeout(ctx, s.link.timeouts[Beat])
+	defer cancel()
+	e := s.newErrand(ctx, Beat)
+	e.client = s.impatient
+	s.checkedAt.Store(0)
+	s.report(e, s.exchange(e, nil, nil))
 }
 
 // takesWrites never blocks. A shard that is too slow for reads keeps its breaker open, yet must get deferred writes,
@@ -65,7 +94,7 @@ func (s *shard) takesWrites() bool {
 			defer s.sounding.Store(false)
 			ctx, cancel := context.WithTimeout(ctx, s.link.timeouts[Write])
 			defer cancel()
-			s.sluggish.Store(s.roundTrip(ctx, nil, nil, true) == nil)
+			s.sluggish.Store(s.roundTrip(s.newErrand(ctx, Write), nil, nil, true) == nil)
 		})
 	}
 	return s.sluggish.Load()

@@ -26,7 +26,7 @@ var prelude string
 type Verb struct {
 	command     string
 	source, sha string
-	last        bool
+	last, after bool
 }
 
 // Command is a plain command that takes a key and returns a string or nil.
@@ -46,12 +46,20 @@ func (v *Verb) Last() *Verb {
 	return v
 }
 
+// After is Last for a verb that must not even overlap the others. Behind one address, the commands of a round trip may
+// run on several servers at once, so there v gets a round trip of its own.
+func (v *Verb) After() *Verb {
+	v.after = true
+	return v.Last()
+}
+
 // call is one command on the wire, serving one or more ops.
 type call struct {
 	verb  *Verb
 	keys  []string
 	args  []string
 	bytes int
+	once  bool
 
 	texts      []string
 	err        error
@@ -65,9 +73,19 @@ type place struct {
 	memo *Memo // if several ops read it
 }
 
-// plan packs ops into as few calls as the server allows. On Cluster that is a call per key: a command cannot span
-// hash slots, and keys seldom share one.
-func plan(ops []Op, sharded bool) (calls []*call, places []place) {
+// spans says which commands may name more than one key. Where a command cannot span hash slots there is a call per
+// key, since keys seldom share one.
+type spans struct{ reads, scripts bool }
+
+func (sp spans) allows(v *Verb) bool {
+	if v == nil {
+		return sp.reads
+	}
+	return sp.scripts && v.source != ""
+}
+
+// plan packs ops into as few calls as the server allows.
+func plan(ops []Op, sp spans) (calls []*call, places []place) {
 	places = make([]place, len(ops))
 	reads := make(map[string]int, len(ops)) // to the first op that reads the key
 	var filling []*call
@@ -88,23 +106,24 @@ func plan(ops []Op, sharded bool) (calls []*call, places []place) {
 			at, filling = len(filling), append(filling, nil)
 		}
 		c := filling[at]
-		if c == nil || !c.takes(op, sharded) {
+		if c == nil || !c.takes(op, sp) {
 			c = &call{verb: op.Verb}
-			if !sharded {
+			if sp.allows(op.Verb) {
 				c.keys = make([]string, 0, len(ops)-i)
 			}
 			filling[at], calls = c, append(calls, c)
 		}
 		places[i] = place{call: c, at: len(c.keys)}
 		c.keys, c.args, c.bytes = append(c.keys, op.Key), append(c.args, op.Args...), c.bytes+op.size()
+		c.once = c.once || op.Once
 	}
 	slices.SortStableFunc(calls, func(a, b *call) int { return a.rank() - b.rank() })
 	return calls, places
 }
 
-func (c *call) takes(op *Op, sharded bool) bool {
+func (c *call) takes(op *Op, sp spans) bool {
 	switch {
-	case sharded && c.keys[0] != op.Key:
+	case !sp.allows(c.verb) && c.keys[0] != op.Key:
 		return false
 	case c.verb == nil:
 		return len(c.keys) < fullBatchOps
@@ -115,8 +134,14 @@ func (c *call) takes(op *Op, sharded bool) bool {
 
 func (c *call) isScript() bool { return c.verb != nil && c.verb.source != "" }
 
+func (c *call) failedWith(prefix string) bool {
+	return c.err != nil && redis.HasErrorPrefix(c.err, prefix)
+}
+
+func (v *Verb) isLast() bool { return v != nil && v.last }
+
 func (c *call) rank() int {
-	if c.verb != nil && c.verb.last {
+	if c.verb.isLast() {
 		return 1
 	}
 	return 0
@@ -155,11 +180,11 @@ func (c *call) inFull() []any {
 	return words
 }
 
-// take records the answer to a command that may give one string or many.
+// take records the Cluster client's answer, which may be one string or many.
 func (c *call) take(cmd *redis.Cmd) {
 	text, isText := cmd.Val().(string)
 	switch err := cmd.Err(); {
-	case errors.Is(err, redis.Nil), !c.isScript() && redis.HasErrorPrefix(err, "WRONGTYPE"):
+	case errors.Is(err, redis.Nil):
 		c.settle([]string{""}, nil)
 	case isText:
 		c.settle([]string{text}, err)
@@ -172,6 +197,8 @@ func (c *call) settle(texts []string, err error) {
 	want := len(c.keys)
 	if c.isScript() {
 		want++
+	} else if err != nil && redis.HasErrorPrefix(err, "WRONGTYPE") {
+		texts, err = []string{""}, nil
 	}
 	if err == nil && len(texts) != want {
 		err = fmt.Errorf("got %d answers from Redis for %d", len(texts), want)

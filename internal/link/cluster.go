@@ -3,9 +3,11 @@ package link
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/nearcache/nearcache/internal/tasks"
 )
@@ -14,11 +16,15 @@ var errUnmapped = errors.New("no slot map from Redis Cluster yet")
 
 func (l *Link) awaitSlotMap(ctx context.Context) {
 	for {
-		_, err := l.cluster.MasterForKey(ctx, l.opts.ProbeKey)
+		err := Guard(func() error {
+			_, err := l.cluster.MasterForKey(ctx, l.opts.ProbeKey)
+			return err
+		})
 		if err == nil || errors.Is(err, redis.ErrClusterTopologyUnhealthy) {
 			close(l.mapped)
 			return
 		}
+		l.mapErr.Store(new(fmt.Errorf("%w: %s", errUnmapped, err.Error())))
 		if !tasks.Sleep(ctx, probeEvery) {
 			return
 		}
@@ -31,8 +37,11 @@ func (l *Link) node(key string) (*redis.Client, error) {
 	case <-l.mapped:
 		return l.cluster.MasterForKey(context.Background(), key)
 	default:
-		return nil, errUnmapped
 	}
+	if err := l.mapErr.Load(); err != nil {
+		return nil, *err
+	}
+	return nil, errUnmapped
 }
 
 func (l *Link) route(key string) (*shard, error) {
@@ -105,69 +114,17 @@ func (l *Link) AwaitRouting(ctx context.Context, class Class, patience time.Dura
 	}
 }
 
-// part is the share of a call that goes to one shard.
-type part struct {
-	shard   *shard
-	indexes []int
-	ops     []Op
-	batch   *batch
-	at      int
-	err     error
-}
-
-func (l *Link) doSharded(ctx context.Context, class Class, timeout <-chan time.Time, ops []Op, out []Reply) {
-	parts := l.split(ops, out)
-	if len(parts) == 1 && len(parts[0].ops) == len(ops) {
-		l.doOn(ctx, parts[0].shard, class, timeout, ops, out)
-		return
-	}
-	for _, p := range parts {
-		p.batch, p.at, p.err = p.shard.submit(class, p.ops, false)
-	}
-	for _, p := range parts {
-		if p.err == nil {
-			if p.err = p.batch.wait(ctx, timeout); p.err != nil && timeout != nil {
-				timeout = time.After(0) // patience is spent, but other shards may have answered
-			}
-		}
-		for i, index := range p.indexes {
-			if p.err != nil {
-				out[index] = Reply{Err: p.err}
-			} else {
-				out[index] = p.batch.replies[p.at+i]
-			}
-		}
-	}
-}
-
-func (l *Link) split(ops []Op, out []Reply) []*part {
-	var parts []*part
-	byShard := map[*shard]*part{}
-	for i, op := range ops {
-		s, err := l.route(op.Key)
-		if err != nil {
-			out[i] = Reply{Err: err}
-			continue
-		}
-		p := byShard[s]
-		if p == nil {
-			p = &part{shard: s}
-			byShard[s], parts = p, append(parts, p)
-		}
-		p.indexes, p.ops = append(p.indexes, i), append(p.ops, op)
-	}
-	return parts
-}
+// redirectsAtOnce is how many redirected calls of one round trip are under way together.
+const redirectsAtOnce = 16
 
 // followRedirects hands calls for slots that have moved to the Cluster client, which knows how to find them.
 // That client may ignore ctx, so it works on copies, in a goroutine that can be left behind.
-func (l *Link) followRedirects(ctx context.Context, calls []*call) {
+func (l *Link) followRedirects(e *errand, calls []*call) {
 	var moved []*call
 	var again []*redis.Cmd
 	for _, c := range calls {
-		_, isMoved := redis.IsMovedError(c.err)
-		if _, isAsk := redis.IsAskError(c.err); isMoved || isAsk {
-			moved, again = append(moved, c), append(again, redis.NewCmd(ctx, c.inFull()...))
+		if c.failedWith("MOVED ") || c.failedWith("ASK ") {
+			moved, again = append(moved, c), append(again, redis.NewCmd(e, c.inFull()...))
 		}
 	}
 	if len(moved) == 0 {
@@ -176,12 +133,22 @@ func (l *Link) followRedirects(ctx context.Context, calls []*call) {
 	done := make(chan struct{})
 	l.tasks.Go(func(context.Context) {
 		defer close(done)
-		defer failOnPanic(again, new(error))
-		pipe := l.cluster.Pipeline()
-		for _, cmd := range again {
-			_ = pipe.Process(ctx, cmd) // only queues
+		// A pipeline would run the nodes' hooks on goroutines of go-redis, where a panic ends the process.
+		var sending errgroup.Group
+		sending.SetLimit(redirectsAtOnce)
+		for i, cmd := range again {
+			if moved[i].verb.isLast() {
+				_ = sending.Wait() // each command holds its own error
+			}
+			sending.Go(func() error {
+				err := Guard(func() error { return l.cluster.Process(e, cmd) })
+				if cmd.SetErr(err); !unreachable(err) {
+					e.heard()
+				}
+				return nil
+			})
 		}
-		_, _ = pipe.Exec(ctx) // each command holds its own error
+		_ = sending.Wait()
 	})
 	select {
 	case <-done:
@@ -189,6 +156,6 @@ func (l *Link) followRedirects(ctx context.Context, calls []*call) {
 			c.take(again[i])
 			c.redirected = true
 		}
-	case <-ctx.Done():
+	case <-e.Done():
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/nearcache/nearcache/internal/tasks"
 )
 
-// ErrTimeout is what a caller gets whose patience ends first.
+// ErrTimeout is what a caller gets whose patience ends first, and a reader whose shard is silent.
 var ErrTimeout = errors.New("no answer from Redis in time")
 
 var (
@@ -35,11 +35,12 @@ const (
 	classes
 )
 
+// reads reports whether the class is one that a reader waits for, and so gives up on a silent shard.
+func (c Class) reads() bool { return c == Read || c == Lease }
+
 const (
 	writePatience = 10 // a write waits this many read timeouts
 	closePatience = 2 * time.Second
-	// A caller that sends for itself cannot notice a cancellation until Redis answers or times out.
-	maxUncancellable = 250 * time.Millisecond
 )
 
 // Op is one command on one key.
@@ -64,8 +65,9 @@ type ShardID uint32
 
 // Options configures a Link.
 type Options struct {
+	// Timeout is how long a shard may be silent while a reader waits.
 	Timeout time.Duration
-	// ProbeKey is deleted now and then, which only a primary allows.
+	// ProbeKey is deleted ahead of each read, which only a primary allows. The survey's keys start with it.
 	ProbeKey string
 	// Breaker is told when a shard's breaker opens, with the cause, and when it closes, with nil.
 	Breaker func(addr string, cause error)
@@ -78,11 +80,14 @@ type Link struct {
 	tasks    *tasks.Group
 	db       int
 	shardIDs atomic.Uint32
+	sizes    sizes
+	backlog  atomic.Int64 // the bytes of writes and fills that are queued or on the wire
 
 	single *shard
 
 	cluster *redis.ClusterClient
-	mapped  chan struct{} // closed once the client has the slot map, and so routes without blocking
+	mapped  chan struct{}         // closed once the client has the slot map, and so routes without blocking
+	mapErr  atomic.Pointer[error] // why it has not
 	started time.Time
 	shards  sync.Map // *redis.Client to *shard
 }
@@ -94,10 +99,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 	}
 	long := writePatience * opts.Timeout
 	l := &Link{opts: opts, tasks: tasks.NewGroup(), started: time.Now()}
-	l.timeouts = [classes]time.Duration{
-		// A lease's reader waits only Timeout, but a lease that comes later has to be freed.
-		Read: opts.Timeout, Lease: long, Fill: long, Write: long, Beat: min(long, closePatience),
-	}
+	l.timeouts = [classes]time.Duration{Read: opts.Timeout, Lease: long, Fill: long, Write: long, Beat: min(long, closePatience)}
 	switch rdb := rdb.(type) {
 	case *redis.Client:
 		l.single, l.db = newShard(l, rdb, ""), rdb.Options().DB
@@ -153,41 +155,15 @@ func (l *Link) DB() int { return l.db }
 // Sharded reports whether keys may lie on different servers.
 func (l *Link) Sharded() bool { return l.cluster != nil }
 
-// Timeout is the longest that a command of this class takes.
+// Timeout is the patience that a small command of this class deserves.
 func (l *Link) Timeout(class Class) time.Duration { return l.timeouts[class] }
 
-// Do answers ops in out, waiting at most patience. It sends nothing that it shares with a command sent before the
-// call. A caller that gives up leaves its commands running, so a short deadline neither breaks a connection nor
-// counts against a shard.
-func (l *Link) Do(ctx context.Context, class Class, patience time.Duration, ops []Op, out []Reply) {
-	var timeout <-chan time.Time
-	if patience < l.timeouts[class] {
-		timeout = time.After(patience)
+// Patience is Timeout, and the time that a slow network needs for a write or fill of so many bytes and those ahead of it.
+func (l *Link) Patience(class Class, bytes int) time.Duration {
+	if bytes <= bulkyBytes {
+		return l.timeouts[class]
 	}
-	if l.cluster != nil {
-		l.doSharded(ctx, class, timeout, ops, out)
-		return
-	}
-	l.doOn(ctx, l.single, class, timeout, ops, out)
-}
-
-func (l *Link) doOn(ctx context.Context, s *shard, class Class, timeout <-chan time.Time, ops []Op, out []Reply) {
-	inline := timeout == nil && (ctx.Done() == nil || l.timeouts[class] <= maxUncancellable)
-	b, at, err := s.submit(class, ops, inline)
-	if err == nil {
-		err = b.wait(ctx, timeout)
-	}
-	if err != nil {
-		fail(out, err)
-		return
-	}
-	copy(out, b.replies[at:at+len(ops)])
-}
-
-func fail(out []Reply, err error) {
-	for i := range out {
-		out[i] = Reply{Err: err}
-	}
+	return l.timeouts[class] + transfer(bytes+int(l.backlog.Load()))
 }
 
 // Subscriber returns a subscription, as yet to nothing, on the server that holds key.
@@ -203,7 +179,7 @@ func (l *Link) Subscriber(ctx context.Context, key string) (*redis.PubSub, error
 	if err != nil {
 		return nil, err
 	}
-	return s.client.Subscribe(ctx), nil
+	return s.clientWith(l.timeouts[Write]).Subscribe(ctx), nil
 }
 
 // Up reports whether the shard that holds key is believed to answer in time for a write.

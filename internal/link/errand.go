@@ -1,0 +1,112 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// errand is the round trips that answer some ops. It is their context too, which is how a handshake finds it.
+type errand struct {
+	context.Context
+	shard  *shard
+	client *redis.Client
+	class  Class
+	began  mono.Time
+
+	fresh    atomic.Bool // this round trip is its connection's first
+	received int         // bytes, in the last round trip
+
+	progressAt atomic.Int64 // a mono.Time: when it was sent, or last heard anything
+	givenUp    atomic.Bool
+}
+
+func (s *shard) newErrand(ctx context.Context, class Class) *errand {
+	return &errand{Context: ctx, shard: s, client: s.client, class: class, began: mono.Now()}
+}
+
+type errandKey struct{}
+
+// Value implements context.Context.
+func (e *errand) Value(key any) any {
+	if key == (errandKey{}) {
+		return e
+	}
+	return e.Context.Value(key)
+}
+
+// over reports whether its time has run out. A socket can know that before a context does.
+func (e *errand) over() bool {
+	end, _ := e.Deadline()
+	return time.Until(end) <= 0 || errors.Is(e.Err(), context.Canceled)
+}
+
+// heard notes that the shard has sent something. What comes too late for its own readers keeps no others waiting.
+func (e *errand) heard() {
+	if !e.givenUp.Load() {
+		now := int64(mono.Now())
+		e.progressAt.Store(now)
+		e.shard.heardAt.Store(now)
+	}
+}
+
+func (s *shard) lastHeard() mono.Time { return mono.Time(s.heardAt.Load()) }
+
+// handshakes is a go-redis hook that hears each step of a new connection's handshake.
+type handshakes struct{}
+
+func (handshakes) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+// ProcessHook sees nothing but handshakes, since our own commands all go in pipelines.
+func (handshakes) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error { return shaken(ctx, next(ctx, cmd)) }
+}
+
+func (handshakes) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		if len(cmds) > 0 {
+			if _, ours := cmds[0].(*redis.RawWriteToCmd); ours {
+				return next(ctx, cmds)
+			}
+		}
+		return shaken(ctx, next(ctx, cmds))
+	}
+}
+
+func shaken(ctx context.Context, err error) error {
+	if e, ok := ctx.Value(errandKey{}).(*errand); ok && !unreachable(err) {
+		e.fresh.Store(true)
+		e.heard()
+	}
+	return err
+}
+
+// ErrPanic is in the error that Guard makes of a panic.
+var ErrPanic = errors.New("go-redis or one of its hooks panicked")
+
+// Guard makes an error of a panic in a user's go-redis hook. Commands are sent for many callers, and often from a
+// goroutine in which none of them could recover.
+func Guard(call func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v\n\n%s", ErrPanic, cause, debug.Stack())
+		}
+	}()
+	return call()
+}
+
+// unreachable tells a server that cannot be talked to from one that answers with an error.
+func unreachable(err error) bool {
+	if err == nil {
+		return false
+	}
+	_, answered := errors.AsType[redis.Error](err)
+	return !answered || redis.IsAuthError(err) || redis.IsMaxClientsError(err)
+}

@@ -1,0 +1,183 @@
+package link
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// hearEvery is how many bytes of a reply make a sign of life.
+const hearEvery = 4 << 10
+
+// roundTrip sends calls, and with check reads the clock. A lone server must first show that it is the primary, by
+// taking a write that changes nothing; a Cluster replica says so itself, with MOVED. Other classes write anyway.
+func (s *shard) roundTrip(e *errand, calls []*call, words func(*call) []any, check bool) error {
+	buffer := buffers.Get().(*[]byte)
+	t := &trip{errand: e, received: *buffer, cmds: make([]redis.Cmder, 0, len(calls)+2), replies: make([]reply, 0, len(calls)+2)}
+	guard := !s.link.Sharded() && (check || e.class.reads())
+	if guard {
+		t.queue([]any{"del", s.link.opts.ProbeKey})
+	}
+	first := len(t.cmds)
+	for _, c := range calls {
+		t.queue(words(c))
+	}
+	if check {
+		t.queue([]any{"time"})
+	}
+	e.fresh.Store(false)
+	sent := mono.Now()
+	err := Guard(t.run)
+	if e.received = len(t.received); unreachable(err) && !errors.Is(err, errRedial) {
+		return err // the buffer is not reused: a hook that gave up on its commands may have left them running
+	}
+	defer t.release(buffer)
+
+	var refusal, failure error
+	if guard {
+		_, failure = t.answer(0)
+	}
+	for i, c := range calls {
+		if c.settle(t.answer(first + i)); refusal == nil && notPrimary(c.err) {
+			refusal = c.err
+		}
+	}
+	if notPrimary(failure) {
+		refusal = failure
+	}
+	if refusal != nil && !s.link.Sharded() {
+		return s.primacy.refused(refusal, errors.Is(err, errRedial))
+	}
+	if failure != nil || !check {
+		return failure
+	}
+	clock, err := parseTime(t.answer(len(t.cmds) - 1))
+	if err != nil {
+		return fmt.Errorf("TIME: %w", err)
+	}
+	s.learn(clock, sent, mono.Now())
+	s.checkedAt.Store(int64(sent))
+	return nil
+}
+
+func parseTime(texts []string, err error) (time.Time, error) {
+	if err != nil || len(texts) != 2 {
+		return time.Time{}, cmp.Or(err, errBadReply)
+	}
+	seconds, errSeconds := strconv.ParseInt(texts[0], 10, 64)
+	micros, errMicros := strconv.ParseInt(texts[1], 10, 64)
+	return time.Unix(seconds, 1000*micros), cmp.Or(errSeconds, errMicros)
+}
+
+// trip is one pipeline. It takes replies as raw bytes, which is the only way to see that a large one is arriving, and
+// to make go-redis drop a connection that works.
+type trip struct {
+	errand   *errand
+	cmds     []redis.Cmder
+	replies  []reply // never grown, since cmds point into it
+	received []byte
+	refused  bool // the server is not the primary
+}
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func (t *trip) release(buffer *[]byte) {
+	if cap(t.received) <= 2*fullBatchBytes {
+		*buffer, t.received = t.received[:0], nil
+		buffers.Put(buffer)
+	}
+}
+
+func (t *trip) queue(words []any) {
+	t.replies = append(t.replies, reply{trip: t, start: -1})
+	t.cmds = append(t.cmds, redis.NewRawWriteToCmd(t.errand, &t.replies[len(t.replies)-1], words...))
+}
+
+// run uses a pipeline even for one command: only there does go-redis get its connection back from a hook that panics in
+// a handshake.
+func (t *trip) run() error {
+	pipe := t.errand.client.Pipeline()
+	_ = pipe.BatchProcess(t.errand, t.cmds...) // only queues
+	_, err := pipe.Exec(t.errand)
+	return err
+}
+
+// answer parses the reply to a command. If a hook has sent that twice, it is the last.
+func (t *trip) answer(i int) ([]string, error) {
+	n, err := t.cmds[i].(*redis.RawWriteToCmd).Result()
+	if err != nil && !errors.Is(err, errRedial) {
+		return nil, err
+	}
+	end := t.replies[i].end
+	return parseReply(t.received[max(end-int(n), 0):end])
+}
+
+// reply receives the answer to one command of a trip.
+type reply struct {
+	trip       *trip
+	start, end int // in trip.received
+}
+
+// Write returns a server's error as soon as it is whole, so that hooks see it as the command's.
+func (r *reply) Write(p []byte) (int, error) {
+	t := r.trip
+	if r.start < 0 {
+		r.start = len(t.received)
+		t.errand.heard()
+	}
+	t.received = append(t.received, p...)
+	r.grew(len(p))
+	if got := t.received[r.start:]; len(got) > 0 && got[0] == '-' {
+		line, whole := bytes.CutSuffix(got[1:], crlf)
+		if !whole {
+			return len(p), nil
+		}
+		err := serverError(line)
+		if !notPrimary(err) || t.errand.shard.link.Sharded() {
+			return len(p), err
+		}
+		t.refused = true // go-redis is not told: it would drop the connection each time
+	}
+	// By the last reply every command has run, and it is known which were refused.
+	if t.refused && r == &t.replies[len(t.replies)-1] && t.errand.shard.primacy.redials(t.errand.fresh.Load()) {
+		return len(p), errRedial
+	}
+	return len(p), nil
+}
+
+// ReadFrom takes a string's bytes as they come, and spares io.Copy a buffer.
+func (r *reply) ReadFrom(from io.Reader) (total int64, err error) {
+	t := r.trip
+	for err == nil {
+		want := hearEvery
+		if rest, ok := from.(*io.LimitedReader); ok {
+			want = int(rest.N)
+		}
+		t.received = slices.Grow(t.received, want)
+		at := len(t.received)
+		var n int
+		n, err = from.Read(t.received[at : at+want])
+		t.received, total = t.received[:at+n], total+int64(n)
+		r.grew(n)
+	}
+	if err == io.EOF {
+		err = nil
+	}
+	return total, err
+}
+
+func (r *reply) grew(n int) {
+	if r.end = len(r.trip.received); r.end/hearEvery != (r.end-n)/hearEvery {
+		r.trip.errand.heard()
+	}
+}
