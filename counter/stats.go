@@ -1,0 +1,55 @@
+package counter
+
+import (
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+)
+
+// Stats is what one instance knows of a counter. The numbers only grow, except for the two of keys.
+type Stats struct {
+	Service, Name string
+
+	UnsentKeys  int // keys with adds that Redis has not confirmed, as MaxKeys counts them
+	UnsavedKeys int // keys that Redis held for the whole fleet when this instance last heard, likewise
+
+	RefusedAdds uint64 // calls of Add that failed
+	Sends       uint64 // commands with sums that Redis confirmed
+	RedisErrors uint64 // commands that failed
+	Saves       uint64 // calls of Save that returned nil
+	SaveErrors  uint64 // calls that failed or panicked, and batches that could not be read
+
+	// Losses counts the times that Redis was found without something that it had confirmed to this instance.
+	Losses uint64
+	// Repeats counts the times that Redis was found to have unsealed a batch that it had given to this instance, so
+	// that its adds may be counted twice.
+	Repeats uint64
+}
+
+// report is where the parts of a counter tell what happened.
+type report struct {
+	service, name string
+	log           *slog.Logger
+
+	unsaved                                                         atomic.Int64
+	refused, sends, redisErrors, saves, saveErrors, losses, repeats atomic.Uint64
+}
+
+func newReport(service, name string, log *slog.Logger) *report {
+	return &report{service: service, name: name, log: log.With("service", service, "counter", name)}
+}
+
+func (r *report) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("counter %q: %w", r.name, err)
+}
+
+func (r *report) stats(unsent int) Stats {
+	return Stats{
+		Service: r.service, Name: r.name, UnsentKeys: unsent, UnsavedKeys: int(r.unsaved.Load()),
+		RefusedAdds: r.refused.Load(), Sends: r.sends.Load(), RedisErrors: r.redisErrors.Load(),
+		Saves: r.saves.Load(), SaveErrors: r.saveErrors.Load(), Losses: r.losses.Load(), Repeats: r.repeats.Load(),
+	}
+}

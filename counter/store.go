@@ -1,0 +1,224 @@
+package counter
+
+import (
+	"context"
+	"crypto/sha1"
+	"embed"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"reflect"
+	"runtime/debug"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/keys"
+)
+
+var (
+	errUnknown   = errors.New("this instance is unknown to Redis")
+	errRedisFull = fmt.Errorf("in Redis: %w", ErrFull)
+)
+
+//go:embed *.lua
+var sources embed.FS
+
+type script struct {
+	source, sha string
+	once        bool // go-redis may not send it again
+}
+
+func newScript(name string, once bool) script {
+	prelude, _ := sources.ReadFile("prelude.lua")
+	body, _ := sources.ReadFile(name + ".lua")
+	source := "-- nearcache:counter-" + name + "\n" + string(prelude) + string(body)
+	sum := sha1.Sum([]byte(source))
+	return script{source, hex.EncodeToString(sum[:]), once}
+}
+
+// All but join are safe to run twice, and late. A late copy of a join would bring back a member whose sends Redis has
+// forgotten, and let late copies of those count again.
+var (
+	joinScript    = newScript("join", true)
+	sendScript    = newScript("send", false)
+	turnScript    = newScript("turn", false)
+	renewScript   = newScript("renew", false)
+	pendingScript = newScript("pending", false)
+	leaveScript   = newScript("leave", false)
+)
+
+type command struct {
+	*redis.StringSliceCmd
+	once bool
+}
+
+func (c command) NoRetry() bool { return c.once }
+
+func checkClient(rdb redis.UniversalClient) error {
+	if v := reflect.ValueOf(rdb); rdb == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		return errors.New("the Redis client is nil")
+	}
+	if _, isRing := rdb.(*redis.Ring); isRing {
+		return errors.New("the Redis client is a Ring, whose rehashing would count a retry twice: use one server, Sentinel or Cluster")
+	}
+	return nil
+}
+
+// store is a counter's hash in Redis.
+type store struct {
+	rdb     redis.UniversalClient
+	key     string
+	timeout time.Duration
+}
+
+func newStore(rdb redis.UniversalClient, service, name string, timeout time.Duration) *store {
+	return &store{rdb, keys.NewService(service).Own("counter:" + keys.Escape(name)), timeout}
+}
+
+// guarded runs work in a goroutine, and reports its error, panic or Goexit.
+func guarded(what string, work func() error) <-chan error {
+	done := make(chan error, 1)
+	go func() {
+		err := errors.New(what + " ended its goroutine")
+		defer func() {
+			if cause := recover(); cause != nil {
+				err = fmt.Errorf("%s panicked: %v\n\n%s", what, cause, debug.Stack())
+			}
+			done <- err
+		}()
+		err = work()
+	}()
+	return done
+}
+
+// process leaves cmd behind if it fails: by default go-redis lets no context end a wait on the socket.
+func (s *store) process(ctx context.Context, cmd redis.Cmder) error {
+	limited, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	select {
+	case err := <-guarded("go-redis or one of its hooks", func() error { return s.rdb.Process(limited, cmd) }):
+		return err
+	case <-limited.Done():
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		return fmt.Errorf("no answer from Redis in %v", s.timeout)
+	}
+}
+
+// run returns a reply whose outcome has been taken.
+func (s *store) run(ctx context.Context, sc script, token string, args ...string) (outcome string, r *reply, err error) {
+	try := func(verb, script string) (command, error) {
+		words := append(make([]any, 0, 5+len(args)), verb, script, 1, s.key, token)
+		for _, arg := range args {
+			words = append(words, arg)
+		}
+		cmd := command{redis.NewStringSliceCmd(ctx, words...), sc.once}
+		return cmd, s.process(ctx, cmd)
+	}
+	cmd, err := try("evalsha", sc.sha)
+	if redis.HasErrorPrefix(err, "NOSCRIPT") {
+		cmd, err = try("eval", sc.source)
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	r = &reply{words: cmd.Val()}
+	switch outcome = r.text(); outcome {
+	case "unknown":
+		return "", nil, errUnknown
+	case "full":
+		return "", nil, errRedisFull
+	}
+	return outcome, r, r.err
+}
+
+func (s *store) time(ctx context.Context) (time.Time, error) {
+	cmd := redis.NewTimeCmd(ctx, "time")
+	if err := s.process(ctx, cmd); err != nil {
+		return time.Time{}, err
+	}
+	return cmd.Val(), nil
+}
+
+// receipt names the last send of an instance that Redis has, and the places in it of the sums that overflowed.
+type receipt struct {
+	seq     uint64
+	refused []int
+}
+
+// sent answers a send.
+type sent struct {
+	receipt
+	seen    time.Time // when Redis last wrote down that it heard from this instance
+	unsaved int64
+}
+
+// send adds pairs of a key and a delta, if previous is the last send that Redis has.
+func (s *store) send(ctx context.Context, token string, now time.Time, previous, seq uint64, bound int, pairs []string) (sent, error) {
+	args := []string{seconds(now), strconv.FormatUint(previous, 10), strconv.FormatUint(seq, 10), strconv.Itoa(bound)}
+	_, r, err := s.run(ctx, sendScript, token, append(args, pairs...)...)
+	if err != nil {
+		return sent{}, err
+	}
+	answer := sent{r.receipt(), time.Unix(r.number(), 0), r.number()}
+	return answer, r.err
+}
+
+// held is what Redis has of one key.
+type held struct {
+	open, sealed int64
+	receipt      receipt
+}
+
+func (s *store) pending(ctx context.Context, token, spelled string) (held, error) {
+	_, r, err := s.run(ctx, pendingScript, token, spelled)
+	if err != nil {
+		return held{}, err
+	}
+	answer := held{r.number(), r.number(), r.receipt()}
+	return answer, r.err
+}
+
+// request is the arguments of turn.lua, which describes them.
+type request struct {
+	offered                     int64
+	saved, want, since, stalled string
+	oldest                      time.Time
+}
+
+// What a request wants, and how a turn comes out.
+const (
+	take    = "take"
+	release = "release"
+
+	idle   = "idle"   // there is nothing to do
+	busy   = "busy"   // another instance is saving
+	more   = "more"   // the caller is the saver
+	last   = "last"   // it is, and every key has now had its turn
+	undone = "undone" // Redis no longer knows that it gave the caller its last batch
+)
+
+// turn answers a request. It has a batch if it has an ID.
+type turn struct {
+	outcome, beat    string
+	unsaved, offered int64
+	id               string
+	pairs            []string
+}
+
+func (s *store) turn(ctx context.Context, token string, q request) (turn, error) {
+	outcome, r, err := s.run(ctx, turnScript, token, strconv.FormatInt(q.offered, 10), q.saved, q.want, q.since, q.stalled, seconds(q.oldest))
+	if err != nil {
+		return turn{}, err
+	}
+	t := turn{outcome: outcome, beat: r.text(), unsaved: r.number(), offered: r.number()}
+	if len(r.words) > 0 {
+		t.id, t.pairs = r.words[0], r.words[1:]
+	}
+	return t, r.err
+}
+
+func seconds(t time.Time) string { return strconv.FormatInt(t.Unix(), 10) }
