@@ -107,3 +107,26 @@ groups:
         annotations:
           summary: "{{ $labels.cache_service }} is still in mode {{ $labels.mode }}"
           description: Call SetMode(ModeNormal) once the incident is over.
+
+      - alert: NearcacheCounterRefusingAdds
+        expr: sum by (cache_service, counter) (rate(nearcache_writebehind_refused_adds_total[2m])) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "The counter {{ $labels.counter }} in {{ $labels.cache_service }} refuses adds"
+          description: They are not counted. Restore Redis or the database, and do not restart instances, which loses their unsent adds.
+
+      - alert: NearcacheCounterNotSaved
+        expr: sum by (cache_service, counter) (rate(nearcache_writebehind_save_errors_total[5m])) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Save keeps failing for the counter {{ $labels.counter }} in {{ $labels.cache_service }}"
+          description: Counts wait in Redis, up to MaxKeys. The log has the error.
+
+      - alert: NearcacheCounterLostData
+        expr: sum by (cache_service, counter) (increase(nearcache_writebehind_losses_total[30m]) + increase(nearcache_writebehind_repeats_total[30m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Redis has lost data of the counter {{ $labels.counter }} in {{ $labels.cache_service }}"
+          description: Some adds may be lost or counted twice. If there was no failover or restart, set maxmemory-policy to volatile-lru.

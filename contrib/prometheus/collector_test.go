@@ -75,6 +75,8 @@ func busy(t *testing.T) *prometheus.Registry {
 	registry, cache := register(client), metricstest.Cache(t, client, "product")
 	metricstest.Get(t.Context(), t, cache, "1", nil)
 	metricstest.WantErr(t, cache.Clear(t.Context()), nil)
+	views, _ := metricstest.Counter(t, "views")
+	registry.MustRegister(nearcacheprom.NewCounterCollector(views))
 	return registry
 }
 
