@@ -75,6 +75,7 @@ func runChaos(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 	flags.IntVar(&cfg.Workers, "workers", 24, "goroutines on each instance")
 	flags.IntVar(&cfg.Keys, "keys", 256, "rows in each table")
 	flags.IntVar(&cfg.Polls, "polls", 100, "repeats of a read while the local tier answers; fewer leave more time for Redis and for races")
+	flags.BoolVar(&cfg.Counters, "counters", true, "run a write-behind counter too, and check its totals")
 	if err := flags.parse(args); err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 )
 
 var faultScenarios = []cli.Command{
+	{Name: "counters", About: "views counted in the database, with INCRBY, and with a counter; has its own flags", Run: runCounters},
 	{Name: "chaos", About: "random faults on servers of its own, with every read checked; has its own flags", Run: runChaos},
 	{Name: "outage", About: "a server of its own goes dark under steady load; has its own flags", Run: runOutage},
 }

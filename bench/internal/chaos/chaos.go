@@ -39,6 +39,7 @@ type Config struct {
 	Workers   int // on each instance
 	Keys      int // of each table and tenant
 	Polls     int // how often a worker reads a row again while the local tier answers
+	Counters  bool
 
 	hook       redis.Hook    // for tests: added to every Redis client
 	everyFault bool          // for tests: a round outlasts Duration until the servers have met every fault

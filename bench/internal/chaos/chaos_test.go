@@ -39,12 +39,12 @@ func TestPromiseHolds(t *testing.T) {
 		t.Run(string(topology), func(t *testing.T) {
 			t.Parallel()
 			cfg := short(topology)
-			cfg.everyFault = true
+			cfg.everyFault, cfg.Counters = true, true
 			report := run(t, cfg)
 			if err := report.Err(); err != nil {
 				t.Errorf("%v\n%s", err, strings.Join(report.Examples, "\n\n"))
 			}
-			if report.LocalHits == 0 || report.RedisHits == 0 || report.StaleReads == 0 || report.DeferredCalls == 0 {
+			if report.LocalHits == 0 || report.RedisHits == 0 || report.StaleReads == 0 || report.DeferredCalls == 0 || report.Totals.Checked == 0 {
 				t.Errorf("the round tried too little: %+v", report.Findings)
 			}
 		})

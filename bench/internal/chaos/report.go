@@ -31,6 +31,8 @@ type Findings struct {
 	RedisHits uint64 `json:"redis_hits"`
 	Misses    uint64 `json:"misses"`
 
+	Totals Totals `json:"counter_totals"`
+
 	Faults   map[string]int64 `json:"faults"`
 	Examples []string         `json:"examples,omitempty"` // of violations and failed reads
 }
@@ -88,6 +90,7 @@ func (r *Report) add(round Round) {
 	r.LocalHits += round.LocalHits
 	r.RedisHits += round.RedisHits
 	r.Misses += round.Misses
+	r.Totals.add(round.Totals)
 	for limit, n := range round.Limits {
 		r.Limits[limit] += n
 	}
@@ -123,6 +126,7 @@ func (r *Report) Print(out io.Writer) error {
 	fmt.Fprintf(w, "reads given up by the caller\t%d\n", r.GivenUp)
 	fmt.Fprintf(w, "stale reads within the bound\t%d\n", r.StaleReads)
 	fmt.Fprintf(w, "oldest stale read\t%.1f ms (MaxStaleness is %d ms)\n", r.OldestStaleReadMS, r.MaxStalenessMS)
+	fmt.Fprintf(w, "counter totals checked\t%v\n", r.Totals)
 	fmt.Fprintln(w, "\nreads under a stated limit")
 	for _, limit := range limits {
 		fmt.Fprintf(w, "  %s\t%d\n", limit, r.Limits[limit])

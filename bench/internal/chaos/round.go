@@ -27,6 +27,7 @@ type round struct {
 	servers   *servers
 	instances []*instance
 	writer    *writer
+	counters  *counters // nil without Config.Counters
 }
 
 func play(ctx context.Context, cfg Config, topology Topology, seed uint64) (Round, error) {
@@ -72,6 +73,11 @@ func (r *round) start(ctx context.Context, topology Topology) (err error) {
 		}
 		r.instances = append(r.instances, in)
 	}
+	if r.Counters {
+		if r.counters, err = r.newCounters(); err != nil {
+			return err
+		}
+	}
 	return r.awaitBus(ctx)
 }
 
@@ -110,6 +116,10 @@ func (r *round) storm(ctx context.Context) error {
 		}
 		working.Go(in.watchOutbox)
 	}
+	if r.Counters {
+		run(r.counters.lane())
+		r.counters.start()
+	}
 
 	tasks.Sleep(ctx, r.Duration)
 	for r.everyFault && !r.checker.hasSeen(r.servers.lane().faults) && tasks.Sleep(ctx, 100*time.Millisecond) {
@@ -140,10 +150,16 @@ func (r *round) calm(ctx context.Context) error {
 		sweeping.Go(r.newWorker(in).sweep)
 	}
 	sweeping.Wait()
+	if r.Counters {
+		return r.counters.calm(ctx)
+	}
 	return ctx.Err()
 }
 
 func (r *round) close() {
+	if r.counters != nil {
+		r.counters.close()
+	}
 	for _, in := range r.instances {
 		in.close()
 	}
