@@ -27,6 +27,9 @@ The catalog is running, and its replica is %v behind. Paste this into another te
   # Read a product ten times. X-Cache goes from origin to redis, and to local once the key is hot.
   for i in $(seq 10); do curl -si $B/acme/products/1 | grep X-Cache; done
 
+  # Each read was a view. They are saved within a second or two, and the product stays cached.
+  curl -s $B/acme/products/1/views; sleep 2; curl -s $A/acme/products/1/views
+
   # Change its price on A. B has the new price, while the replica still has the old.
   curl -s -X PATCH -d '{"price_cents": 4900}' $A/acme/products/1
   curl -s $B/acme/products/1

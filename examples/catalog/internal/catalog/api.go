@@ -26,6 +26,7 @@ var sourceNames = map[tiered.Source]string{tiered.SourceLocal: "local", tiered.S
 func (s *store) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /{tenant}/products/{id}", handle(http.StatusOK, s.getProduct))
+	mux.Handle("GET /{tenant}/products/{id}/views", handle(http.StatusOK, s.getViews))
 	mux.Handle("GET /{tenant}/categories/{category}", handle(http.StatusOK, s.getCategory))
 	mux.Handle("POST /{tenant}/products", handle(http.StatusCreated, s.postProduct))
 	mux.Handle("PATCH /{tenant}/products/{id}", handle(http.StatusOK, s.patchProduct))
@@ -34,6 +35,14 @@ func (s *store) routes() http.Handler {
 }
 
 func (s *store) getProduct(w http.ResponseWriter, r *http.Request) (Product, error) {
+	p, err := s.readProduct(w, r)
+	if err == nil {
+		s.countView(r.Context(), p.ID)
+	}
+	return p, err
+}
+
+func (s *store) readProduct(w http.ResponseWriter, r *http.Request) (Product, error) {
 	id, idErr := number("id", r.PathValue("id"))
 	version, versionErr := number("min_version", r.URL.Query().Get("min_version"))
 	if err := cmp.Or(idErr, versionErr); err != nil {
@@ -47,6 +56,14 @@ func (s *store) getProduct(w http.ResponseWriter, r *http.Request) (Product, err
 		w.Header().Set("X-Cache", sourceNames[entry.Source])
 	}
 	return entry.Value, err
+}
+
+func (s *store) getViews(_ http.ResponseWriter, r *http.Request) (Views, error) {
+	id, err := number("id", r.PathValue("id"))
+	if err != nil {
+		return Views{}, err
+	}
+	return s.viewsOf(r.Context(), id)
 }
 
 func (s *store) getCategory(_ http.ResponseWriter, r *http.Request) ([]Product, error) {

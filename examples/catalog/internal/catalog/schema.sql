@@ -20,6 +20,19 @@ BEGIN
 END $$;
 CREATE TRIGGER next_version BEFORE INSERT OR UPDATE ON products FOR EACH ROW EXECUTE FUNCTION next_version();
 
+-- Views have a table of their own. In products, each batch would raise versions, and so evict the hottest rows.
+CREATE TABLE product_views (
+  tenant text   NOT NULL,
+  id     bigint NOT NULL,
+  views  bigint NOT NULL,
+  PRIMARY KEY (tenant, id)
+);
+CREATE TABLE view_batches (
+  id       text        PRIMARY KEY,
+  saved_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX ON view_batches (saved_at);
+
 -- For pgcdc, which needs each row's old category and version.
 ALTER TABLE products REPLICA IDENTITY FULL;
 CREATE PUBLICATION nearcache FOR TABLE products;

@@ -1,5 +1,5 @@
 // Package catalog is a small product service that reads through nearcache. store.go has the caches and their loaders,
-// write.go the invalidations, and serve.go the wiring and the shutdown.
+// write.go the invalidations, views.go the counting of views, and serve.go the wiring and the shutdown.
 package catalog
 
 import (
@@ -20,17 +20,21 @@ import (
 
 	"github.com/nearcache/nearcache/contrib/pgcdc"
 	nearcacheprom "github.com/nearcache/nearcache/contrib/prometheus"
+	"github.com/nearcache/nearcache/counter"
 	"github.com/nearcache/nearcache/debugpage"
 	"github.com/nearcache/nearcache/tiered"
 )
 
-// Schema makes the table, and the publication for pgcdc.
+// Schema makes the tables, and the publication for pgcdc.
 //
 //go:embed schema.sql
 var Schema string
 
-// drainTime is how long requests under way get to finish at shutdown.
-const drainTime = 30 * time.Second
+const (
+	// graceTime is how long each step of a shutdown gets: the requests under way, the views, and the invalidations.
+	graceTime      = 30 * time.Second
+	saveViewsEvery = time.Second
+)
 
 // Config is what one instance needs.
 type Config struct {
@@ -70,8 +74,14 @@ func Serve(ctx context.Context, c Config, api, admin net.Listener) (err error) {
 	if err != nil {
 		return err
 	}
+	if s.views, err = counter.New(rdb, counter.Options[viewKey]{
+		Service: service, Name: "views", Save: s.saveViews, SaveEvery: saveViewsEvery, Logger: c.Logger,
+	}); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, gracefully(s.views.Shutdown)) }()
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(nearcacheprom.NewCollector(client))
+	registry.MustRegister(nearcacheprom.NewCollector(client), nearcacheprom.NewCounterCollector(s.views))
 	operators := http.NewServeMux()
 	operators.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	operators.Handle("GET /debug/nearcache", debugpage.Handler(client))
@@ -102,7 +112,11 @@ func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler)
 		return err
 	case <-ctx.Done():
 	}
-	drain, cancel := context.WithTimeout(context.Background(), drainTime)
+	return gracefully(server.Shutdown)
+}
+
+func gracefully(shutdown func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), graceTime)
 	defer cancel()
-	return server.Shutdown(drain)
+	return shutdown(ctx)
 }

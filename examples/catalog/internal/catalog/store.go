@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/nearcache/nearcache/contrib/pgcdc"
+	"github.com/nearcache/nearcache/counter"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -54,6 +55,7 @@ type store struct {
 	primary, replica *pgxpool.Pool
 	products         *tiered.Cache[int64, Product]
 	pages            *tiered.Cache[page, []int64] // ids only, so that each product is cached once
+	views            *counter.Counter[viewKey]
 }
 
 func newStore(client *tiered.Client, primary, replica *pgxpool.Pool) (s *store, err error) {
