@@ -26,13 +26,13 @@ func (a answer) describe(query *remote.Query, e *reads.Event) {
 	}
 }
 
-// redisPatience leaves the loader at least half of the caller's time, after a fetch and a lease together.
+// redisPatience leaves the loader at least half of the caller's time, after a fetch and a lease together. The
+// link ends the wait sooner if Redis is silent.
 func (rs *records[K, V]) redisPatience(q *request[K, V]) time.Duration {
-	most := rs.service.opts.RedisTimeout
 	if q.Deadline == 0 {
-		return most
+		return max(rs.opts.LoadTimeout, rs.service.opts.RedisTimeout)
 	}
-	return min(most, (mono.Until(q.Deadline)-q.spent)/2)
+	return (mono.Until(q.Deadline) - q.spent) / 2
 }
 
 // ask gives each read that is at step a ticket, and then its answer.
