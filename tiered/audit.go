@@ -40,29 +40,34 @@ func newAuditor[K comparable, V any](p *parts[K, V], rs *records[K, V], limiter 
 
 // sample is called on each hit.
 func (a *auditor[K, V]) sample(q *request[K, V], key K) {
-	if rand.Float64() >= a.opts.AuditRate || !a.canLoad(q) {
+	if rand.Float64() >= a.opts.AuditRate || !a.canLoad(q) || q.tx != nil {
 		return
 	}
 	if next, now := a.next.Load(), mono.Now(); int64(now) >= next && a.next.CompareAndSwap(next, int64(now.Add(auditEvery))) {
-		a.start(*q, key)
+		a.start(q, key)
 	}
 }
 
-func (a *auditor[K, V]) start(q request[K, V], key K) {
-	t := new(target[K])
-	err := a.aim(t, q.tenant, key)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if err != nil || a.running[t.query.Key] || len(a.running) >= maxAudits {
+func (a *auditor[K, V]) start(caller *request[K, V], key K) {
+	var t target[K]
+	q := a.detach(caller)
+	if q == nil || a.aim(&t, q.tenant, key) != nil {
 		return
 	}
-	a.running[t.query.Key] = true
-	a.tasks.Go(func(closing context.Context) {
-		var cancel context.CancelFunc
-		q.ctx, cancel = detach(q.ctx, closing)
-		defer cancel()
-		a.finish(t.query.Key, a.audit(&q, t))
-	})
+	if t = a.ownTarget(q, &t); a.claim(t.query.Key) {
+		var wrong *reads.Value
+		a.inBackground(q, "an audit", func() { wrong = a.audit(q, &t) }, func() { a.finish(t.query.Key, wrong) })
+	}
+}
+
+func (a *auditor[K, V]) claim(redisKey string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.running[redisKey] || len(a.running) >= maxAudits {
+		return false
+	}
+	a.running[redisKey] = true
+	return true
 }
 
 // audit returns a fill that differed from the origin twice, MaxStaleness apart, and then was still there; or nil. A

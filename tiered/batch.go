@@ -23,7 +23,22 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 		return nil, err
 	}
 	values := make(map[K]V, len(keys))
-	return values, c.getMany(&request[K, V]{ctx: ctx, tenant: tenant, many: true}, keys, func(key K, value V) { values[key] = value })
+	return values, c.getMany(&request[K, V]{ctx: ctx, tenant: tenant, many: true}, keys, func(key K, entry Entry[V]) {
+		if entry.Source != 0 {
+			values[key] = entry.Value
+		}
+	})
+}
+
+// GetEntries is GetMany, and also says where each value came from. In a cache without a loader, a key for which Redis
+// was not heard gets an entry with Offline set, no Source and no value.
+func (c *Cache[K, V]) GetEntries(ctx context.Context, keys []K) (map[K]Entry[V], error) {
+	tenant, err := c.keys.tenant(ctx)
+	if err != nil {
+		return nil, err
+	}
+	entries := make(map[K]Entry[V], len(keys))
+	return entries, c.getMany(&request[K, V]{ctx: ctx, tenant: tenant, many: true}, keys, func(key K, entry Entry[V]) { entries[key] = entry })
 }
 
 // Warm reads keys in batches, under MaxLoads, and admits them locally whether hot or not. It stops after the first
@@ -47,16 +62,18 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 	var batch []K
 	for key := range keys {
 		if batch = append(batch, key); len(batch) == c.window() {
-			if err := c.getMany(q, batch, func(K, V) {}); err != nil {
+			if err := c.getMany(q, batch, func(K, Entry[V]) {}); err != nil {
 				return err
 			}
 			batch = batch[:0]
 		}
 	}
-	return c.getMany(q, batch, func(K, V) {})
+	return c.getMany(q, batch, func(K, Entry[V]) {})
 }
 
-func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, V)) (first error) {
+func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, Entry[V])) (first error) {
+	q.tx, q.lent = c.txs.in(q.ctx), nil
+	defer q.giveBack()
 	c.reader.begin(q, mono.Now())
 	var missing []K
 	seen := make(map[K]struct{}, len(keys))
@@ -68,7 +85,7 @@ func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, V)) (fir
 		if hit := c.local(q, key); hit == nil {
 			missing = append(missing, key)
 		} else if !hit.NotFound() {
-			found(key, c.parts.values.clone(hit.Value))
+			found(key, Entry[V]{Value: c.parts.values.clone(hit.Value), Version: hit.Version(), Source: SourceLocal})
 		}
 	}
 	for window := range slices.Chunk(missing, c.window()) {
@@ -83,9 +100,9 @@ func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, V)) (fir
 		c.reader.finish(q, batch)
 		c.followUp(q, batch)
 		for _, r := range batch {
-			if r.err == nil {
-				found(r.key, r.entry.Value)
-			} else if !errors.Is(r.err, ErrNotFound) && r.err != ErrMiss { //nolint:errorlint // a loader's wrapped ErrMiss is a failure
+			if miss := r.err == ErrMiss; r.err == nil || miss && r.entry.Offline { //nolint:errorlint // a loader's wrapped ErrMiss is a failure
+				found(r.key, r.entry)
+			} else if !miss && !errors.Is(r.err, ErrNotFound) {
 				first = cmp.Or(first, r.err)
 			}
 		}

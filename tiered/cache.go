@@ -3,17 +3,21 @@ package tiered
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"reflect"
 	"strconv"
 	"sync"
 
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads"
 )
 
 // Cache is a typed two-tier cache, safe for concurrent use.
 type Cache[K comparable, V any] struct {
-	// A local hit reads only these three.
+	// A local hit reads only these four.
 	copies copies[K, V]
 	keys   *keyspace[K]
+	txs    *transactions
 	simple bool // a local hit needs no Clone, no audit, and no spelling of its key
 
 	parts       *parts[K, V]
@@ -22,6 +26,7 @@ type Cache[K comparable, V any] struct {
 	refresher   *refresher[K, V]
 	auditor     *auditor[K, V] // nil without AuditRate
 	invalidator *invalidator[K]
+	setter      *setter[K, V]
 	spare       sync.Pool // of zero reads
 }
 
@@ -64,6 +69,10 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 		return nil, fmt.Errorf("tiered: cache %q: %w", opts.Name, err)
 	}
 	ks.groupsOf = opts.Namespaces
+	if opts.Key == nil && keys.HoldsTime(reflect.TypeFor[K]()) {
+		c.log.Always(slog.LevelWarn, "a time.Time in a key is spelled with its zone, so one instant can have several records, "+
+			"of which a write drops one; set CacheOptions.Key, and spell the time in UTC", ks.Subject())
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -78,12 +87,12 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *keyspace[K]) *Cache[K, V] {
 	in, n := &client.instance, new(counts)
 	vs := &values[K, V]{opts: opts, keys: ks, log: in.log}
-	c := &Cache[K, V]{copies: newCopies(in, opts, ks, vs), keys: ks, client: client}
+	c := &Cache[K, V]{copies: newCopies(in, opts, ks, vs), keys: ks, txs: client.txs, client: client}
 	c.simple = !c.copies.indirect && opts.Clone == nil && opts.AuditRate == 0 && opts.Admit != AdmitNone
 	c.spare.New = func() any { return new(read[K, V]) }
 	c.parts = &parts[K, V]{
 		instance: in, opts: opts, schema: strconv.Itoa(opts.Schema), keys: ks, values: vs, copies: &c.copies, counts: n,
-		loader: &loader[K, V]{opts: opts, keys: ks, values: vs, counts: n, hooks: in.service.hooks},
+		loader: &loader[K, V]{opts: opts, keys: ks, values: vs, counts: n, hooks: in.service.hooks, log: in.log},
 	}
 	c.reader = &reader[K, V]{parts: c.parts, records: &records[K, V]{c.parts}, origin: newOrigin(c.parts), rules: reads.Rules{
 		Versioned: opts.Version != nil, Strict: opts.Admit == AdmitNone,
@@ -91,6 +100,7 @@ func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *key
 	}}
 	c.refresher = &refresher[K, V]{reader: c.reader, keys: map[string]bool{}}
 	c.invalidator = newInvalidator(in.service, ks, n, opts.FenceTTL, opts.ReplicaLag, opts.ListKeys != nil)
+	c.invalidator.txs, c.setter = client.txs, &setter[K, V]{c.parts, c.invalidator}
 	if opts.AuditRate > 0 {
 		c.auditor = newAuditor(c.parts, c.reader.records, c.reader.origin.limiter)
 	}

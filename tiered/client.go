@@ -14,15 +14,13 @@ import (
 	"github.com/nearcache/nearcache/internal/filter"
 	"github.com/nearcache/nearcache/internal/logs"
 	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
 )
 
-const (
-	// sketchShare is the part of LocalBytes that counts reads.
-	sketchShare   = 32
-	closePatience = 2 * time.Second
-)
+// sketchShare is the part of LocalBytes that counts reads.
+const sketchShare = 32
 
 // instance is what the caches of a Client share.
 type instance struct {
@@ -30,7 +28,7 @@ type instance struct {
 	log     *logs.Logger
 	tier    *local.Tier
 	sketch  *hotkey.Sketch
-	tasks   *tasks.Group // refreshes, scans and audits
+	tasks   *tasks.Group // loads, refreshes, scans and audits
 	mode    modeSwitch
 }
 
@@ -40,7 +38,8 @@ type Client struct {
 	listener *pubsub.Listener
 	filters  watchers[*filter.Filter]
 	flushes  atomic.Uint64
-	close    func() error
+	txs      *transactions
+	ending   ending
 
 	mu     sync.Mutex // guards caches
 	caches map[string]inspected
@@ -58,7 +57,8 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	c.service, c.log = s, s.log
 	c.sketch = hotkey.NewSketch(s.opts.LocalBytes / sketchShare)
 	c.tier = local.New(s.opts.LocalBytes-c.sketch.Bytes(), s.opts.MaxStaleness)
-	c.close = sync.OnceValue(c.shutDown)
+	c.txs = &transactions{writes: s.writes}
+	c.ending = ending{flush: s.writes.Shutdown, stop: c.stop, last: s.link.Close}
 	c.listener = s.bus.Listen(s.opts.MaxStaleness, pubsub.Events{
 		Drop:  func(mark uint64) { c.drop(local.Mark(mark)) },
 		Flush: c.flush,
@@ -114,6 +114,10 @@ func (c *Client) WaitConnected(ctx context.Context) error {
 
 // DropTenant invalidates everything cached for one tenant, without a scan.
 func (c *Client) DropTenant(ctx context.Context, tenant string) error {
+	if token := c.service.keys.TenantToken(tenant); tenant != "" &&
+		c.txs.hold(ctx, "", nil, []writes.Write{c.service.writes.Bump(token, local.GroupMark(token))}) {
+		return nil
+	}
 	return c.service.dropTenant(ctx, tenant)
 }
 
@@ -131,20 +135,4 @@ func (c *Client) SetMode(mode Mode) {
 	if old != mode {
 		c.log.Always(slog.LevelInfo, "mode changed", slog.String("from", old.String()), slog.String("to", mode.String()))
 	}
-}
-
-// Close gives deferred writes two more seconds, reports any that are left as [ErrDropped], and stops every goroutine.
-// It is safe to call twice, and while other calls run.
-func (c *Client) Close() error { return c.close() }
-
-func (c *Client) shutDown() error {
-	c.mode.closed.Store(true)
-	c.tier.Close()
-	var stopping sync.WaitGroup
-	stopping.Go(c.listener.Close)
-	stopping.Go(func() { c.tasks.Stop(closePatience) })
-	err := c.service.writes.Close()
-	stopping.Wait()
-	c.service.link.Close()
-	return err
 }

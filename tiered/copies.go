@@ -7,6 +7,7 @@ import (
 	"github.com/nearcache/nearcache/hotkey"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/own"
 	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/local"
 )
@@ -43,8 +44,11 @@ func (cs *copies[K, V]) get(q *request[K, V], key K) *local.Copy[K, V] {
 		return nil
 	}
 	var redisKey string
-	if cs.indirect {
+	if cs.indirect || q.tx != nil {
 		redisKey, _ = cs.keys.redisKey(q.tenant, key) // nothing is kept under "", and the next step reports the error
+	}
+	if q.tx != nil && q.tx.covers(redisKey, cs.keys.namespaces(q.tenant, key)) {
+		return nil
 	}
 	hit, now := cs.shelf.Get(cs.foundBy(key, q.tenant, redisKey))
 	if hit == nil || !q.Accepts(hit.Version(), hit.NotFound()) {
@@ -77,6 +81,9 @@ func (cs *copies[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now 
 
 // count returns about how often the key has been read within LocalTTL, and whether it is among the hottest.
 func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, now mono.Raw) (count float64, top bool) {
+	if cs.indirect {
+		key, _ = own.Copy(key) // HotKeys may report it long after the call
+	}
 	count = cs.sketch.Add(hash, reads, now, cs.opts.LocalTTL)
 	return count, cs.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, cs.opts.LocalTTL)
 }
@@ -89,25 +96,22 @@ func (cs *copies[K, V]) admit(q *request[K, V], t *target[K]) bool {
 }
 
 // keep makes a copy under the target's ticket, for no longer than Redis holds the value.
-func (cs *copies[K, V]) keep(t *target[K], value V, held *reads.Value) {
-	if cs.opts.Admit == AdmitNone || cs.mode.current() != ModeNormal {
+func (cs *copies[K, V]) keep(t *target[K], d decoded[V], held *reads.Value) {
+	if !d.keepable && !held.NotFound || cs.opts.Admit == AdmitNone || cs.mode.current() != ModeNormal {
 		return
 	}
 	item := local.Item[K, V]{
-		Value: value, Version: held.Version, NotFound: held.NotFound,
+		Value: d.value, Bytes: d.cost, HasBytes: true, Version: held.Version, NotFound: held.NotFound,
 		Ticket: t.ticket, Mark: cs.keys.RecordMark(t.query.Key), Groups: cs.keys.GroupMarks(t.namespaces),
 		Expires: min(held.Expires, mono.Now().Add(cs.opts.LocalTTL)).Raw(),
 	}
 	item.Key, item.Scope = cs.foundBy(t.key, t.tenant, t.query.Key)
-	if cs.opts.Codec != nil {
-		item.MinBytes = int64(len(held.Bytes)) // the value may point into its encoding
-	}
 	if !cs.shelf.Put(&item) || held.NotFound || cs.opts.Clone != nil {
 		return
 	}
 	for _, hooks := range cs.service.hooks.all() {
 		if hooks.Shared != nil {
-			hooks.Shared(cs.keys.Name, t.query.Key, cs.values.intact(value, held.Bytes))
+			hooks.Shared(cs.keys.Name, t.query.Key, cs.values.intact(d.value, held.Bytes))
 		}
 	}
 }
@@ -117,8 +121,7 @@ func (cs *copies[K, V]) keep(t *target[K], value V, held *reads.Value) {
 func (cs *copies[K, V]) keepAbsent(t *target[K]) {
 	aged := *t
 	aged.ticket.At -= cs.service.opts.MaxStaleness
-	var none V
-	cs.keep(&aged, none, &reads.Value{NotFound: true, Expires: mono.Now().Add(cs.opts.NotFoundTTL)})
+	cs.keep(&aged, decoded[V]{}, &reads.Value{NotFound: true, Expires: mono.Now().Add(cs.opts.NotFoundTTL)})
 }
 
 func (cs *copies[K, V]) hottest(n int) (hot []HotKey[K]) {

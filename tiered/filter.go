@@ -16,7 +16,9 @@ func newFilter[K comparable, V any](p *parts[K, V], listener *pubsub.Listener) *
 		Timing: filter.Timing{Fence: p.opts.FenceTTL, ReplicaLag: p.opts.ReplicaLag, Every: p.opts.ListKeysEvery},
 		Sync:   listener.Sync, Log: p.log, Subject: p.keys.Subject(),
 		List: func(ctx context.Context, primary bool) ([]local.Mark, error) {
-			return listMarks(loads.Unlimited(ctx, primary), p)
+			ctx, end := loads.NewLimiter(1, p.tasks).Uncapped(ctx, nil, primary)
+			defer end()
+			return listMarks(ctx, p)
 		},
 	}
 	if p.opts.Admit == AdmitNone { // a write that has not been heard must still have its tombstone

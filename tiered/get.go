@@ -26,6 +26,7 @@ type Entry[V any] struct {
 	Source  Source
 	Expired bool // served past its TTL, as StaleWhileRevalidate or StaleIfError allows
 	Behind  bool // the origin gave a version below the fence; it was not cached
+	Offline bool // Redis was not heard: an ErrMiss may hide a value that exists
 }
 
 // Get returns the value from the local tier, Redis or the loader. Trouble with Redis is never its error.
@@ -42,7 +43,7 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 			return value, ErrNoTenant
 		}
 	}
-	if !c.simple {
+	if !c.simple || c.txs.open.Load() != 0 && c.txs.in(ctx) != nil {
 		entry, err := c.get(request[K, V]{ctx: ctx, tenant: tenant, load: load}, key)
 		return entry.Value, err
 	}
@@ -86,6 +87,7 @@ func (c *Cache[K, V]) GetAtLeast(ctx context.Context, key K, version int64) (val
 }
 
 func (c *Cache[K, V]) get(q request[K, V], key K) (Entry[V], error) {
+	q.tx = c.txs.in(q.ctx)
 	hit := c.local(&q, key)
 	switch {
 	case hit == nil:
@@ -111,6 +113,7 @@ func (c *Cache[K, V]) getRemote(q request[K, V], key K, now mono.Time) (Entry[V]
 	// A read is most of what a Redis hit would allocate. Whatever outlives the call has taken a copy.
 	r := c.spare.Get().(*read[K, V])
 	defer func() {
+		q.giveBack()
 		*r = read[K, V]{}
 		c.spare.Put(r)
 	}()
@@ -143,6 +146,6 @@ func (c *Cache[K, V]) followUp(q *request[K, V], batch []*read[K, V]) {
 		}
 	}
 	if len(expired) > 0 {
-		c.refresher.start(*q, expired)
+		c.refresher.start(q, expired)
 	}
 }

@@ -2,13 +2,18 @@ package tiered
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/nearcache/nearcache/internal/guard"
+	"github.com/nearcache/nearcache/internal/logs"
 )
 
-// Hooks observe a Client. Any may be nil. None is called on a local hit, and none may block.
+// Hooks observe a Client. Any may be nil. None is called on a local hit, and none may block. A panic in
+// one is logged.
 type Hooks struct {
 	// Start is called as a Redis read, a loader call or a write begins; the function that it returns, as that ends.
 	// A loader gets the context returned. A load that finds nothing ends with ErrNotFound.
@@ -23,7 +28,7 @@ type Hooks struct {
 // Operation is what [Hooks.Start] is told of.
 type Operation struct {
 	Kind  OperationKind
-	Cache string // empty for DropTenant
+	Cache string // empty for DropTenant, and for a Tx of several caches
 	Keys  int
 }
 
@@ -39,7 +44,39 @@ const (
 func (k OperationKind) String() string { return enumName(int(k), "none", "read", "load", "write") }
 
 // Observe adds hooks, at any time, until stop is called. Several may be attached.
-func (c *Client) Observe(hooks Hooks) (stop func()) { return c.service.hooks.add(&hooks) }
+func (c *Client) Observe(hooks Hooks) (stop func()) { return c.service.hooks.add(hooks.guarded(c.log)) }
+
+// guarded keeps a hook's panic from the library's goroutines, and from the reads that share their work.
+func (h Hooks) guarded(log *logs.Logger) *Hooks {
+	call := func(name string, hook func()) {
+		if err := guard.Call("Hooks."+name, hook); err != nil {
+			log.Warn("a hook failed", slog.String("hook", name), err)
+		}
+	}
+	var guarded Hooks
+	if h.Start != nil {
+		guarded.Start = func(ctx context.Context, op Operation) (context.Context, func(error)) {
+			var inner context.Context
+			var end func(error)
+			if call("Start", func() { inner, end = h.Start(ctx, op) }); inner != nil {
+				ctx = inner
+			}
+			if end == nil {
+				return ctx, nil
+			}
+			return ctx, func(err error) { call("Start", func() { end(err) }) }
+		}
+	}
+	if h.Heard != nil {
+		guarded.Heard = func(delay time.Duration) { call("Heard", func() { h.Heard(delay) }) }
+	}
+	if h.Shared != nil {
+		guarded.Shared = func(cache, redisKey string, intact func() bool) {
+			call("Shared", func() { h.Shared(cache, redisKey, intact) })
+		}
+	}
+	return &guarded
+}
 
 func ignore(error) {}
 

@@ -44,6 +44,12 @@ func (ks *keyspace[K]) redisKey(tenant string, key K) (string, error) {
 	return ks.Record(tenant, spelled), nil
 }
 
+// names reports whether a key is spelled as redisKey.
+func (ks *keyspace[K]) names(tenant string, key K, redisKey string) bool {
+	spelled, err := ks.redisKey(tenant, key)
+	return err == nil && spelled == redisKey
+}
+
 // tenantNamespaces names the tokens that all keys of a tenant have. The result may be shared.
 func (ks *keyspace[K]) tenantNamespaces(tenant string) []string {
 	if tenant == "" {

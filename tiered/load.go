@@ -2,6 +2,7 @@ package tiered
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/nearcache/nearcache/internal/loads"
@@ -21,18 +22,13 @@ type loading[K comparable, V any] struct {
 	behind    *atomic.Bool // the fill may set it later
 }
 
-func (l *loading[K, V]) entry(behind bool) (Entry[V], error) {
-	if l.NotFound {
-		return Entry[V]{Source: SourceOrigin}, ErrNotFound
-	}
-	return Entry[V]{Value: l.value, Version: l.version, Source: SourceOrigin, Behind: behind}, nil
-}
-
 // loadWork runs the loads that one call starts, and stores what they give.
 type loadWork[K comparable, V any] struct {
 	*parts[K, V]
-	q   request[K, V]
-	due []*read[K, V] // for Plan only: they end with the call
+	q     request[K, V]
+	ctx   context.Context
+	due   []*read[K, V] // for Plan only: they end with the call
+	owned []target[K]   // of those that may start a load
 }
 
 func (w *loadWork[K, V]) Plan(i int) (loads.Terms, loading[K, V]) {
@@ -44,25 +40,23 @@ func (w *loadWork[K, V]) Plan(i int) (loads.Terms, loading[K, V]) {
 		Primary: r.state.NeedsPrimary(w.opts.FenceTTL, heardAt, now),
 		LagEnds: r.state.LagEnds(&w.q.Call, w.opts.ReplicaLag, heardAt, now),
 	}
-	return terms, loading[K, V]{target: r.target, floor: r.state.Floor, hasFallback: r.state.Value.ID != "", behind: new(atomic.Bool)}
+	return terms, loading[K, V]{target: w.owned[i], floor: r.state.Floor, hasFallback: r.state.Value.ID != "", behind: new(atomic.Bool)}
 }
 
-func (w *loadWork[K, V]) Context() context.Context { return context.WithoutCancel(w.q.ctx) }
+func (w *loadWork[K, V]) Context() context.Context { return w.ctx }
 
 func (w *loadWork[K, V]) Load(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit) {
-	results, err := w.call(ctx, b, permit)
-	for i, l := range b.Loads {
-		if l.Data.err = err; err == nil {
-			l.Data.loaded = results[i]
-			w.judge(l)
+	for i, result := range w.call(ctx, b, permit) {
+		if b.Loads[i].Data.loaded = result; result.err == nil {
+			w.judge(b.Loads[i])
 		}
 	}
 }
 
-func (w *loadWork[K, V]) call(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit) ([]loaded[V], error) {
+func (w *loadWork[K, V]) call(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit) []loaded[V] {
 	if permit == nil {
 		w.counts.shed.Add(1)
-		return nil, ErrOverloaded
+		return slices.Repeat([]loaded[V]{{err: ErrOverloaded}}, len(b.Loads))
 	}
 	targets := make([]*target[K], len(b.Loads))
 	for i, l := range b.Loads {
@@ -86,6 +80,8 @@ func (w *loadWork[K, V]) judge(load *loads.Load[loading[K, V]]) {
 	}
 	if l.Life < shortest {
 		l.Bytes = ""
+	} else if !l.NotFound && w.opts.Admit != AdmitNone {
+		l.decoded = w.values.measured(l.value, l.Bytes) // now, since a read that joins later may want it kept
 	}
 }
 
@@ -96,7 +92,7 @@ func (w *loadWork[K, V]) Store(b *loads.Batch[loading[K, V]]) {
 	for i, load := range b.Loads {
 		l := &load.Data
 		fills[i] = remote.Fill{Query: &l.query, Value: l.Value, Versioned: w.opts.Version != nil && l.err == nil, Version: l.version, Failed: l.err != nil}
-		if l.err != nil && l.hasFallback {
+		if l.err != nil && !l.voided && l.hasFallback {
 			fills[i].Rest = w.opts.MaxWait
 		}
 		if load.Online() {
@@ -127,7 +123,7 @@ func (w *loadWork[K, V]) keep(load *loads.Load[loading[K, V]], fill *remote.Fill
 	switch {
 	case fill.Verdict == remote.Stored:
 		if load.Keep() {
-			w.copies.keep(&l.target, l.value, &held)
+			w.copies.keep(&l.target, l.decoded, &held)
 		}
 	case fill.Verdict == remote.Behind:
 		l.behind.Store(true)
@@ -141,6 +137,6 @@ func (w *loadWork[K, V]) keep(load *loads.Load[loading[K, V]], fill *remote.Fill
 		if l.Limit != 0 {
 			held.Expires = min(held.Expires, mono.Time(l.Limit))
 		}
-		w.copies.keep(&l.target, l.value, &held)
+		w.copies.keep(&l.target, l.decoded, &held)
 	}
 }

@@ -4,17 +4,28 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
+	"github.com/nearcache/nearcache/internal/guard"
 	"github.com/nearcache/nearcache/internal/loads"
+	"github.com/nearcache/nearcache/internal/logs"
 	"github.com/nearcache/nearcache/remote"
 )
 
 // loaded is what the origin said of one key.
 type loaded[V any] struct {
 	remote.Value
-	value   V // as decoded from Bytes
-	version int64
-	err     error
+	decoded[V] // as decoded from Bytes, or as it was loaded if it cannot be cached
+	version    int64
+	err        error
+	voided     bool // the error is that it may be another key's or tenant's
+}
+
+func (l *loaded[V]) entry(behind bool) (Entry[V], error) {
+	if l.NotFound {
+		return Entry[V]{Source: SourceOrigin}, ErrNotFound
+	}
+	return Entry[V]{Value: l.value, Version: l.version, Source: SourceOrigin, Behind: behind}, nil
 }
 
 // loader calls a cache's Load and LoadMany.
@@ -24,14 +35,18 @@ type loader[K comparable, V any] struct {
 	values *values[K, V]
 	counts *counts
 	hooks  *observers
+	log    *logs.Logger
 }
 
-// counted makes a loader call known to the hooks and the counts.
-func (ld *loader[K, V]) counted(ctx context.Context, keys int, call func(context.Context) ([]loaded[V], error)) ([]loaded[V], error) {
+// counted makes a loader call known to the hooks and the counts. It returns a result for each key.
+func (ld *loader[K, V]) counted(ctx context.Context, keys int, call func(context.Context) ([]loaded[V], error)) []loaded[V] {
 	ld.counts.loads.Add(1)
 	ctx, end := ld.hooks.start(ctx, Operation{OperationLoad, ld.keys.Name, keys})
 	results, err := call(ctx)
-	outcome := err
+	if err != nil {
+		results = slices.Repeat([]loaded[V]{{err: err}}, keys)
+	}
+	var outcome error
 	for _, result := range results {
 		if result.err != nil {
 			outcome = result.err
@@ -43,18 +58,16 @@ func (ld *loader[K, V]) counted(ctx context.Context, keys int, call func(context
 		outcome = ErrNotFound
 	}
 	end(outcome)
-	return results, err
+	return results
 }
 
 // run is call under a permit. It stops waiting when ctx ends.
 func (ld *loader[K, V]) run(ctx context.Context, permit *loads.Permit, q *request[K, V], targets []*target[K], primary bool) ([]loaded[V], error) {
-	keys, names := make([]K, len(targets)), make([]string, len(targets))
-	for i, t := range targets {
-		keys[i], names[i] = t.key, t.query.Key
-	}
 	var results []loaded[V]
-	timedOut, err := permit.Run(ctx, names, primary, func(ctx context.Context) (err error) {
-		results, err = ld.call(ctx, q, keys)
+	timedOut, err := permit.Run(ctx, namesOf(targets), primary, func(ctx context.Context) (err error) {
+		defer func() { results, err = ld.voidIfReused(q, targets, results, err) }()
+		defer guard.Recover("loader", &err)
+		results, err = ld.call(ctx, q, targets)
 		return err
 	})
 	if timedOut {
@@ -63,7 +76,35 @@ func (ld *loader[K, V]) run(ctx context.Context, permit *loads.Permit, q *reques
 	return results, err
 }
 
-func (ld *loader[K, V]) call(ctx context.Context, q *request[K, V], keys []K) ([]loaded[V], error) {
+func namesOf[K comparable](targets []*target[K]) []string {
+	names := make([]string, len(targets))
+	for i, t := range targets {
+		names[i] = t.query.Key
+	}
+	return names
+}
+
+// voidIfReused checks, after a load, what could not be copied for it. The load's error is voided too: it may be
+// another tenant's, or have come of a context that was cleared.
+func (ld *loader[K, V]) voidIfReused(q *request[K, V], targets []*target[K], results []loaded[V], err error) ([]loaded[V], error) {
+	cause := q.lent.Check()
+	for _, t := range targets {
+		if t.custody == keyShared && !ld.keys.names(t.tenant, t.key, t.query.Key) {
+			cause = errors.New("its key was changed while it ran")
+		}
+	}
+	if cause == nil {
+		return results, err
+	}
+	ld.log.Warn("a load was thrown away", ld.keys.Subject(), cause)
+	return slices.Repeat([]loaded[V]{{err: ld.keys.Errorf("a load was thrown away: %w", cause), voided: true}}, len(targets)), nil
+}
+
+func (ld *loader[K, V]) call(ctx context.Context, q *request[K, V], targets []*target[K]) ([]loaded[V], error) {
+	keys := make([]K, len(targets))
+	for i, t := range targets {
+		keys[i] = t.key
+	}
 	load := q.load
 	if load == nil && (ld.opts.LoadMany == nil || len(keys) == 1 && !q.many) {
 		load = ld.opts.Load
@@ -80,14 +121,29 @@ func (ld *loader[K, V]) call(ctx context.Context, q *request[K, V], keys []K) ([
 		return nil, err
 	}
 	results := make([]loaded[V], len(keys))
+	spelled := sync.OnceValue(func() map[string]V { return ld.bySpelling(q.tenant, values) })
 	for i, key := range keys {
 		value, found := values[key]
+		if !found {
+			value, found = spelled()[targets[i].query.Key]
+		}
 		if results[i] = ld.digest(key, value, found); err != nil && !found && len(keys) > 1 {
 			// It may have stopped at the first key that is missing, so this says nothing of the others.
 			results[i] = loaded[V]{err: ld.keys.Errorf("LoadMany must leave missing keys out, not fail with %q", err)}
 		}
 	}
 	return results, nil
+}
+
+// bySpelling finds the rows that LoadMany returned under another key of the same record, such as "anna" for "Anna".
+func (ld *loader[K, V]) bySpelling(tenant string, values map[K]V) map[string]V {
+	spelled := make(map[string]V, len(values))
+	for key, value := range values {
+		if redisKey, err := ld.keys.redisKey(tenant, key); err == nil {
+			spelled[redisKey] = value
+		}
+	}
+	return spelled
 }
 
 func (ld *loader[K, V]) isNotFound(err error) bool {
@@ -104,11 +160,16 @@ func (ld *loader[K, V]) digest(key K, value V, found bool) (l loaded[V]) {
 			return loaded[V]{err: ld.keys.Errorf("Version returned %d, which is negative", l.version)}
 		}
 	}
-	if l.Value, l.err = ld.values.encode(key, value); l.err != nil {
-		return l
+	var err error
+	if l.Value, err = ld.values.encode(key, value); err == nil {
+		if l.value, err = ld.values.decode(l.Bytes); err != nil {
+			err = ld.keys.Errorf("cannot decode a value that was just encoded: %w", err)
+		}
 	}
-	if l.value, l.err = ld.values.decode(l.Bytes); l.err != nil {
-		return loaded[V]{err: ld.keys.Errorf("cannot decode a value that was just encoded: %w", l.err)}
+	if err != nil {
+		ld.counts.encodeErrors.Add(1)
+		ld.log.Warn("a loaded value cannot be cached, and is returned as it is", ld.keys.Subject(), err)
+		return loaded[V]{decoded: decoded[V]{value: value}, version: l.version}
 	}
 	return l
 }

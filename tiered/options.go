@@ -11,8 +11,12 @@ import (
 type Options struct {
 	// Service prefixes every key and names the bus. Required.
 	Service string
-	// Tenant reads the tenant from a context; loaders see the same context values. When set, every cache must state its Scope.
+	// Tenant reads the tenant from a context. When set, every cache must state its Scope. The values that it reads stay
+	// as they were for the loader, even if a framework reuses the context; the loader can also ask TenantOf.
 	Tenant func(context.Context) string
+	// LoadContext makes a loader's context from the caller's, before the call returns, for any load that may be shared,
+	// cached or outlive the call. It takes out a transaction, or copies a framework's pooled context.
+	LoadContext func(context.Context) context.Context
 	// LocalBytes bounds the heap that all local copies take together. Default 64 MiB.
 	LocalBytes int64
 	// MaxStaleness bounds how long after an invalidation another instance may serve the old value. Default 1 s.
@@ -46,6 +50,7 @@ type CacheOptions[K comparable, V any] struct {
 	Name string
 
 	// Load reads one value from the origin. Its context keeps the caller's values but not its cancellation.
+	// Its key is a copy, also of what the key points to, since the load may outlive the call.
 	Load func(ctx context.Context, key K) (V, error)
 	// LoadMany reads several; a key left out of the result is not found. Either loader stands in for the other.
 	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
@@ -71,6 +76,8 @@ type CacheOptions[K comparable, V any] struct {
 	Codec Codec
 	// Clone copies a value on each read. Without it, callers share local copies and must not change them.
 	Clone func(V) V
+	// Cost is the heap that a value holds, in bytes, in place of measuring it.
+	Cost func(V) int64
 	// MaxValueBytes bounds an encoded value; a larger one is returned but not cached. Default 8 MiB.
 	MaxValueBytes int
 

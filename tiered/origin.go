@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/nearcache/nearcache/internal/guard"
+	"github.com/nearcache/nearcache/internal/lent"
 	"github.com/nearcache/nearcache/internal/loads"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
@@ -17,9 +19,9 @@ type origin[K comparable, V any] struct {
 }
 
 func newOrigin[K comparable, V any](p *parts[K, V]) *origin[K, V] {
-	limiter := loads.NewLimiter(p.opts.MaxLoads)
+	limiter := loads.NewLimiter(p.opts.MaxLoads, p.tasks)
 	return &origin[K, V]{p, limiter, loads.NewGroup[loading[K, V]](loads.Options{
-		Limiter: limiter, Timeout: p.opts.LoadTimeout, Tasks: p.tasks,
+		Limiter: limiter, Timeout: p.opts.LoadTimeout,
 		Strict: p.opts.Admit == AdmitNone, MaxStaleness: p.service.opts.MaxStaleness, Tier: p.tier,
 	})}
 }
@@ -48,10 +50,17 @@ func (o *origin[K, V]) enter(q *request[K, V], due []*read[K, V]) {
 		due = slices.DeleteFunc(slices.Clone(due), func(r *read[K, V]) bool { return r.state.Trust != reads.Online || !r.state.Seen.Granted })
 	}
 	wants := make([]loads.Want, len(due))
+	work := &loadWork[K, V]{parts: o.parts, due: due, owned: make([]target[K], len(due))}
 	for i, r := range due {
+		if r.state.Start != reads.StartNever { // users' code runs here, and not under the group's lock
+			if o.borrow(q); work.ctx == nil {
+				work.ctx, work.q = q.loadContext(), *q
+			}
+			work.owned[i] = o.ownTarget(q, &r.target)
+		}
 		wants[i] = loads.Want{Key: r.query.Key, Began: q.Began, State: &r.state, Keep: r.admitted}
 	}
-	for i, l := range o.group.Enter(wants, o.batchSize(q), &loadWork[K, V]{o.parts, *q, due}) {
+	for i, l := range o.group.Enter(wants, o.batchSize(q), work) {
 		due[i].load = l
 	}
 }
@@ -68,23 +77,41 @@ func (o *origin[K, V]) loadedBy(q *request[K, V], r *read[K, V], until mono.Time
 	b := r.load.Batch
 	ctx, cancel := context.WithTimeout(q.ctx, mono.Until(min(until, b.Created.Add(o.opts.MaxWait))))
 	defer cancel()
-	return b.Wait(ctx) == nil
+	return r.load.Wait(ctx) == nil
 }
 
 // wait says what came of a read's load. If that is an error, the read gets it.
 func (o *origin[K, V]) wait(q *request[K, V], r *read[K, V]) reads.Event {
 	b, l := r.load.Batch, &r.load.Data
-	if r.err = b.Wait(q.ctx); r.err != nil {
+	if r.err = r.load.Wait(q.ctx); r.err != nil {
 		return reads.Event{Kind: reads.Failed}
 	}
 	// Redis gets its usual time to take or refuse the value, so that the next read finds it there.
 	if r.state.Trust == reads.Online || !b.Online {
 		b.WaitStored(q.ctx, q.halfOfDeadline(o.service.opts.RedisTimeout))
 	}
-	if r.err = l.err; r.err != nil {
-		return reads.Event{Kind: reads.LoadFailed, Now: mono.Now()}
+	r.result = &l.loaded
+	e := r.outcome()
+	e.Result.Behind, e.Result.Primary, e.Result.Began = l.behind.Load(), b.Primary, b.Began()
+	return e
+}
+
+// loadAlone gives reads their results from one loader call in the caller's own context and goroutine. It takes no
+// permit: a transaction holds a connection, for which the loads that hold the permits may be waiting.
+func (o *origin[K, V]) loadAlone(q *request[K, V], batch []*read[K, V]) {
+	targets := make([]*target[K], len(batch))
+	for i, r := range batch {
+		targets[i] = &r.target
 	}
-	return reads.Event{Kind: reads.Loaded, Result: reads.Result{
-		Version: l.version, NotFound: l.NotFound, Behind: l.behind.Load(), Primary: b.Primary, Began: b.Began(),
-	}}
+	results := o.loader.counted(q.ctx, len(batch), func(ctx context.Context) (_ []loaded[V], err error) {
+		defer guard.Recover("loader", &err)
+		ctx, cancel := context.WithTimeout(lent.WithTenant(ctx, q.tenant), o.opts.LoadTimeout)
+		defer cancel()
+		ctx, end := o.limiter.Uncapped(ctx, namesOf(targets), true)
+		defer end()
+		return o.loader.call(ctx, q, targets)
+	})
+	for i, r := range batch {
+		r.result = &results[i]
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/lent"
 	"github.com/nearcache/nearcache/internal/loads"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
@@ -19,6 +20,8 @@ type request[K comparable, V any] struct {
 	load   func(context.Context, K) (V, error) // in place of the cache's loaders
 	many   bool                                // prefer LoadMany, even for one key
 	warm   bool
+	tx     *Tx           // nil unless one is open
+	lent   *lent.Context // nil until a load needs it
 
 	spent time.Duration // waiting for Redis, since the keys in hand were last fetched
 	poll  time.Duration // the last pause
@@ -32,9 +35,19 @@ func (q *request[K, V]) halfOfDeadline(most time.Duration) time.Duration {
 	return min(most, mono.Until(q.Deadline)/2)
 }
 
+// custody says who may change a target's key.
+type custody uint8
+
+const (
+	keyLent   custody = iota // its caller, once the call has returned
+	keyOwned                 // nobody
+	keyShared                // others: it points to something live, which could not be copied
+)
+
 // target is a key, and what Redis and the local tier know it by.
 type target[K comparable] struct {
 	key        K
+	custody    custody
 	tenant     string
 	namespaces []string
 	query      remote.Query
@@ -48,7 +61,19 @@ type read[K comparable, V any] struct {
 	state    reads.State
 	answer   answer
 	load     *loads.Load[loading[K, V]] // that it shares, from Load to the end of Await
+	result   *loaded[V]                 // of its last load
 
 	entry Entry[V]
 	err   error
+}
+
+// outcome describes the read's result. If that is an error, the read gets it.
+func (r *read[K, V]) outcome() reads.Event {
+	e := reads.Event{Kind: reads.Loaded, Now: mono.Now(), Result: reads.Result{Version: r.result.version, NotFound: r.result.NotFound}}
+	if r.err = r.result.err; r.result.voided {
+		e.Kind = reads.Voided
+	} else if r.err != nil {
+		e.Kind = reads.LoadFailed
+	}
+	return e
 }

@@ -28,7 +28,7 @@ type reader[K comparable, V any] struct {
 
 // begin completes a request that is about to leave the local tier.
 func (rd *reader[K, V]) begin(q *request[K, V], now mono.Time) {
-	q.Rules, q.Began, q.CanLoad, q.Deadline = &rd.rules, now, rd.canLoad(q), 0
+	q.Rules, q.Began, q.CanLoad, q.InTx, q.Deadline = &rd.rules, now, rd.canLoad(q), q.tx != nil, 0
 	if deadline, ok := q.ctx.Deadline(); ok {
 		q.Deadline = now.Add(min(time.Until(deadline), longest))
 	}
@@ -54,6 +54,8 @@ func (rd *reader[K, V]) run(q *request[K, V], batch []*read[K, V]) {
 		switch step := nextStep(batch); step {
 		case reads.Fetch, reads.Lease:
 			rd.ask(q, batch, step)
+		case reads.LoadAlone:
+			rd.loadAlone(q, at(batch, step))
 		case reads.Load:
 			rd.enter(q, at(batch, step))
 		case reads.Await:
@@ -89,12 +91,12 @@ func (rd *reader[K, V]) tell(q *request[K, V], r *read[K, V], e *reads.Event) {
 	case reads.Screen:
 		rd.note(q, r, rd.screen(q, r))
 	case reads.ServeFresh, reads.ServeExpired:
-		if !rd.serve(r) {
+		if !rd.serve(q, r) {
 			rd.note(q, r, reads.Undecodable)
 		}
 	case reads.ServeLoaded:
-		r.entry, r.err = r.load.Data.entry(r.state.Behind)
-		rd.handOut(r)
+		r.entry, r.err = r.result.entry(r.state.Behind)
+		rd.handOut(q, r)
 	case reads.Absent:
 		r.err = ErrNotFound
 		rd.counts.filtered.Add(1)
@@ -110,6 +112,7 @@ func (rd *reader[K, V]) tell(q *request[K, V], r *read[K, V], e *reads.Event) {
 	case reads.TooOld:
 		r.err = ErrBehind
 	}
+	r.entry.Offline = r.answer.kind == reads.Unanswered || r.answer.kind == reads.Covered
 }
 
 // note tells of an event that has no details.
@@ -148,38 +151,49 @@ func (rd *reader[K, V]) screen(q *request[K, V], r *read[K, V]) reads.Kind {
 	case rd.filter != nil && r.state.Filterable(&q.Call) &&
 		rd.filter.Excludes(rd.keys.RecordMark(key), rd.keys.GroupMarks(r.namespaces), r.state.Seen.BumpedAt):
 		return reads.Excluded
-	case rd.origin.limiter.Loading(q.ctx, key):
-		r.err = rd.keys.Errorf("the loader of %s reads its own key", key)
 	default:
-		return reads.Passed
+		circle := rd.origin.limiter.Circle(q.ctx, key)
+		if circle == nil {
+			return reads.Passed
+		}
+		r.err = rd.keys.Errorf("%w", circle)
 	}
 	return reads.Failed
 }
 
 // serve gives a read its value from Redis, and reports whether that could be decoded.
-func (rd *reader[K, V]) serve(r *read[K, V]) bool {
+func (rd *reader[K, V]) serve(q *request[K, V], r *read[K, V]) bool {
 	held, fresh := &r.state.Value, r.state.Step == reads.ServeFresh
-	entry, err := Entry[V]{Version: held.Version, Source: SourceRedis, Expired: !fresh}, ErrNotFound
+	keep := fresh && r.admitted && rd.opts.Admit != AdmitNone
+	d, err := decoded[V]{}, ErrNotFound
 	if !held.NotFound {
-		if entry.Value, err = rd.values.decode(held.Bytes); err != nil {
+		if d, err = rd.values.decodeShared(r.query.Memo(), held.Bytes, keep); err != nil {
 			rd.counts.decodeErrors.Add(1)
 			rd.log.Warn("a record cannot be decoded, and counts as a miss; raise Schema when a type changes", rd.keys.Subject(), err)
 			return false
 		}
 	}
-	if r.entry, r.err = entry, err; fresh {
-		if r.admitted {
-			rd.copies.keep(&r.target, entry.Value, held)
-		}
-		rd.handOut(r)
+	if keep {
+		rd.copies.keep(&r.target, d, held)
 	}
+	r.entry, r.err = Entry[V]{Value: d.value, Version: held.Version, Source: SourceRedis, Expired: !fresh}, err
+	rd.handOut(q, r)
 	return true
 }
 
 // handOut gives the caller its own value, where the one that it has may be shared.
-func (rd *reader[K, V]) handOut(r *read[K, V]) {
-	if r.err == nil {
+func (rd *reader[K, V]) handOut(q *request[K, V], r *read[K, V]) {
+	if r.err == nil && !q.Refresh {
 		r.entry.Value = rd.values.clone(r.entry.Value)
+	}
+}
+
+func (rd *reader[K, V]) loadAlone(q *request[K, V], due []*read[K, V]) {
+	for batch := range slices.Chunk(due, rd.origin.batchSize(q)) {
+		rd.origin.loadAlone(q, batch)
+		for _, r := range batch {
+			rd.tell(q, r, new(r.outcome()))
+		}
 	}
 }
 

@@ -55,7 +55,9 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 		if r.ticket = ticket; query.Tokens == nil {
 			query.Tokens = s.store.Place(query.Key, r.namespaces)
 		}
-		if floor, covered := s.writes.Covers(&query.Ref, r.namespaces); covered {
+		if q.tx != nil && q.tx.covers(query.Key, r.namespaces) {
+			r.answer = answer{kind: reads.Held}
+		} else if floor, covered := s.writes.Covers(&query.Ref, r.namespaces); covered {
 			r.answer = answer{reads.Covered, floor}
 		} else if bypass || state.Trust != reads.Online {
 			r.answer = answer{kind: reads.Unanswered}

@@ -1,10 +1,8 @@
 package tiered
 
 import (
-	"context"
 	"sync"
 
-	"github.com/nearcache/nearcache/internal/loads"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
 )
@@ -20,53 +18,61 @@ type refresher[K comparable, V any] struct {
 
 // start refreshes the keys of reads that were served an expired value. If MaxLoads refreshes run already, it leaves
 // them to a later read.
-func (f *refresher[K, V]) start(q request[K, V], expired []*read[K, V]) {
-	batch, rd := f.claim(expired), f.reader
-	if len(batch) == 0 {
+func (f *refresher[K, V]) start(caller *request[K, V], expired []*read[K, V]) {
+	if expired = f.claim(expired); len(expired) == 0 {
 		return
 	}
-	rd.tasks.Go(func(closing context.Context) {
-		defer f.unclaim(batch)
-		var cancel context.CancelFunc
-		q.ctx, cancel = detach(q.ctx, closing)
-		defer cancel()
-		rd.begin(&q, mono.Now())
+	keys := make([]string, len(expired))
+	for i, r := range expired {
+		keys[i] = r.query.Key
+	}
+	unclaim, started := func() { f.unclaim(keys) }, false
+	defer func() {
+		if !started {
+			unclaim()
+		}
+	}()
+	rd := f.reader
+	q := rd.detach(caller)
+	if q == nil {
+		return
+	}
+	batch := make([]*read[K, V], len(expired))
+	for i, r := range expired {
+		batch[i] = &read[K, V]{target: rd.ownTarget(q, &r.target), admitted: r.admitted, state: r.state}
+	}
+	started = true
+	rd.inBackground(q, "a refresh", func() {
+		rd.begin(q, mono.Now())
 		q.Refresh, q.HasAtLeast, q.WaitUntil = true, false, 0
 		for _, r := range batch {
-			rd.note(&q, r, reads.Revalidate)
+			rd.note(q, r, reads.Revalidate)
 		}
-		rd.run(&q, batch)
-	})
+		rd.run(q, batch)
+	}, unclaim)
 }
 
-// claim returns copies of the reads whose keys nobody here is refreshing yet.
-func (f *refresher[K, V]) claim(expired []*read[K, V]) (batch []*read[K, V]) {
+// claim returns the reads whose keys nobody here is refreshing yet.
+func (f *refresher[K, V]) claim(expired []*read[K, V]) (claimed []*read[K, V]) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, r := range expired {
 		if f.running < f.reader.opts.MaxLoads && !f.keys[r.query.Key] {
 			f.keys[r.query.Key] = true
-			batch = append(batch, &read[K, V]{target: r.target, admitted: r.admitted, state: r.state})
+			claimed = append(claimed, r)
 		}
 	}
-	if len(batch) > 0 {
+	if len(claimed) > 0 {
 		f.running++
 	}
-	return batch
+	return claimed
 }
 
-func (f *refresher[K, V]) unclaim(batch []*read[K, V]) {
+func (f *refresher[K, V]) unclaim(keys []string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.running--
-	for _, r := range batch {
-		delete(f.keys, r.query.Key)
+	for _, key := range keys {
+		delete(f.keys, key)
 	}
-}
-
-// detach keeps a caller's values for work in the background, which ends with the client and is part of no load.
-func detach(caller, closing context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(loads.Outside(context.WithoutCancel(caller)))
-	stop := context.AfterFunc(closing, cancel)
-	return ctx, func() { stop(); cancel() }
 }

@@ -23,6 +23,7 @@ type Stats struct {
 	FilteredReads uint64 // misses that the filter of ListKeys answered
 	ShedLoads     uint64 // loads that never got a permit under MaxLoads
 	DecodeErrors  uint64
+	EncodeErrors  uint64 // loaded values that the codec could not carry whole; their callers got them uncached
 
 	Audits, AuditMismatches uint64
 }
@@ -60,7 +61,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		Loads: n.loads.Load(), LoadErrors: n.loadErrors.Load(), RefusedFills: n.refusedFills.Load(),
 		Invalidations: n.invalidations.Load(), RedisErrors: n.redisErrors.Load(),
 		ExpiredReads: n.expired.Load(), BehindReads: n.behind.Load(), FilteredReads: n.filtered.Load(),
-		ShedLoads: n.shed.Load(), DecodeErrors: n.decodeErrors.Load(),
+		ShedLoads: n.shed.Load(), DecodeErrors: n.decodeErrors.Load(), EncodeErrors: n.encodeErrors.Load(),
 		Audits: n.audits.Load(), AuditMismatches: n.auditMismatches.Load(),
 	}
 }
@@ -92,7 +93,7 @@ type counts struct {
 	redisHits, misses, expired, behind, filtered atomic.Uint64
 	loads, loadErrors, shed, refusedFills        atomic.Uint64
 	invalidations, redisErrors, decodeErrors     atomic.Uint64
-	audits, auditMismatches                      atomic.Uint64
+	encodeErrors, audits, auditMismatches        atomic.Uint64
 }
 
 func (n *counts) addRead(source Source, expired, behind bool) {

@@ -41,6 +41,7 @@ type invalidator[K comparable] struct {
 	service *service
 	keys    *keyspace[K]
 	counts  *counts
+	txs     *transactions // nil in a CacheWriter
 	fence   time.Duration
 	hold    time.Duration // how long a record must remember a write
 }
@@ -110,6 +111,9 @@ func (in *invalidator[K]) clear(ctx context.Context) error {
 }
 
 func (in *invalidator[K]) send(ctx context.Context, batch []writes.Write) error {
+	if in.txs.hold(ctx, in.keys.Name, in.counts, batch) {
+		return nil
+	}
 	err := in.service.writes.Write(ctx, in.keys.Name, batch)
 	in.counts.addWrites(len(batch), err)
 	return err

@@ -5,10 +5,13 @@ import (
 	"encoding/json"
 	"log/slog"
 	"math/rand/v2"
-	"reflect"
 	"time"
-	"unsafe"
 
+	"github.com/nearcache/nearcache/internal/deep"
+	"github.com/nearcache/nearcache/internal/guard"
+	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/jsonvalue"
+	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/logs"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/remote"
@@ -27,20 +30,32 @@ type values[K comparable, V any] struct {
 	log  *logs.Logger
 }
 
-func (vs *values[K, V]) marshal(value V) ([]byte, error) {
+func (vs *values[K, V]) marshal(value V) (_ []byte, err error) {
+	defer guard.Recover("encoding", &err)
 	if vs.opts.Codec == nil {
-		return json.Marshal(&value) // by address, to find a MarshalJSON with a pointer receiver
+		return jsonvalue.Marshal(&value) // by address, to find a MarshalJSON with a pointer receiver
 	}
 	return vs.opts.Codec.Marshal(value)
 }
 
+// decode copies bytes even for encoding/json, which hands them to unmarshalers that may change or keep them.
 func (vs *values[K, V]) decode(bytes string) (value V, err error) {
-	if vs.opts.Codec == nil { // encoding/json neither keeps nor changes its input, so readers can share one reply
-		err = json.Unmarshal(unsafe.Slice(unsafe.StringData(bytes), len(bytes)), &value)
+	defer guard.Recover("decoding", &err)
+	if vs.opts.Codec == nil {
+		err = json.Unmarshal([]byte(bytes), &value)
 	} else {
 		err = vs.opts.Codec.Unmarshal([]byte(bytes), &value)
 	}
 	return value, err
+}
+
+// cost is the heap that a decoded value holds. Nobody else may have the value yet.
+func (vs *values[K, V]) cost(value V, bytes string) (cost int64, err error) {
+	defer guard.Recover("Cost", &err)
+	if vs.opts.Cost != nil {
+		return vs.opts.Cost(value), nil
+	}
+	return heapsize.Decoded(&value, vs.opts.Codec, len(bytes), func() (V, error) { return vs.decode(bytes) }), nil
 }
 
 // encode returns what to store for value. Its Life is below a millisecond if it is not to be cached.
@@ -77,10 +92,9 @@ func (vs *values[K, V]) clone(value V) V {
 	return vs.opts.Clone(value)
 }
 
-// same reports whether two decoded values are alike. DeepEqual alone would fail a NaN, and encodings alone a map
-// that the codec does not sort.
+// same reports whether two decoded values are alike. Encodings alone would fail a map that the codec does not sort.
 func (vs *values[K, V]) same(a, b V) bool {
-	if reflect.DeepEqual(a, b) {
+	if deep.Same(a, b) {
 		return true
 	}
 	first, errA := vs.marshal(a)
@@ -94,4 +108,39 @@ func (vs *values[K, V]) intact(shared V, bytes string) func() bool {
 		fresh, err := vs.decode(bytes)
 		return err == nil && vs.same(shared, fresh)
 	}
+}
+
+// decoded is a value as it came from the codec. It is measured at most once, and before any caller has it.
+type decoded[V any] struct {
+	value    V
+	cost     int64
+	keepable bool // it has been measured
+}
+
+// measured is for a value that may become a local copy.
+func (vs *values[K, V]) measured(value V, bytes string) decoded[V] {
+	cost, err := vs.cost(value, bytes)
+	if err != nil {
+		vs.log.Warn("a value gets no local copy", vs.keys.Subject(), err)
+	}
+	return decoded[V]{value, cost, err == nil}
+}
+
+// decodeShared decodes once for all the reads that got the same reply. The first says whether it is measured.
+func (vs *values[K, V]) decodeShared(memo *link.Memo, bytes string, measure bool) (decoded[V], error) {
+	type result struct {
+		decoded[V]
+		err error
+	}
+	r := link.Once(memo, func() result {
+		value, err := vs.decode(bytes)
+		if err == nil && measure {
+			return result{decoded: vs.measured(value, bytes)}
+		}
+		return result{decoded[V]{value: value}, err}
+	})
+	if r.err == nil && measure && !r.keepable && memo != nil {
+		return vs.decodeShared(nil, bytes, true) // other callers have that value already, so it is too late to measure it
+	}
+	return r.decoded, r.err
 }

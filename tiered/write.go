@@ -2,11 +2,7 @@ package tiered
 
 import (
 	"context"
-	"errors"
 	"maps"
-
-	"github.com/nearcache/nearcache/internal/writes"
-	"github.com/nearcache/nearcache/remote"
 )
 
 // Invalidate is called after committing version: it drops every copy and fences off older versions.
@@ -41,37 +37,15 @@ func (c *Cache[K, V]) Clear(ctx context.Context) error { return c.invalidator.cl
 // Where it cannot store the value, or cannot tell that it is the newest, it invalidates instead.
 // In a cache with neither Version nor a loader, the last Set to arrive wins.
 func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
-	kind, version := deletion, int64(0)
-	if c.parts.opts.Version != nil {
-		kind, version = invalidation, c.parts.opts.Version(value)
-	} else if c.parts.hasLoader() {
-		return c.Delete(ctx, key) // nothing orders this value against another writer's
-	}
-	stored, encodeErr := c.parts.values.encode(key, value)
-	err := c.writeThrough(ctx, kind, key, version, stored)
-	if encodeErr != nil {
-		return errors.Join(encodeErr, err)
-	}
-	return err
+	return c.setter.set(ctx, one(key, value))
+}
+
+// SetMany is Set for many keys, in batches.
+func (c *Cache[K, V]) SetMany(ctx context.Context, values map[K]V) error {
+	return c.setter.set(ctx, maps.All(values))
 }
 
 // MarkDeleted is called after deleting a row: it fences off lastVersion and older, and caches not-found.
 func (c *Cache[K, V]) MarkDeleted(ctx context.Context, key K, lastVersion int64) error {
-	return c.writeThrough(ctx, removal, key, lastVersion, c.parts.values.notFound())
-}
-
-// writeThrough leaves a tombstone, and in it value, stamped with the key's tokens.
-func (c *Cache[K, V]) writeThrough(ctx context.Context, kind writeKind, key K, version int64, value remote.Value) error {
-	tenant, err := c.keys.tenant(ctx)
-	if err != nil {
-		return err
-	}
-	w, err := c.invalidator.tombstone(tenant, kind, key, version)
-	if err != nil {
-		return err
-	}
-	if value.Life >= shortest {
-		w.Value = &writes.Value{Value: value, Schema: c.parts.schema, Namespaces: c.keys.namespaces(tenant, key), Guarded: c.parts.hasLoader()}
-	}
-	return c.invalidator.send(ctx, []writes.Write{w})
+	return c.setter.markDeleted(ctx, key, lastVersion)
 }

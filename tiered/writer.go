@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -16,7 +15,7 @@ import (
 // Writer invalidates a service's caches from outside it. It has no subscription and no local tier.
 type Writer struct {
 	service *service
-	close   func() error
+	ending  ending
 }
 
 // NewWriter takes the same clients as [New]. Of opts it uses Service, which names the service whose caches are
@@ -26,19 +25,13 @@ func NewWriter(rdb redis.UniversalClient, opts Options) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{service: s, close: sync.OnceValue(func() error {
-		defer s.link.Close()
-		return s.writes.Close()
-	})}, nil
+	return &Writer{s, ending{flush: s.writes.Shutdown, stop: func(context.Context) {}, last: s.link.Close}}, nil
 }
 
 // DropTenant invalidates everything that the service has cached for one tenant.
 func (w *Writer) DropTenant(ctx context.Context, tenant string) error {
 	return w.service.dropTenant(ctx, tenant)
 }
-
-// Close is like [Client.Close].
-func (w *Writer) Close() error { return w.close() }
 
 // CacheWriterOptions names a cache. Each field must agree with the one in that cache's [CacheOptions].
 type CacheWriterOptions[K comparable] struct {

@@ -12,7 +12,7 @@ func Run(what string, work func() error, report func(error)) {
 	returned := false
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("tiered: %s panicked: %v\n\n%s", what, cause, debug.Stack())
+			err = panicked(what, cause)
 		} else if !returned {
 			err = fmt.Errorf("tiered: %s called runtime.Goexit\n\n%s", what, debug.Stack())
 		}
@@ -20,4 +20,22 @@ func Run(what string, work func() error, report func(error)) {
 	}()
 	err = work()
 	returned = true
+}
+
+// Recover, deferred, makes a panic the function's error.
+func Recover(what string, err *error) {
+	if cause := recover(); cause != nil {
+		*err = panicked(what, cause)
+	}
+}
+
+// Call returns a panic in work as an error.
+func Call(what string, work func()) (err error) {
+	defer Recover(what, &err)
+	work()
+	return nil
+}
+
+func panicked(what string, cause any) error {
+	return fmt.Errorf("tiered: %s panicked: %v\n\n%s", what, cause, debug.Stack())
 }

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"time"
 	"unsafe"
 )
 
@@ -161,6 +162,20 @@ func Indirect(t reflect.Type) bool {
 	}
 	for _, part := range partsOf(t) {
 		if Indirect(part) {
+			return true
+		}
+	}
+	return false
+}
+
+// HoldsTime reports whether a time.Time is part of the spelling of a t.
+func HoldsTime(t reflect.Type) bool {
+	if t == reflect.TypeFor[time.Time]() || t == reflect.TypeFor[*time.Time]() {
+		return true
+	}
+	for _, part := range partsOf(t) {
+		// A type with a text of its own chooses how to spell it, unless that text is the embedded time's.
+		if HoldsTime(part) && (!marshals(t) || t.Kind() == reflect.Struct && t.Field(0).Anonymous) {
 			return true
 		}
 	}

@@ -22,6 +22,7 @@ type Batch[T any] struct {
 	LoadedAt mono.Time
 
 	limiter *Limiter
+	waiter  waiter
 	ctx     context.Context
 	cancel  context.CancelFunc
 	began   atomic.Int64
@@ -72,18 +73,31 @@ func (b *Batch[T]) awaitPermit() (permit *Permit) {
 
 func (b *Batch[T]) load(permit *Permit, work Work[T]) {
 	b.began.Store(int64(mono.Now()))
+	defer func() {
+		b.LoadedAt = mono.Now()
+		close(b.loaded)
+	}()
+	if permit != nil {
+		permit.waiter = &b.waiter
+	}
 	work.Load(b.ctx, b, permit)
-	b.LoadedAt = mono.Now()
-	close(b.loaded)
 }
 
-// Wait waits until every load has its result.
-func (b *Batch[T]) Wait(ctx context.Context) error {
+// Wait waits until the load has its result.
+func (l *Load[T]) Wait(ctx context.Context) error {
+	b := l.Batch
 	if closed(b.loaded) {
 		return nil
 	}
-	if waiter := callOf(ctx); waiter.mustLend(b.limiter) && !closed(b.permitted) {
-		b.borrowFrom(ctx, waiter)
+	if loader := callOf(ctx); loader != nil && !loader.ended.Load() {
+		done, err := loader.waiter.waitFor(&b.waiter, l.Key)
+		if err != nil {
+			return fmt.Errorf("tiered: %w", err)
+		}
+		defer done()
+		if loader.mustLend(b.limiter) && !closed(b.permitted) {
+			b.borrowFrom(ctx, loader)
+		}
 	}
 	select {
 	case <-b.loaded:
@@ -98,7 +112,7 @@ func (b *Batch[T]) Wait(ctx context.Context) error {
 
 // borrowFrom offers the batch the permit of a loader that waits for it, unless the batch gets another first.
 func (b *Batch[T]) borrowFrom(ctx context.Context, lender *call) {
-	permit := &Permit{b.limiter, func() { <-lender.lent }}
+	permit := &Permit{b.limiter, func() { <-lender.lent }, nil}
 	select {
 	case lender.lent <- struct{}{}:
 	case <-b.permitted:

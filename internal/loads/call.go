@@ -2,7 +2,6 @@ package loads
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
 )
 
@@ -10,6 +9,7 @@ import (
 type call struct {
 	parent  *call // whose loader started this one
 	limiter *Limiter
+	waiter  *waiter
 	keys    []string
 	primary bool
 	lent    chan struct{} // full while another call runs on its permit, and once it has given that up
@@ -31,25 +31,22 @@ func callOf(ctx context.Context) *call {
 // Outside returns a context for work that no loader waits for, although one may have caused it.
 func Outside(ctx context.Context) context.Context { return withCall(ctx, nil) }
 
-// Unlimited returns a context for a call that takes no permit.
-func Unlimited(ctx context.Context, primary bool) context.Context {
-	return withCall(ctx, &call{limiter: NewLimiter(1), primary: primary, lent: make(chan struct{}, 1)})
+// Within returns ctx for a load that the loader of caller, if there is one, has asked for.
+func Within(ctx, caller context.Context) context.Context { return withCall(ctx, callOf(caller)) }
+
+// Uncapped returns the context for a loader call that takes no permit, and runs on its caller's goroutine.
+func (l *Limiter) Uncapped(ctx context.Context, keys []string, primary bool) (_ context.Context, end func()) {
+	c := &call{parent: callOf(ctx), limiter: l, waiter: new(waiter), keys: keys, primary: primary, lent: make(chan struct{}, 1)}
+	if c.parent != nil {
+		c.waiter = c.parent.waiter
+	}
+	return withCall(ctx, c), func() { c.ended.Store(true) }
 }
 
 // NeedsPrimary reports whether ctx is that of a loader which should not read a replica.
 func NeedsPrimary(ctx context.Context) bool {
 	c := callOf(ctx)
 	return c != nil && c.primary
-}
-
-// Loading reports whether ctx is that of a loader of key, or of one that such a loader waits for.
-func (l *Limiter) Loading(ctx context.Context, key string) bool {
-	for c := callOf(ctx); c != nil && !c.ended.Load(); c = c.parent {
-		if c.limiter == l && slices.Contains(c.keys, key) {
-			return true
-		}
-	}
-	return false
 }
 
 // vacate releases the call's permit, once no other call runs on it.
@@ -69,9 +66,6 @@ func (c *call) vacate(release func()) {
 // other in a ring, or a cache's read itself. The wait is recorded before the ring is looked for, so whoever closes a
 // ring sees it.
 func (c *call) mustLend(wanted *Limiter) bool {
-	if c == nil || c.ended.Load() {
-		return false
-	}
 	c.limiter.reads.LoadOrStore(wanted, struct{}{})
 	return wanted.waitsFor(c.limiter, map[*Limiter]bool{})
 }

@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/tasks"
 	"github.com/nearcache/nearcache/local"
 )
 
@@ -18,7 +17,6 @@ import (
 type Options struct {
 	Limiter *Limiter
 	Timeout time.Duration // of a batch, its wait for a permit included
-	Tasks   *tasks.Group  // once it stops, a batch ends with its last waiter
 
 	Strict       bool // AdmitNone
 	MaxStaleness time.Duration
@@ -99,21 +97,21 @@ func (g *Group[T]) Enter(wants []Want, batchSize int, work Work[T]) []*Load[T] {
 		if permit != nil {
 			close(b.permitted)
 		}
-		go g.run(b, permit, work)
+		g.opts.Limiter.goTracked(func() { g.run(b, permit, work) })
 	}
 	return entered
 }
 
 func (g *Group[T]) run(b *Batch[T], permit *Permit, work Work[T]) {
 	defer b.cancel()
-	defer context.AfterFunc(g.opts.Tasks.Context(), func() { g.changeWaiters(b, 0) })()
+	defer context.AfterFunc(g.opts.Limiter.tasks.Context(), func() { g.changeWaiters(b, 0) })()
 	if permit == nil {
 		permit = b.awaitPermit()
 	}
+	defer close(b.stored)
+	defer g.remove(b)
 	b.load(permit, work)
 	work.Store(b)
-	g.remove(b)
-	close(b.stored)
 }
 
 // Leave ends a read's share in a load.
@@ -125,7 +123,7 @@ func (g *Group[T]) changeWaiters(b *Batch[T], by int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	b.waiters += by
-	if b.waiters == 0 && !closed(b.loaded) && (!closed(b.permitted) || g.opts.Tasks.Context().Err() != nil) {
+	if b.waiters == 0 && !closed(b.loaded) && (!closed(b.permitted) || g.opts.Limiter.tasks.Context().Err() != nil) {
 		b.abandoned = true
 		b.cancel()
 	}

@@ -45,5 +45,6 @@ func (l *Logger) Warn(message string, subject slog.Attr, cause error) {
 
 // Always writes a message that is rare by itself.
 func (l *Logger) Always(level slog.Level, message string, attrs ...slog.Attr) {
+	defer func() { _ = recover() }() // a handler that panics leaves nowhere to say so
 	l.out.LogAttrs(context.Background(), level, "nearcache: "+message, attrs...)
 }

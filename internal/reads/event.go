@@ -12,6 +12,7 @@ const (
 	Answered    Kind = iota + 1 // Fetch, Lease: with Record
 	Unanswered                  // Fetch, Lease: Redis failed, or was not asked
 	Covered                     // Fetch, Lease: a deferred write covers the key, with Floor
+	Held                        // Fetch: a write that the call's transaction holds covers the key
 	Undecodable                 // ServeFresh, ServeExpired
 	Revalidate                  // ServeExpired: a refresh takes over a copy of the state
 	Passed                      // Screen
@@ -19,8 +20,9 @@ const (
 	Joined                      // Load: it has joined or started one
 	NoLoad                      // Load: it could do neither
 	Slow                        // Await: the load has outlasted the caller's patience
-	Loaded                      // Await: with Result
-	LoadFailed                  // Await
+	Loaded                      // Await, LoadAlone: with Result
+	LoadFailed                  // Await, LoadAlone
+	Voided                      // Await: what the load's caller lent it has changed, so its result may be another key's
 	Woke                        // Pause
 	Failed                      // any: the caller has given up, or the read can never end
 )

@@ -16,6 +16,8 @@ func Next(c *Call, s State, e *Event) State {
 	case Unanswered:
 		s.Trust = max(s.Trust, Offline)
 		s.missed(c, e.Now)
+	case Held:
+		s.missed(c, e.Now)
 	case Undecodable:
 		s.Undecodable, s.Value, s.Revalidate, s.Step = true, Value{}, false, s.ifUndecoded
 		if s.Step == Fetch || s.Step == Lease {
@@ -23,7 +25,9 @@ func Next(c *Call, s State, e *Event) State {
 		}
 	case Passed, Revalidate:
 		s.screened, s.Revalidate = true, false
-		s.wantLease(c, e.Now)
+		if s.Step = LoadAlone; !c.InTx {
+			s.wantLease(c, e.Now)
+		}
 	case Excluded:
 		s.Step = Absent
 	case Joined:
@@ -34,6 +38,12 @@ func Next(c *Call, s State, e *Event) State {
 		s.fallBack(c, e.Now, Await)
 	case LoadFailed:
 		s.fallBack(c, e.Now, Fail)
+	case Voided:
+		if s.Retries++; s.Retries > LagRetries {
+			s.fallBack(c, e.Now, Fail)
+		} else {
+			s.pause(c)
+		}
 	case Loaded:
 		s.loaded(c, &e.Result)
 	case Woke:
@@ -63,7 +73,7 @@ func (s *State) answered(c *Call, e *Event) {
 		return
 	case now < value.Expires.Add(c.StaleWhileRevalidate) && c.CanLoad && !c.Refresh:
 		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeExpired
-		s.Revalidate = !seen.Leased(now) && !seen.backingOff(now)
+		s.Revalidate = !seen.Leased(now) && !seen.backingOff(now) && !c.InTx
 		return
 	default:
 		s.Value = *value
@@ -133,8 +143,12 @@ func (s *State) pause(c *Call) {
 func (s *State) loaded(c *Call, r *Result) {
 	belowFloor := c.Versioned && !r.NotFound && s.Floor.Excludes(r.Version)
 	behind, accepted := r.Behind || belowFloor, c.Accepts(r.Version, r.NotFound)
-	if accepted && !behind {
-		s.Step = ServeLoaded
+	switch {
+	case accepted && (!behind || c.InTx): // a transaction sees what its snapshot has
+		s.Step, s.Behind = ServeLoaded, behind
+		return
+	case c.InTx:
+		s.Step = TooOld
 		return
 	}
 	s.Retries++

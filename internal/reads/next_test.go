@@ -70,6 +70,7 @@ func TestNext(t *testing.T) {
 		strict     tweak = func(c *Call) { c.Strict = true }
 		hurried    tweak = func(c *Call) { c.Strict, c.Deadline = true, now+second }
 		refresh    tweak = func(c *Call) { c.Refresh = true }
+		inTx       tweak = func(c *Call) { c.InTx, c.StaleWhileRevalidate = true, time.Minute }
 		tooLate    tweak = func(c *Call) { atLeast6(c); waitedOut(c) }
 	)
 	// The fields of a State that tell its loop what to do.
@@ -138,6 +139,12 @@ func TestNext(t *testing.T) {
 		"a few times":                {nil, lagging, outcome{Step: Pause, Start: StartAlways, SawTooOld: true, OriginLags: true}},
 		"then it is Behind":          {nil, then(then(lagging, again(floor(6))...), gave(5)), outcome{Step: ServeLoaded, Start: StartAlways, Behind: true, SawTooOld: true}},
 		"as it is after MaxWait":     {waitedOut, then(loading(floor(6)), gave(5)), outcome{Step: ServeLoaded, Start: StartAlways, Behind: true}},
+
+		"a Tx takes a hit":          {inTx, []Event{answer(fresh)}, outcome{Step: ServeFresh}},
+		"but starts no refresh":     {inTx, []Event{answer(expired)}, outcome{Step: ServeExpired}},
+		"and takes no lease":        {inTx, []Event{answer(), is(Passed)}, outcome{Step: LoadAlone}},
+		"its own write is a miss":   {inTx, []Event{is(Held), is(Passed), gave(5)}, outcome{Step: ServeLoaded}},
+		"a voided load is repeated": {nil, then(loading(), is(Voided)), outcome{Step: Pause, Start: StartAlways}},
 
 		"GetAtLeast passes over a hit": {atLeast6, []Event{answer(fresh)}, outcome{Step: Screen, SawTooOld: true}},
 		"and gives up in the end":      {tooLate, then(loading(), gave(5)), outcome{Step: TooOld, Start: StartAlways}},

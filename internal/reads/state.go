@@ -5,7 +5,8 @@
 //	  ▲                           │       │
 //	  └────────── Pause ◄─────────┴───────┘
 //
-// Fetch and Lease end a read early when Redis has a value. A read without Redis skips Lease.
+// Fetch and Lease end a read early when Redis has a value. A read without Redis skips Lease. One in a
+// transaction goes from Screen to LoadAlone.
 package reads
 
 import (
@@ -19,12 +20,13 @@ import (
 type Step uint8
 
 const (
-	Fetch  Step = iota // read the record
-	Screen             // see whether the miss needs a load at all
-	Lease              // read it again, and take its lease if that is free
-	Load               // join a load, or start one if Start allows
-	Await              // wait for that load
-	Pause              // wait for another instance's load, or for a lagging origin
+	Fetch     Step = iota // read the record
+	Screen                // see whether the miss needs a load at all
+	Lease                 // read it again, and take its lease if that is free
+	LoadAlone             // call the loader for this read only, and keep nothing
+	Load                  // join a load, or start one if Start allows
+	Await                 // wait for that load
+	Pause                 // wait for another instance's load, or for a lagging origin
 
 	// A read ends with one of these, unless the first two cannot decode their value.
 
@@ -77,6 +79,7 @@ type Call struct {
 	AtLeast    int64
 	HasAtLeast bool
 	CanLoad    bool
+	InTx       bool // its loader may see rows that are not committed
 	Refresh    bool // nobody waits for it: it is there to replace an expired value
 }
 
@@ -125,4 +128,6 @@ func (s *State) DefersToBackoff(c *Call, now mono.Time) bool {
 }
 
 // Filterable reports whether the filter may answer the miss: any record may be a tombstone that it has not heard of.
-func (s *State) Filterable(c *Call) bool { return s.Trust == Online && s.Seen.Absent && !c.HasAtLeast }
+func (s *State) Filterable(c *Call) bool {
+	return s.Trust == Online && s.Seen.Absent && !c.HasAtLeast && !c.InTx
+}

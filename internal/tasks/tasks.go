@@ -60,6 +60,13 @@ func (g *Group) Go(work func(context.Context)) bool {
 
 // Stop refuses new work, cancels the context, and waits at most patience for what is running.
 func (g *Group) Stop(patience time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	g.Shutdown(ctx)
+}
+
+// Shutdown is Stop until ctx ends. It reports whether all work has ended.
+func (g *Group) Shutdown(ctx context.Context) bool {
 	g.mu.Lock()
 	if g.ctx.Err() == nil && g.running == 0 {
 		close(g.idle)
@@ -68,8 +75,11 @@ func (g *Group) Stop(patience time.Duration) {
 	g.mu.Unlock()
 	select {
 	case <-g.idle:
-	case <-time.After(patience):
+	case <-ctx.Done():
 	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.running == 0
 }
 
 // Sleep reports whether d passed before ctx ended.
