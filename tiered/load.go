@@ -35,6 +35,9 @@ func (w *loadWork[K, V]) Plan(i int) (loads.Terms, loading[K, V]) {
 	r, now := w.due[i], mono.Now()
 	marks := append(w.keys.GroupMarks(r.namespaces), w.keys.RecordMark(r.query.Key))
 	heardAt := mono.Time(w.tier.LastDrop(marks...))
+	if seen := &r.state.Seen; r.state.Trust == reads.Online && !seen.Granted && seen.Leased(now) {
+		w.counts.timedOutWaits.Add(1)
+	}
 	terms := loads.Terms{
 		Lease: loads.LeaseOf(&r.state), Ticket: r.ticket, Marks: marks,
 		Primary: r.state.NeedsPrimary(w.opts.FenceTTL, heardAt, now),

@@ -21,6 +21,7 @@ type Stats struct {
 	ExpiredReads  uint64 // served from a stale window
 	BehindReads   uint64 // given a version below the floor
 	FilteredReads uint64 // misses that the filter of ListKeys answered
+	TimedOutWaits uint64 // reads that waited out MaxWait for another instance's load, and then loaded too
 	ShedLoads     uint64 // loads that never got a permit under MaxLoads
 	DecodeErrors  uint64
 	EncodeErrors  uint64 // loaded values that the codec could not carry whole; their callers got them uncached
@@ -61,7 +62,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		Loads: n.loads.Load(), LoadErrors: n.loadErrors.Load(), RefusedFills: n.refusedFills.Load(),
 		Invalidations: n.invalidations.Load(), RedisErrors: n.redisErrors.Load(),
 		ExpiredReads: n.expired.Load(), BehindReads: n.behind.Load(), FilteredReads: n.filtered.Load(),
-		ShedLoads: n.shed.Load(), DecodeErrors: n.decodeErrors.Load(), EncodeErrors: n.encodeErrors.Load(),
+		ShedLoads: n.shed.Load(), TimedOutWaits: n.timedOutWaits.Load(), DecodeErrors: n.decodeErrors.Load(), EncodeErrors: n.encodeErrors.Load(),
 		Audits: n.audits.Load(), AuditMismatches: n.auditMismatches.Load(),
 	}
 }
@@ -91,6 +92,7 @@ func (c *Cache[K, V]) HotKeys(n int) []HotKey[K] { return c.copies.hottest(n) }
 
 type counts struct {
 	redisHits, misses, expired, behind, filtered atomic.Uint64
+	timedOutWaits                                atomic.Uint64
 	loads, loadErrors, shed, refusedFills        atomic.Uint64
 	invalidations, redisErrors, decodeErrors     atomic.Uint64
 	encodeErrors, audits, auditMismatches        atomic.Uint64
