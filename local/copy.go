@@ -4,6 +4,7 @@ import (
 	"math"
 	"reflect"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/heapsize"
@@ -12,85 +13,159 @@ import (
 
 // header is the untyped part of a Copy. What a hit reads comes last, next to the key and the value.
 type header struct {
-	mark     Mark
-	groups   []Mark
-	ticket   Ticket
-	keptAt   mono.Time
-	cost     int64
-	version  int64
-	released atomic.Bool
+	mark    Mark
+	next    *header // in the index
+	groups  *[]Mark // may be shared
+	version int64
+	cost    uint32
+	waited  uint32 // microseconds from its ticket until it was kept, or fewer
+	ticket  Ticket
 
-	behindDel bool // the copy that it replaces was still in ristretto's buffer
+	hash    uint64
+	shelf   uint32
+	state   atomic.Uint32
+	expires atomic.Int64  // zero once dropped
+	checked atomic.Uint64 // the tier's epoch when its groups were last seen valid
+}
 
-	notFound bool
-	hash     uint64
-	shelf    uint32
-	chance   atomic.Uint32 // of a hit being sampled, out of MaxUint32
-	expires  atomic.Int64  // zero once dropped
-	checked  atomic.Uint64 // the tier's epoch when its groups were last seen valid
+// The parts of a header's state.
+const (
+	hitsMask = 0xf // hits that the policy has not been told of; its counters stop at 15 too
+
+	// These never change.
+	notFound = 1 << 4
+	scoped   = 1 << 5 // the Copy is the start of a scopedCopy
+
+	// These change under Tier.mu.
+	inWindow  = 1 << 6
+	inStore   = 1 << 7
+	placeMask = inWindow | inStore // neither, once released
+	eraMask   = 1 << 8             // which store it was introduced to
+	shiftUnit = 1 << 9             // from its hash to its key in that store
+	shiftMask = 7 * shiftUnit
+
+	chanceMask = math.MaxUint32 &^ 0xfff // the chance of a hit being sampled, out of MaxUint32
+)
+
+func (c *header) set(mask, to uint32) {
+	for {
+		if old := c.state.Load(); c.state.CompareAndSwap(old, old&^mask|to&mask) {
+			return
+		}
+	}
+}
+
+func (c *header) place() uint32 { return c.state.Load() & placeMask }
+
+// countHit writes only until the count is full, so the cores that read a hot copy go on sharing its cache line.
+func (c *header) countHit() {
+	if state := c.state.Load(); state&hitsMask != hitsMask {
+		c.state.CompareAndSwap(state, state+1)
+	}
+}
+
+func (c *header) takeHits() int {
+	if c.state.Load()&hitsMask == 0 {
+		return 0
+	}
+	return int(c.state.And(^uint32(hitsMask)) & hitsMask)
+}
+
+func (c *header) keptAt() mono.Time {
+	return c.ticket.at().Add(time.Duration(c.waited) * time.Microsecond)
 }
 
 // Copy is a value, or the knowledge that there is none.
 type Copy[K comparable, V any] struct {
 	header // first, so that a *header of the same shelf is a *Copy
-	scope  string
 	key    K
 	Value  V
+}
+
+// scopedCopy spares the copies without a scope the room for one.
+type scopedCopy[K comparable, V any] struct {
+	Copy[K, V]
+	scope string
+}
+
+func (c *Copy[K, V]) inScope(scope string) bool {
+	if c.state.Load()&scoped == 0 {
+		return scope == ""
+	}
+	return (*scopedCopy[K, V])(unsafe.Pointer(c)).scope == scope
 }
 
 // newCopy returns an empty Copy, and the heap that it takes. It has its own text of the key and the scope, since
 // text cut from a request would keep the whole request alive.
 func newCopy[K comparable, V any](key K, scope string) (c *Copy[K, V], bytes int64) {
-	var keyText string
+	var keyText, text string
 	isText := reflect.TypeFor[K]().Kind() == reflect.String
 	if isText {
 		keyText = *(*string)(unsafe.Pointer(&key))
 	}
-	var text []byte
-	switch n := len(keyText) + len(scope); {
-	case n == 0:
-		c, bytes = new(Copy[K, V]), heapsize.Allocation(int64(unsafe.Sizeof(*c)))
-	case n <= 24:
-		c, text, bytes = withText[K, V, [24]byte]()
-	case n <= 88:
-		c, text, bytes = withText[K, V, [88]byte]()
-	default:
-		c, text = new(Copy[K, V]), make([]byte, n)
-		bytes = heapsize.Allocation(int64(unsafe.Sizeof(*c))) + heapsize.Allocation(int64(n))
+	if scope == "" {
+		c, text, bytes = withText[Copy[K, V]](keyText, "")
+	} else {
+		var whole *scopedCopy[K, V]
+		whole, text, bytes = withText[scopedCopy[K, V]](keyText, scope)
+		c, whole.scope = &whole.Copy, text[len(keyText):]
+		c.state.Store(scoped)
 	}
-	text = append(append(text[:0], keyText...), scope...)
-	both := unsafe.String(unsafe.SliceData(text), len(text))
-	if c.scope = both[len(keyText):]; isText {
-		*(*string)(unsafe.Pointer(&c.key)) = both[:len(keyText)]
+	if isText {
+		*(*string)(unsafe.Pointer(&c.key)) = text[:len(keyText)]
 		return c, bytes
 	}
 	c.key = heapsize.Trim(key)
 	return c, bytes + heapsize.Of(&c.key)
 }
 
-// withText makes a Copy with room for text right behind it, where comparing a key costs no further trip to memory.
-func withText[K comparable, V any, Text [24]byte | [88]byte]() (*Copy[K, V], []byte, int64) {
+// withText makes a T, and joins two strings. Short text goes right behind the T, where comparing a key costs no further
+// trip to memory.
+func withText[T any](first, second string) (made *T, joined string, bytes int64) {
+	var text []byte
+	switch n := len(first) + len(second); {
+	case n == 0 || n > 96:
+		made, text = new(T), make([]byte, n)
+		bytes = heapsize.Allocation(int64(unsafe.Sizeof(*made))) + heapsize.Allocation(int64(n))
+	case n <= 16:
+		made, text, bytes = withRoom[T, [16]byte]()
+	case n <= 24:
+		made, text, bytes = withRoom[T, [24]byte]()
+	case n <= 48:
+		made, text, bytes = withRoom[T, [48]byte]()
+	default:
+		made, text, bytes = withRoom[T, [96]byte]()
+	}
+	text = append(append(text[:0], first...), second...)
+	return made, unsafe.String(unsafe.SliceData(text), len(text)), bytes
+}
+
+func withRoom[T any, Room [16]byte | [24]byte | [48]byte | [96]byte]() (*T, []byte, int64) {
 	whole := new(struct {
-		Copy[K, V]
-		text Text
+		made T
+		room Room
 	})
-	return &whole.Copy, unsafe.Slice((*byte)(unsafe.Pointer(&whole.text)), len(whole.text)), heapsize.Allocation(int64(unsafe.Sizeof(*whole)))
+	return &whole.made, unsafe.Slice((*byte)(unsafe.Pointer(&whole.room)), len(whole.room)), heapsize.Allocation(int64(unsafe.Sizeof(*whole)))
 }
 
 // Version is the value's version.
 func (c *Copy[K, V]) Version() int64 { return c.version }
 
 // NotFound reports whether the copy says that the key does not exist.
-func (c *Copy[K, V]) NotFound() bool { return c.notFound }
+func (c *Copy[K, V]) NotFound() bool { return c.state.Load()&notFound != 0 }
 
 // Hash is the hash of the copy's key and scope.
 func (c *Copy[K, V]) Hash() uint64 { return c.hash }
 
 // Sampled reports whether the nth hit, by any running count, is one to pass to Shelf.Note.
-func (c *Copy[K, V]) Sampled(n uint64) bool { return uint32(n*golden>>32) <= c.chance.Load() }
+func (c *Copy[K, V]) Sampled(n uint64) bool { return uint32(n*golden>>32) <= c.chance() }
 
 // Weight is how many hits a sampled one stands for.
-func (c *Copy[K, V]) Weight() float64 { return math.MaxUint32 / float64(c.chance.Load()) }
+func (c *Copy[K, V]) Weight() float64 { return math.MaxUint32 / float64(c.chance()) }
+
+func (c *header) chance() uint32 { return c.state.Load() | ^uint32(chanceMask) }
+
+func (c *header) end() mono.Time { return mono.Time(c.expires.Load()) }
 
 func (c *header) kill() { c.expires.Store(0) }
 
@@ -108,7 +183,7 @@ func (t *Tier) checked(c *header) bool { return c.checked.Load() == t.epoch.Load
 // recheck looks at a copy's groups, after some group has been dropped.
 func (t *Tier) recheck(c *header) bool {
 	epoch := t.epoch.Load()
-	if !t.Valid(c.ticket, c.groups...) {
+	if !t.Valid(c.ticket, *c.groups...) {
 		c.kill()
 		return false
 	}

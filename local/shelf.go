@@ -77,23 +77,15 @@ func (s *Shelf[K, V]) Get(key K, scope string) (*Copy[K, V], mono.Raw) {
 	}
 	found, now := s.tier.find(hash, s.id)
 	c := (*Copy[K, V])(unsafe.Pointer(found))
-	if c == nil || c.key != key || len(c.scope) != len(scope) || scope != "" && c.scope != scope {
+	if c == nil || c.key != key || !c.inScope(scope) {
 		return nil, now.Raw()
 	}
 	return c, now.Raw()
 }
 
-// Note tells the eviction policy of a sampled hit, which the table hid from it, and has the copy's hits sampled one
-// in every.
+// Note follows a sampled hit, and has the copy's hits sampled one in every.
 func (s *Shelf[K, V]) Note(c *Copy[K, V], every float64) {
-	hits := 1
-	if t := s.tier; t.bytes.Load() > t.room/2 { // eviction is near
-		hits = min(int(c.Weight()), 4) // the policy's counters stop at 15, so a few samples fill them
-	}
-	for range hits {
-		s.tier.lookup(c.hash, nil)
-	}
-	c.chance.Store(uint32(math.MaxUint32 / max(every, 1)))
+	c.set(chanceMask, uint32(math.MaxUint32/max(every, 1)))
 }
 
 // Item is what Put keeps.
@@ -124,15 +116,21 @@ func (s *Shelf[K, V]) Put(item *Item[K, V]) bool {
 	}
 	c, bytes := newCopy[K, V](item.Key, item.Scope)
 	c.Value = item.Value
-	c.hash, c.shelf, c.notFound, c.version = s.Hash(item.Key, item.Scope), s.id, item.NotFound, item.Version
-	c.mark, c.groups, c.ticket, c.keptAt = item.Mark, item.Groups, item.Ticket, now
-	c.expires.Store(int64(item.Expires))
-	c.checked.Store(epoch)
-	c.chance.Store(math.MaxUint32)
-	valueBytes := min(max(item.Bytes, 0), math.MaxInt64/2)
+	valueBytes := max(item.Bytes, 0)
 	if !item.HasBytes {
 		valueBytes = max(heapsize.Of(&c.Value), item.MinBytes)
 	}
-	c.cost = bookkeepingBytes + bytes + heapsize.Of(&c.groups) + valueBytes
-	return t.keep(&c.header, item.Expires-now.Raw())
+	groups, groupBytes := t.groups.share(item.Groups)
+	if bytes += bookkeepingBytes + groupBytes; valueBytes > math.MaxUint32-bytes {
+		return false
+	}
+	c.hash, c.shelf, c.version, c.cost = s.Hash(item.Key, item.Scope), s.id, item.Version, uint32(bytes+valueBytes)
+	c.mark, c.groups, c.ticket = item.Mark, groups, item.Ticket
+	c.waited = uint32(min(max(now.Sub(item.Ticket.at()).Microseconds(), 0), math.MaxUint32))
+	c.expires.Store(int64(item.Expires))
+	c.checked.Store(epoch)
+	if c.state.Or(chanceMask); item.NotFound {
+		c.state.Or(notFound)
+	}
+	return t.keep(&c.header, now)
 }

@@ -3,40 +3,50 @@ package local
 import (
 	"math/bits"
 	"sync/atomic"
-
-	"github.com/nearcache/nearcache/internal/mono"
 )
 
 const (
-	ways        = 7
-	bucketBytes = 64
-	// perBucket is the load at which a table is doubled. One bucket in forty overflows by then.
-	perBucket = 3
+	ways = 7
+	// A table is made with usualLoad copies to a bucket, and made anew beyond the other two.
+	minLoad, usualLoad, maxLoad = 1, 3, 4.5
+	minBuckets                  = 16
 
 	lowBits  = 0x0001010101010101 // of each way's tag
 	highBits = lowBits << 7
+	passed   = 1 << 56 // counts, above the tags, the copies that found a bucket full and went on to the next
 )
 
-// table finds copies without a lock. It is only a shortcut: a copy that it lacks is found in ristretto and put back,
-// so a race may lose an entry. A hit mostly waits for memory, so the table is no larger
-// than its copies need, and a bucket is one cache line.
-type table []bucket
+// table finds a copy by its hash, without a lock; changing it takes Tier.mu. A hit mostly waits for memory, so the
+// table is no larger than its copies need, and a bucket is one cache line.
+type table struct {
+	buckets []bucket
+	older   atomic.Pointer[table] // has some of the copies, until they have all been taken over
+	taken   int                   // of older's buckets
+}
 
 type bucket struct {
-	tags   atomic.Uint64 // a byte of each copy's hash; a hint, which may be out of date
+	tags   atomic.Uint64 // a byte of each copy's hash
 	copies [ways]atomic.Pointer[header]
 }
 
-func (tb table) bucket(hash uint64) *bucket { return &tb[hash&uint64(len(tb)-1)] }
+func newTable(copies int) *table {
+	return &table{buckets: make([]bucket, max(copies/usualLoad, minBuckets))}
+}
 
-func (tb table) addAll(from table, spare func(*header) bool) {
-	for i := range from {
-		for way := range ways {
-			if c := from[i].copies[way].Load(); c != nil {
-				tb.bucket(c.hash).add(c, spare)
-			}
-		}
+func (tb *table) suits(copies int) bool {
+	n := len(tb.buckets)
+	return float64(copies) <= maxLoad*float64(n) && (copies >= minLoad*n || n == minBuckets)
+}
+
+func (tb *table) home(hash uint64) int {
+	return int(uint64(uint32(hash)) * uint64(len(tb.buckets)) >> 32)
+}
+
+func (tb *table) next(at int) int {
+	if at++; at == len(tb.buckets) {
+		return 0
 	}
+	return at
 }
 
 func tag(hash uint64) uint64 { return hash>>56 | 1 }
@@ -51,44 +61,81 @@ func (b *bucket) find(hash uint64) *header {
 	return nil
 }
 
-// add puts c in a free way, or else over a spare copy. It reports whether there was either.
-func (b *bucket) add(c *header, spare func(*header) bool) bool {
-	way, ok := b.take(c, spare)
-	if !ok {
-		return false
-	}
-	for shift := 8 * way; ; {
-		if old := b.tags.Load(); b.tags.CompareAndSwap(old, old&^(0xff<<shift)|tag(c.hash)<<shift) {
+func (tb *table) find(hash uint64) *header {
+	older := tb.older.Load() // first, or a copy could be taken over behind our back
+	for at, left := tb.home(hash), len(tb.buckets); left > 0; at, left = tb.next(at), left-1 {
+		if c := tb.buckets[at].find(hash); c != nil {
+			return c
+		}
+		if tb.buckets[at].tags.Load() < passed {
 			break
 		}
 	}
-	if c.released.Load() {
-		b.remove(c)
+	if older == nil {
+		return nil
 	}
-	return true
+	return older.find(hash)
 }
 
-func (b *bucket) take(c *header, spare func(*header) bool) (way int, ok bool) {
-	for way := range ways {
-		if b.copies[way].CompareAndSwap(nil, c) {
-			return way, true
+// add needs a free way somewhere, which suits sees to.
+func (tb *table) add(c *header) {
+	for at := tb.home(c.hash); ; at = tb.next(at) {
+		b := &tb.buckets[at]
+		tags := b.tags.Load()
+		if way := bits.TrailingZeros64(^tags&lowBits) >> 3; way < ways { // a tag is odd
+			b.copies[way].Store(c)
+			b.tags.Store(tags | tag(c.hash)<<(8*way))
+			return
 		}
+		b.countPassed(+1)
 	}
-	// Vary the choice: always displacing the same one could make two hot keys take turns.
-	first := int(mono.Now() >> 6 % ways)
-	for i := range ways {
-		way := (first + i) % ways
-		if old := b.copies[way].Load(); (old == nil || spare(old)) && b.copies[way].CompareAndSwap(old, c) {
-			return way, true
-		}
-	}
-	return 0, false
 }
 
-func (b *bucket) remove(c *header) {
-	for way := range b.copies {
-		if b.copies[way].Load() == c {
-			b.copies[way].CompareAndSwap(c, nil)
+// countPassed leaves a count that has run out of bits as it is.
+func (b *bucket) countPassed(n int64) {
+	if b.tags.Load()/passed < 0xff {
+		b.tags.Add(uint64(n * passed))
+	}
+}
+
+func (tb *table) remove(c *header) {
+	if older := tb.older.Load(); older != nil {
+		older.remove(c)
+	}
+	home := tb.home(c.hash)
+	for at, left := home, len(tb.buckets); left > 0; at, left = tb.next(at), left-1 {
+		b := &tb.buckets[at]
+		for way := range ways {
+			if b.copies[way].Load() == c {
+				b.tags.And(^(0xff << (8 * way)))
+				b.copies[way].Store(nil)
+				for ; home != at; home = tb.next(home) {
+					tb.buckets[home].countPassed(-1)
+				}
+				return
+			}
+		}
+		if b.tags.Load() < passed {
+			return
 		}
 	}
+}
+
+// takeOver adds the copies of up to n more of the older table's buckets, and reports whether any are left.
+func (tb *table) takeOver(n int) (more bool) {
+	older := tb.older.Load()
+	if older == nil {
+		return false
+	}
+	for ; n > 0 && tb.taken < len(older.buckets); n, tb.taken = n-1, tb.taken+1 {
+		for way := range ways {
+			if c := older.buckets[tb.taken].copies[way].Load(); c != nil {
+				tb.add(c)
+			}
+		}
+	}
+	if more = tb.taken < len(older.buckets); !more {
+		tb.older.Store(nil)
+	}
+	return more
 }

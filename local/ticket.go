@@ -113,9 +113,7 @@ func (t *Tier) Drop(m Mark) {
 	//	keep: under the index's lock, check the stripe and add the copy
 	//
 	// If keep comes before 2, the copy is found; if after, it sees the stripe.
-	if c := t.index.find(m); c != nil {
-		c.kill()
-	}
+	t.index.kill(m)
 }
 
 // Vouch says that every write acknowledged more than MaxStaleness before until has been dropped.

@@ -78,132 +78,6 @@ func TestWritesToOtherKeysLeaveACopy(t *testing.T) {
 	}
 }
 
-func TestACopyThatReplacesABufferedOneIsKept(t *testing.T) {
-	s := newShelf(t, 64<<20)
-	for key := range 20_000 {
-		for range 1 + key%4 { // varies how far ristretto has got
-			s.Put(item(s, key, "value"))
-		}
-		if s.tier.store.Wait(); !has(s, key) {
-			t.Fatalf("key %d is gone", key)
-		}
-	}
-}
-
-// inOneBucket returns n keys that share a bucket, and that stall leaves alone.
-func inOneBucket(s *Shelf[int, string], n int) (keys []int) {
-	table := s.tier.table.Load()
-	for key := 0; len(keys) < n; key++ {
-		if table.bucket(s.Hash(key, "")) == table.bucket(0) && markOf(key)>>58 != 0 {
-			keys = append(keys, key)
-		}
-	}
-	return keys
-}
-
-// stall holds up ristretto's goroutine, as its sweep of expired copies does. It reports whether work could finish
-// meanwhile, within patience, and returns once work has finished.
-func stall(tier *Tier, patience time.Duration, work func()) (finished bool) {
-	shard := tier.index.lock(0)
-	oversized := new(header) // is refused, and its release needs that lock
-	tier.store.Set(1, oversized, 2*tier.room)
-	done := make(chan struct{})
-	go func() { defer close(done); work() }()
-	select {
-	case <-done:
-		finished = true
-	case <-time.After(patience):
-	}
-	shard.mu.Unlock()
-	<-done
-	tier.store.Wait()
-	return finished
-}
-
-func TestReplacedCopiesDoNotPileUpInRistrettosBuffer(t *testing.T) {
-	const budget, size = 8 << 20, 100 << 10
-	s := newShelf(t, budget)
-	key, value := inOneBucket(s, 1)[0], strings.Repeat("x", size)
-	finished := stall(s.tier, 200*time.Millisecond, func() {
-		for range budget / size / 4 {
-			if !s.Put(item(s, key, value)) {
-				t.Error("a copy was refused")
-			}
-			s.tier.Drop(markOf(key))
-		}
-	})
-	if finished {
-		t.Error("the buffer took a quarter of the budget in copies that are no longer counted")
-	}
-}
-
-// Otherwise the key's other readers would miss, and replace it with copies that ristretto refuses.
-func TestACopyIsFoundWhileItsKeeperWaitsForRistretto(t *testing.T) {
-	const budget = 8 << 20
-	s := newShelf(t, budget)
-	key, value := inOneBucket(s, 1)[0], strings.Repeat("x", budget/8)
-	var keeper sync.WaitGroup
-	stall(s.tier, time.Minute, func() {
-		s.Put(item(s, key, value))
-		s.tier.Drop(markOf(key))
-		keeper.Go(func() { s.Put(item(s, key, value)) })
-		for end := mono.Now().Add(10 * time.Second); !has(s, key); time.Sleep(time.Millisecond) {
-			if mono.Now() > end {
-				t.Error("the copy is not found")
-				return
-			}
-		}
-	})
-	if keeper.Wait(); !has(s, key) {
-		t.Error("the copy is gone")
-	}
-}
-
-func TestKeepingACopyDoesNotWaitForRistretto(t *testing.T) {
-	for name, puts := range map[string][]int{"in a full bucket": {ways, ways + 1, ways + 2}, "for a buffered one": {0, 0, 0}} {
-		t.Run(name, func(t *testing.T) {
-			s := newShelf(t, 1<<20)
-			keys := inOneBucket(s, 2*ways)
-			for _, key := range keys[:ways] {
-				s.Put(item(s, key, "value"))
-			}
-			s.tier.store.Wait()
-			allFound := func() {
-				for _, key := range keys[:max(ways, slices.Max(puts)+1)] {
-					if !has(s, key) {
-						t.Errorf("key %d was kept, and is not found", key)
-					}
-				}
-			}
-			finished := stall(s.tier, time.Minute, func() {
-				for _, i := range puts {
-					s.tier.Drop(markOf(keys[i]))
-					s.Put(item(s, keys[i], "value"))
-				}
-				allFound()
-			})
-			if !finished {
-				t.Error("a reader waits for ristretto")
-			}
-			allFound()
-		})
-	}
-}
-
-func TestCopiesThatOverflowABucketAreFoundAtOnce(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that ristretto's buffer drains only when we wait
-	s := newShelf(t, 1<<20)
-	keys := inOneBucket(s, 2*ways)
-	for _, key := range keys {
-		s.Put(item(s, key, "value"))
-	}
-	for _, key := range keys {
-		if !has(s, key) {
-			t.Errorf("key %d was kept, and is not found", key)
-		}
-	}
-}
-
 func TestAnOldCopyNeedsVouching(t *testing.T) {
 	s := newShelf(t, 1<<20)
 	kept := item(s, 1, "v")
@@ -245,32 +119,6 @@ func TestADropThatRacesAPutWins(t *testing.T) {
 	}
 }
 
-func liveHeap() int64 {
-	runtime.GC()
-	runtime.GC()
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return int64(m.HeapAlloc)
-}
-
-func TestHeapStaysWithinTheBudget(t *testing.T) {
-	const budget = 8 << 20
-	for _, size := range []int{8, 5000, 200_000} {
-		before := liveHeap()
-		s := newShelf(t, budget)
-		for key := range 8 * budget / (size + 400) {
-			s.Put(item(s, key, strings.Repeat("x", size)))
-			if key%256 == 0 {
-				s.tier.store.Wait()
-			}
-		}
-		s.tier.store.Wait()
-		if used := liveHeap() - before; used > budget*5/4 || used < budget/2 {
-			t.Errorf("values of %d bytes take %.2f times the budget", size, float64(used)/budget)
-		}
-	}
-}
-
 func TestKeysAndScopesOfAnyLengthAreKeptApart(t *testing.T) {
 	tier := New(8<<20, staleness)
 	defer tier.Close()
@@ -288,7 +136,6 @@ func TestKeysAndScopesOfAnyLengthAreKeptApart(t *testing.T) {
 		s.Put(&Item[string, int]{Key: key, Scope: scope, Value: n, Ticket: tier.Ticket(now), Mark: markOf(n), Expires: now + time.Hour})
 	})
 	runtime.GC()
-	tier.store.Wait()
 	each(func(key, scope string, n int) {
 		if c := get(&s, key, scope); c == nil || c.Value != n {
 			t.Fatalf("key of %d bytes in a scope of %d: got %+v", len(key), len(scope), c)
@@ -301,11 +148,12 @@ func TestSimilarKeysSpreadOverBucketsAndTags(t *testing.T) {
 	defer tier.Close()
 	s := NewShelf[string, int](tier)
 	const keys = 1 << 14
+	table := newTable(usualLoad * keys)
 	for _, format := range []string{"%08d", "item-%06d", "%d-followed-by-a-long-common-tail", "0123456789abcdef%dx0123456789"} {
 		hashes, buckets, tags := map[uint64]bool{}, map[uint64]bool{}, map[uint64]bool{}
 		for n := range keys {
 			hash := s.Hash(fmt.Sprintf(format, n), "")
-			hashes[hash], buckets[hash%keys], tags[tag(hash)] = true, true, true
+			hashes[hash], buckets[uint64(table.home(hash))], tags[tag(hash)] = true, true, true
 		}
 		// Random hashes would leave 1/e of the buckets empty.
 		if len(hashes) < keys || len(buckets) < keys*6/10 || len(tags) < 128 {
@@ -323,6 +171,7 @@ func TestAGivenCostReplacesTheMeasure(t *testing.T) {
 		info, _ := s.tier.Inspect(given.Mark, given.Ticket.At)
 		return info.Bytes
 	}
+	s.Put(item(s, -1, "")) // pays for the list of groups
 	empty, large := charged(0, "", 0), strings.Repeat("x", 2<<20)
 	got := []int64{charged(1, large, 0), charged(2, large, -5), charged(3, "", 1000), charged(4, "", math.MaxInt64)}
 	if want := []int64{empty, empty, empty + 1000, 0}; empty == 0 || !slices.Equal(got, want) {

@@ -1,0 +1,27 @@
+package local
+
+import (
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/nearcache/nearcache/internal/heapsize"
+)
+
+// recentGroups lets the copies of one cache or tenant share one list of marks.
+type recentGroups [128]atomic.Pointer[[]Mark]
+
+// share returns a list like marks, and the heap that it has newly taken.
+func (r *recentGroups) share(marks []Mark) (shared *[]Mark, bytes int64) {
+	var hash uint64
+	for _, m := range marks {
+		hash = mix(hash ^ uint64(m))
+	}
+	slot := &r[hash%uint64(len(r))]
+	if shared = slot.Load(); shared != nil && slices.Equal(*shared, marks) {
+		return shared, 0
+	}
+	shared = new(slices.Clone(marks))
+	slot.Store(shared)
+	return shared, int64(unsafe.Sizeof(marks)) + heapsize.Allocation(8*int64(len(marks)))
+}

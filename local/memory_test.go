@@ -1,0 +1,94 @@
+package local
+
+import (
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+const budget = 4 << 20
+
+// overfill offers a shelf so many times what it has room for.
+func overfill(s *Shelf[int, string], size, times int) {
+	for key := range times * budget / (size + 300) {
+		s.Put(item(s, size<<32+key, strings.Repeat("x", size)))
+	}
+}
+
+func TestHeapStaysWithinTheBudget(t *testing.T) {
+	for name, fill := range map[string]func(*Shelf[int, string]){
+		"tiny values":                  func(s *Shelf[int, string]) { overfill(s, 8, 4) },
+		"values of 5 KB":               func(s *Shelf[int, string]) { overfill(s, 5000, 4) },
+		"values of 200 KB":             func(s *Shelf[int, string]) { overfill(s, 200_000, 4) },
+		"tiny values, then large ones": func(s *Shelf[int, string]) { overfill(s, 8, 2); overfill(s, 20_000, 10) },
+		"large values, then tiny ones": func(s *Shelf[int, string]) { overfill(s, 20_000, 2); overfill(s, 8, 4) },
+		"one key, rewritten": func(s *Shelf[int, string]) {
+			overfill(s, 5000, 1)
+			for range 500 {
+				s.tier.Drop(markOf(0))
+				s.Put(item(s, 0, strings.Repeat("x", budget/8)))
+			}
+		},
+		"steady turnover": func(s *Shelf[int, string]) {
+			for key := range 60_000 { // a tick of the clock is a minute, and a copy lives 12
+				kept, now := item(s, key, "value"), time.Duration(key/1000)*time.Minute
+				kept.Expires += now + 12*time.Minute
+				if s.Put(kept); key%1000 == 0 {
+					s.tier.sweep(0, mono.Now().Add(time.Hour+now))
+				}
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			before := liveHeap()
+			s := newShelf(t, budget)
+			fill(s)
+			settle(s.tier)
+			used := float64(liveHeap()-before) / budget
+			if t.Logf("%.2f times the budget", used); used > 1.2 || used < 0.5 {
+				t.Error("too far from 1")
+			}
+		})
+	}
+}
+
+func TestACopyHasLittleOverhead(t *testing.T) {
+	const keyAndValue = 8 + 16
+	s := newShelf(t, 1<<30)
+	s.tier.mu.Lock()
+	s.tier.window.room = 2000 * 250 // a tenth of the first copies, as in a full tier: they take more in ristretto
+	s.tier.mu.Unlock()
+	before, key := liveHeap(), 0
+	var sum, samples int64
+	for copies := 20_000; copies < 40_000; copies += copies / 5 { // maps grow in steps, so the mean is over one doubling
+		for ; key < copies; key++ {
+			s.Put(item(s, key, ""))
+		}
+		settle(s.tier)
+		overhead := (liveHeap()-before)/int64(copies) - keyAndValue
+		t.Logf("%d bytes for each of %d", overhead, copies)
+		sum, samples = sum+overhead, samples+1
+	}
+	if sum/samples > 250 {
+		t.Errorf("%d bytes on average", sum/samples)
+	}
+}
+
+func TestAnEmptyTierIsSmallWhateverItsBudget(t *testing.T) {
+	before := liveHeap()
+	s := newShelf(t, 1<<40)
+	if used, said := liveHeap()-before, s.tier.Bytes(); max(used, said) > 2<<20 {
+		t.Errorf("it takes %d bytes, and says %d", used, said)
+	}
+}

@@ -1,0 +1,106 @@
+package local
+
+import (
+	"math/bits"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+const (
+	minCounters     = 1024
+	countersPerCopy = 16
+	// One new copy sends at most so many round the window again, and patrols so many buckets.
+	secondChances = 16
+	patrolBuckets = 2
+)
+
+// Everything in this file needs Tier.mu.
+
+// admit finds a place for a new copy, at the cost of others if the tier is full.
+func (t *Tier) admit(c *header, now mono.Time) {
+	t.store.introduce(c)
+	// Ristretto gives room up only as it lets copies in, so the window must not grow ahead of that.
+	if more := t.window.wants(c); more < 0 || more > 0 && t.bytes.Load() < t.room+t.room/32 {
+		t.divide(t.window.room + more)
+	}
+	if int64(c.cost) > t.window.room {
+		t.store.offer(c)
+	} else {
+		t.window.add(c)
+	}
+	t.drainWindow(now)
+	t.releaseDepartures()
+	if t.nearlyFull() {
+		t.patrol(now)
+	}
+}
+
+func (t *Tier) nearlyFull() bool { return t.bytes.Load() > t.room-t.room/4 }
+
+// divide gives the window this much of the room, within bounds, and the store the rest.
+func (t *Tier) divide(window int64) {
+	t.window.room = min(max(window, t.room/100), t.room/2)
+	t.store.cache.UpdateMaxCost(t.room - t.window.room)
+}
+
+// drainWindow offers ristretto the oldest copies. One that has had hits goes round again, which also gives ristretto
+// time to count them.
+func (t *Tier) drainWindow(now mono.Time) {
+	for chances := secondChances; t.window.crowded(); {
+		c := t.table.Load().find(t.window.pop())
+		if c == nil || c.place() != inWindow || t.releaseIfEnded(c, now) {
+			continue
+		}
+		t.window.remove(c)
+		hits := c.takeHits()
+		if t.store.count(c, hits); hits > 0 && chances > 0 {
+			chances--
+			t.window.add(c)
+		} else {
+			t.store.offer(c)
+		}
+	}
+}
+
+// patrol goes on through the table. It tells ristretto of the hits that its copies have had, so that no hit has to,
+// and releases those that have ended, which ristretto would keep for their past.
+func (t *Tier) patrol(now mono.Time) {
+	tb := t.table.Load()
+	for range patrolBuckets {
+		t.hand = (t.hand + 1) % len(tb.buckets)
+		for way := range ways {
+			if c := tb.buckets[t.hand].copies[way].Load(); c != nil && !t.releaseIfEnded(c, now) && c.place() == inStore {
+				t.store.count(c, c.takeHits())
+			}
+		}
+	}
+}
+
+// setStore puts an empty store in place, with about so many counters.
+func (t *Tier) setStore(era uint32, counters int64) {
+	counters = powerOfTwo(counters*3/2, minCounters, 1<<30)
+	fixed := t.ownBytes + storeBytes + counterBytes*counters
+	t.fixed.Store(fixed)
+	t.room = max(t.budget-fixed, t.budget/2, 1)
+	t.store = newStore(era, counters, t.room)
+	recent := max(counters/countersPerCopy/8, 64)
+	t.window.turnedAway, t.window.evicted = make(lately, recent), make(lately, recent)
+	t.divide(t.window.room)
+}
+
+// countersFor also sets how long ristretto remembers: it halves its counts after as many reads as it has counters.
+func (t *Tier) countersFor(copies int) int64 {
+	return max(min(countersPerCopy*int64(copies), t.budget/(16*counterBytes)), minCounters)
+}
+
+// storeMisfits reports whether memory is short, and the store was made for far more copies than it has, or far fewer.
+func (t *Tier) storeMisfits() bool {
+	s, wanted := t.store, t.countersFor(t.copies)
+	waste := entryBytes * int64(s.peak-s.copies)
+	return waste > t.room/12 && t.bytes.Load()+waste > t.room || t.nearlyFull() && (wanted > 2*s.counters || wanted < s.counters/4)
+}
+
+// powerOfTwo rounds n down, within bounds.
+func powerOfTwo(n, least, most int64) int64 {
+	return 1 << (bits.Len64(uint64(min(max(n, least), most))) - 1)
+}
