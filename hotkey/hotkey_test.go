@@ -3,6 +3,9 @@ package hotkey
 import (
 	"math"
 	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 )
@@ -72,5 +75,61 @@ func TestTopFollowsTheHottestKeys(t *testing.T) {
 	}
 	if left := top.Hottest(5, now+time.Hour, window); len(left) > 0 {
 		t.Errorf("an hour later, %v are still hot", left)
+	}
+}
+
+func TestASketchGrowsWithUseAndForgetsNothing(t *testing.T) {
+	s, now, random := NewSketch(32<<30), time.Second, rand.New(rand.NewPCG(5, 6))
+	for range 100_000 {
+		now += 10 * time.Millisecond
+		s.Add(random.Uint64(), 1, now, window)
+	}
+	if s.Bytes() > 64<<10 {
+		t.Errorf("500 keys in a window take %d bytes", s.Bytes())
+	}
+	const keys = 200_000
+	var counted int
+	for range 2 {
+		random, counted = rand.New(rand.NewPCG(7, 8)), 0
+		for range keys {
+			if now += time.Microsecond; s.Add(random.Uint64(), 1, now, window) > 1.5 {
+				counted++
+			}
+		}
+	}
+	if counted < keys*9/10 || s.Bytes() > 64*keys {
+		t.Errorf("%d of %d keys were remembered, in %d bytes", counted, keys, s.Bytes())
+	}
+}
+
+func liveHeap() int64 {
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+func TestTopsStayWithinTheirMemoryAndKnowTheHottest(t *testing.T) {
+	for name, c := range map[string]struct{ tops, keyBytes int }{"long keys": {1, 32 << 10}, "many tops": {400, 8}} {
+		s, tops := NewSketch(256<<10), make([]*Top[string], c.tops)
+		keyOf := func(n int) string { return strconv.Itoa(n) + strings.Repeat("x", c.keyBytes) }
+		before := liveHeap()
+		for i := range tops {
+			tops[i] = NewTop[string](s)
+			for n := range 600 {
+				tops[i].Offer(rand.NewPCG(uint64(n), 0).Uint64(), keyOf(n), float64(n), time.Second, window)
+			}
+		}
+		if used := liveHeap() - before; used > 3<<19 {
+			t.Errorf("%s: %d bytes", name, used)
+		}
+		for i, ranked := range tops[len(tops)-1].Hottest(ways, time.Second, window) {
+			if ranked.Key != keyOf(599-i) {
+				t.Errorf("%s: number %d is %.8s", name, i, ranked.Key)
+			}
+		}
+		if n := len(tops[len(tops)-1].Hottest(ways, time.Second, window)); n != ways {
+			t.Errorf("%s: %d keys are reported", name, n)
+		}
 	}
 }

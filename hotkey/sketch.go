@@ -1,4 +1,4 @@
-// Package hotkey estimates, in fixed memory, how often keys are read. It is a building block of package tiered.
+// Package hotkey estimates, in bounded memory, how often keys are read. It is a building block of package tiered.
 package hotkey
 
 import (
@@ -12,6 +12,11 @@ const (
 	ways     = 8 // cells that a key may use: one cache line
 	timeBits = 49
 	timeMask = 1<<timeBits - 1
+
+	firstCells = 1 << 13
+	growth     = 4
+	// One new key in this many is counted towards growth, so that cores seldom meet on the count.
+	sampleEvery = 16
 )
 
 // Sketch holds a count per key that decays exponentially. It is safe for concurrent use; of two updates that
@@ -20,28 +25,38 @@ const (
 // A cell is a fingerprint and the microsecond at which its count will have decayed to one. So decay takes no
 // sweep, and the cell to give to a new key is the one with the earliest time: a scan displaces only other cold keys.
 type Sketch struct {
-	cells []atomic.Uint64
+	cells     atomic.Pointer[[]atomic.Uint64]
+	mostCells int
+	tops      allowance
+
+	_        [64]byte     // every Add reads what is above
+	arrivals atomic.Int64 // of new keys
+	since    atomic.Int64 // when arrivals was zero
+	longest  atomic.Int64 // of the windows
 }
 
-// NewSketch returns a Sketch that takes at most about this many bytes.
+// NewSketch returns a Sketch that takes at most about this many bytes. It starts small, and grows with use.
 func NewSketch(bytes int64) *Sketch {
-	cells := max(bytes/8, 256)
-	return &Sketch{cells: make([]atomic.Uint64, 1<<(bits.Len64(uint64(cells))-1))}
+	s := &Sketch{mostCells: 1 << (bits.Len64(uint64(max(bytes/8, 256))) - 1)}
+	s.cells.Store(new(make([]atomic.Uint64, min(s.mostCells, firstCells))))
+	s.tops.bytes = 2 * bytes
+	return s
 }
 
-// Bytes is the memory that the Sketch takes.
-func (s *Sketch) Bytes() int64 { return int64(len(s.cells)) * 8 }
+// Bytes is the memory that the Sketch takes now.
+func (s *Sketch) Bytes() int64 { return int64(len(*s.cells.Load())) * 8 }
 
 // Add counts reads of the key with this hash, and returns its count: a key read steadily has about as many as it
 // gets in one window. now is any monotonic clock.
 func (s *Sketch) Add(hash uint64, reads float64, now, window time.Duration) float64 {
-	bucket := s.cells[int(hash)&(len(s.cells)-ways):][:ways]
+	cells := s.cells.Load()
+	bucket := (*cells)[int(hash)&(len(*cells)-ways):][:ways]
 	fingerprint := hash>>timeBits | 1
-	chosen, earliest := 0, uint64(math.MaxUint64)
+	chosen, earliest, known := 0, uint64(math.MaxUint64), false
 	for i := range bucket {
 		cell := bucket[i].Load()
 		if cell>>timeBits == fingerprint {
-			chosen = i
+			chosen, known = i, true
 			reads += countAt(time.Duration(cell&timeMask)*time.Microsecond, now, window)
 			break
 		}
@@ -50,7 +65,30 @@ func (s *Sketch) Add(hash uint64, reads float64, now, window time.Duration) floa
 		}
 	}
 	bucket[chosen].Store(fingerprint<<timeBits | min(uint64(fadesAt(reads, now, window).Microseconds()), timeMask))
+	if !known && len(*cells) < s.mostCells && hash>>40%sampleEvery == 0 {
+		s.arrived(cells, now, window)
+	}
 	return reads
+}
+
+// arrived grows the sketch once the new keys of one window would take half of it. A cell does not say where its key
+// belongs in the larger one, so it is put in each place that it could.
+func (s *Sketch) arrived(cells *[]atomic.Uint64, now, window time.Duration) {
+	if int64(window) > s.longest.Load() {
+		s.longest.Store(int64(window))
+	}
+	if int64(now)-s.since.Load() > s.longest.Load() {
+		s.since.Store(int64(now))
+		s.arrivals.Store(0)
+	}
+	if n := s.arrivals.Add(sampleEvery); n < int64(len(*cells)/2) || !s.arrivals.CompareAndSwap(n, 0) {
+		return
+	}
+	larger := make([]atomic.Uint64, min(growth*len(*cells), s.mostCells))
+	for i := range larger {
+		larger[i].Store((*cells)[i%len(*cells)].Load())
+	}
+	s.cells.CompareAndSwap(cells, &larger)
 }
 
 // fadesAt is when count will have decayed to one.
