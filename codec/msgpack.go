@@ -27,7 +27,7 @@ type messagePack struct{}
 func (messagePack) DecodesPlainly() bool { return true }
 
 func (messagePack) Marshal(v any) ([]byte, error) {
-	v = addressOf(v)
+	v = deep.AddressOf(v)
 	if err := packer.Check(reflect.ValueOf(v)); err != nil {
 		return nil, fmt.Errorf("codec: MessagePack: %w", err)
 	}

@@ -86,3 +86,14 @@ func Open(v reflect.Value) reflect.Value {
 	}
 	return reflect.NewAt(v.Type(), v.Addr().UnsafePointer()).Elem()
 }
+
+// AddressOf points to a copy of v, so that an encoder finds marshalers with pointer receivers, as the decoder will.
+func AddressOf(v any) any {
+	value := reflect.ValueOf(v)
+	if !value.IsValid() || value.Kind() == reflect.Pointer {
+		return v
+	}
+	pointer := reflect.New(value.Type())
+	pointer.Elem().Set(value)
+	return pointer.Interface()
+}

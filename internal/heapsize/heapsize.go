@@ -48,7 +48,7 @@ func Decoded[T any](v *T, d Decoder, encoded int, again func() (T, error)) int64
 	switch {
 	case w.blind || w.sealed:
 		return max(w.bytes, 2*int64(encoded)) // a guess at what could not be seen
-	case d != nil:
+	case root.doubt || d != nil && w.doubtfulText > 0:
 		return max(w.bytes, int64(encoded)) // the value may point into its encoding
 	}
 	return w.bytes
