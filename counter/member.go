@@ -64,8 +64,8 @@ func (m *member) try(ctx context.Context, command func(*membership) error) error
 	}
 	if err = command(current); errors.Is(err, errUnknown) && m.current.CompareAndSwap(current, nil) {
 		m.report.losses.Add(1)
-		m.report.log.Error("nearcache: Redis has lost a counter's data, as by eviction, a flush, a restart or a failover; "+
-			"unsaved adds may be lost or counted twice", "key", m.store.key)
+		m.report.alarm("Redis has lost a counter's data, as by eviction, a flush, a restart or a failover; " +
+			"unsaved adds may be lost or counted twice")
 	}
 	return err
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
+	"log/slog"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/tasks"
@@ -72,8 +72,8 @@ func (s *saver[K]) run(ctx context.Context) {
 		case <-time.After(wait):
 		}
 		outcome, err := s.round(ctx, eager, 1)
-		if err != nil && wake != nil && ctx.Err() == nil {
-			s.member.report.log.Warn("nearcache: a counter is not being saved, and its counts wait in Redis", "error", err)
+		if err != nil && ctx.Err() == nil {
+			s.member.report.warn("a counter is not being saved, and its counts wait in Redis", err)
 		}
 		if wait, wake = s.every, s.wake; err != nil {
 			wake = nil
@@ -90,7 +90,7 @@ func (s *saver[K]) lastRound(ctx context.Context) {
 		// The first time round the hash may start in the middle.
 		outcome, err := s.round(ctx, true, 2)
 		if err != nil && ctx.Err() == nil {
-			s.member.report.log.Warn("nearcache: a counter has shut down unsaved, and its counts wait in Redis", "error", err)
+			s.member.report.warn("a counter has shut down unsaved, and its counts wait in Redis", err)
 		}
 		if err != nil || outcome != busy || time.Since(began) > 2*s.pace.lease || !tasks.Sleep(ctx, s.pace.lease/renewals/10) {
 			return
@@ -135,8 +135,8 @@ func (s *saver[K]) turn(ctx context.Context, want string, eager bool) (t turn, e
 	}
 	for err = s.member.do(ctx, ask); err == nil && t.outcome == undone; err = s.member.do(ctx, ask) {
 		report.repeats.Add(1)
-		report.log.Error("nearcache: Redis has gone back, as by a failover or a restore, to before it gave out a batch; "+
-			"its adds may be counted twice", "batches", q.offered-t.offered)
+		report.alarm("Redis has gone back, as by a failover or a restore, to before it gave out a batch; "+
+			"its adds may be counted twice", slog.Int64("batches", q.offered-t.offered))
 	}
 	if err != nil {
 		return turn{}, err
@@ -191,7 +191,7 @@ func (s *saver[K]) read(t turn) (Batch[K], error) {
 		spelled := r.text()
 		key, err := s.spelling.read(spelled)
 		if err != nil {
-			return batch, fmt.Errorf("cannot read the key %s; give a counter a new Name when its key type changes: %w", strconv.Quote(spelled), err)
+			return batch, fmt.Errorf("cannot read the key %q; give a counter a new Name when its key type changes: %w", spelled, err)
 		}
 		batch.Deltas[key] = r.number()
 	}

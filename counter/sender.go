@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 	"sync"
@@ -78,7 +79,7 @@ func (s *sender[K]) run(ctx context.Context) {
 
 func (s *sender[K]) runPass(ctx context.Context) error {
 	s.mu.Lock()
-	p, failed := s.next, s.failure != nil
+	p := s.next
 	s.next = &pass{done: make(chan struct{})}
 	s.mu.Unlock()
 
@@ -86,8 +87,8 @@ func (s *sender[K]) runPass(ctx context.Context) error {
 	if errors.Is(p.err, ErrFull) || errors.Is(p.err, ErrOverflow) {
 		s.makeRoom()
 	}
-	if p.err != nil && !failed && ctx.Err() == nil {
-		s.member.report.log.Warn("nearcache: Redis is not taking a counter's adds, which wait in memory", "error", p.err)
+	if p.err != nil && ctx.Err() == nil {
+		s.member.report.warn("Redis is not taking a counter's adds, which wait in memory", p.err)
 	}
 	s.mu.Lock()
 	s.failure = p.err
@@ -156,8 +157,8 @@ func (s *sender[K]) exchange(ctx context.Context) (receipt, error) {
 		// The lost sends are not repeated: they may have been saved before Redis went back.
 		if answer.seq < m.seq {
 			report.losses.Add(1)
-			report.log.Error("nearcache: Redis has gone back, as by a failover or a restore, and lost adds that it had confirmed",
-				"sends", m.seq-answer.seq, "since", answer.seen)
+			report.alarm("Redis has gone back, as by a failover or a restore, and lost adds that it had confirmed",
+				slog.Time("since", answer.seen))
 		}
 		m.seq = answer.seq
 		report.unsaved.Store(answer.unsaved)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"log/slog"
 	"sync/atomic"
+
+	"github.com/nearcache/nearcache/internal/logs"
 )
 
 // Stats is what one instance knows of a counter. The numbers only grow, except for the two of keys.
@@ -29,14 +31,24 @@ type Stats struct {
 // report is where the parts of a counter tell what happened.
 type report struct {
 	service, name string
-	log           *slog.Logger
+	log           *logs.Logger
 
 	unsaved                                                         atomic.Int64
 	refused, sends, redisErrors, saves, saveErrors, losses, repeats atomic.Uint64
 }
 
 func newReport(service, name string, log *slog.Logger) *report {
-	return &report{service: service, name: name, log: log.With("service", service, "counter", name)}
+	return &report{service: service, name: name, log: logs.New(log.With("service", service))}
+}
+
+// warn is for a fault that goes on, and is not logged each time.
+func (r *report) warn(message string, cause error) {
+	r.log.Warn(message, slog.String("counter", r.name), cause)
+}
+
+// alarm is for data that Redis has lost.
+func (r *report) alarm(message string, attrs ...slog.Attr) {
+	r.log.Always(slog.LevelError, message, append(attrs, slog.String("counter", r.name))...)
 }
 
 func (r *report) wrap(err error) error {
