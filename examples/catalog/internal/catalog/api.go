@@ -79,7 +79,7 @@ func (s *store) postProduct(w http.ResponseWriter, r *http.Request) (Product, er
 	if err != nil {
 		return Product{}, err
 	}
-	return s.create(r.Context(), f)
+	return s.write(r, func(ctx context.Context) (Product, error) { return s.create(ctx, f) })
 }
 
 func (s *store) patchProduct(w http.ResponseWriter, r *http.Request) (Product, error) {
@@ -88,7 +88,7 @@ func (s *store) patchProduct(w http.ResponseWriter, r *http.Request) (Product, e
 	if err := cmp.Or(idErr, bodyErr); err != nil {
 		return Product{}, err
 	}
-	return s.update(r.Context(), id, f)
+	return s.write(r, func(ctx context.Context) (Product, error) { return s.update(ctx, id, f) })
 }
 
 func (s *store) deleteProduct(_ http.ResponseWriter, r *http.Request) (Product, error) {
@@ -96,7 +96,16 @@ func (s *store) deleteProduct(_ http.ResponseWriter, r *http.Request) (Product, 
 	if err != nil {
 		return Product{}, err
 	}
-	return s.remove(r.Context(), id)
+	return s.write(r, func(ctx context.Context) (Product, error) { return s.remove(ctx, id) })
+}
+
+// write makes a request one transaction.
+func (s *store) write(r *http.Request, change func(context.Context) (Product, error)) (p Product, err error) {
+	err = s.transact(r.Context(), func(ctx context.Context) (err error) {
+		p, err = change(ctx)
+		return err
+	})
+	return p, err
 }
 
 // number takes a missing value for 0.

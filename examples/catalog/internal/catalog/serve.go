@@ -1,5 +1,5 @@
 // Package catalog is a small product service that reads through nearcache. store.go has the caches and their loaders,
-// write.go the invalidations, views.go the counting of views, and serve.go the wiring and the shutdown.
+// transaction.go and write.go the invalidations, views.go the counting of views, and serve.go the wiring and the shutdown.
 package catalog
 
 import (
@@ -46,7 +46,7 @@ type Config struct {
 }
 
 // Serve answers on api, with metrics and the debug page on admin, until ctx ends. Then it lets requests finish before
-// it closes the cache, so that their invalidations go out.
+// it shuts down the counter and the cache, so that their views and invalidations go out.
 func Serve(ctx context.Context, c Config, api, admin net.Listener) (err error) {
 	primary, err := pgxpool.New(ctx, c.Primary)
 	if err != nil {
@@ -65,11 +65,13 @@ func Serve(ctx context.Context, c Config, api, admin net.Listener) (err error) {
 	rdb := redis.NewClient(redisOptions)
 	defer rdb.Close()
 
-	client, err := tiered.New(rdb, tiered.Options{Service: service, Tenant: tenantOf, RedisTimeout: c.RedisTimeout, Logger: c.Logger})
+	client, err := tiered.New(rdb, tiered.Options{
+		Service: service, Tenant: tenantOf, LoadContext: withoutTransaction, RedisTimeout: c.RedisTimeout, Logger: c.Logger,
+	})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, client.Close()) }()
+	defer func() { err = errors.Join(err, gracefully(client.Shutdown)) }()
 	s, err := newStore(client, primary, replica)
 	if err != nil {
 		return err

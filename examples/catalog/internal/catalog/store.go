@@ -52,6 +52,7 @@ func tenantOf(ctx context.Context) string {
 
 // store is the origin and the caches in front of it. Each method works for the tenant in its context.
 type store struct {
+	client           *tiered.Client
 	primary, replica *pgxpool.Pool
 	products         *tiered.Cache[int64, Product]
 	pages            *tiered.Cache[page, []int64] // ids only, so that each product is cached once
@@ -59,7 +60,7 @@ type store struct {
 }
 
 func newStore(client *tiered.Client, primary, replica *pgxpool.Pool) (s *store, err error) {
-	s = &store{primary: primary, replica: replica}
+	s = &store{client: client, primary: primary, replica: replica}
 	if s.products, err = tiered.NewCache(client, tiered.CacheOptions[int64, Product]{
 		Name: "product", Scope: tiered.ScopeTenant, TTL: ttl, FenceTTL: fenceTTL,
 		LoadMany: s.loadProducts,
@@ -75,16 +76,8 @@ func newStore(client *tiered.Client, primary, replica *pgxpool.Pool) (s *store, 
 	return s, err
 }
 
-// origin is the replica, unless what is being loaded was written so recently that the replica may lack it.
-func (s *store) origin(ctx context.Context) *pgxpool.Pool {
-	if tiered.NeedsPrimary(ctx) {
-		return s.primary
-	}
-	return s.replica
-}
-
 func (s *store) loadProducts(ctx context.Context, ids []int64) (map[int64]Product, error) {
-	rows, _ := s.origin(ctx).Query(ctx, `SELECT `+columns+` FROM products WHERE tenant = $1 AND id = ANY ($2)`, tenantOf(ctx), ids)
+	rows, _ := s.db(ctx).Query(ctx, `SELECT `+columns+` FROM products WHERE tenant = $1 AND id = ANY ($2)`, tenantOf(ctx), ids)
 	products, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Product])
 	byID := make(map[int64]Product, len(products))
 	for _, p := range products {
@@ -94,7 +87,7 @@ func (s *store) loadProducts(ctx context.Context, ids []int64) (map[int64]Produc
 }
 
 func (s *store) loadPage(ctx context.Context, p page) ([]int64, error) {
-	rows, _ := s.origin(ctx).Query(ctx, `SELECT id FROM products WHERE tenant = $1 AND category = $2 AND id > $3 ORDER BY id LIMIT $4`,
+	rows, _ := s.db(ctx).Query(ctx, `SELECT id FROM products WHERE tenant = $1 AND category = $2 AND id > $3 ORDER BY id LIMIT $4`,
 		tenantOf(ctx), p.category, p.after, pageSize)
 	return pgx.CollectRows(rows, pgx.RowTo[int64])
 }

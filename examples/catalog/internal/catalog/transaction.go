@@ -1,0 +1,52 @@
+package catalog
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/nearcache/nearcache/tiered"
+)
+
+type txKey struct{}
+
+// querier is a pool or a transaction.
+type querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+}
+
+// transact runs work in a transaction, which queries take from its context. Under that context the caches hold their
+// writes until the commit, and keep nothing that they load.
+//
+// It goes on if the caller hangs up: a commit that is abandoned may still succeed, and then nobody here would
+// invalidate it.
+func (s *store) transact(ctx context.Context, work func(context.Context) error) error {
+	ctx, held := s.client.Begin(context.WithoutCancel(ctx))
+	defer held.Discard()
+	if err := pgx.BeginFunc(ctx, s.primary, func(tx pgx.Tx) error { return work(context.WithValue(ctx, txKey{}, tx)) }); err != nil {
+		return err
+	}
+	// The commit stands, so this does not fail the request. The cache retries a deferred write, and pgcdc repeats it.
+	if err := held.Commit(ctx); err != nil {
+		slog.WarnContext(ctx, "an invalidation is late", "error", err)
+	}
+	return nil
+}
+
+// withoutTransaction is the client's LoadContext: a load that others share must never use a caller's transaction.
+func withoutTransaction(ctx context.Context) context.Context {
+	return context.WithValue(ctx, txKey{}, nil)
+}
+
+// db is the context's transaction. Without one it is the replica, unless what is being loaded was written so recently
+// that the replica may lack it.
+func (s *store) db(ctx context.Context) querier {
+	if tx, ok := ctx.Value(txKey{}).(pgx.Tx); ok {
+		return tx
+	}
+	if tiered.NeedsPrimary(ctx) {
+		return s.primary
+	}
+	return s.replica
+}
