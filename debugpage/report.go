@@ -114,7 +114,7 @@ func newCacheReport(name string, s tiered.Stats, hot []tiered.HotKey[string]) ca
 		"loads": s.Loads, "load_errors": s.LoadErrors, "shed_loads": s.ShedLoads, "refused_fills": s.RefusedFills,
 		"invalidations": s.Invalidations, "redis_errors": s.RedisErrors, "decode_errors": s.DecodeErrors,
 		"expired_reads": s.ExpiredReads, "behind_reads": s.BehindReads, "filtered_reads": s.FilteredReads,
-		"audits": s.Audits, "audit_mismatches": s.AuditMismatches,
+		"audits": s.Audits, "audit_mismatches": s.AuditMismatches, "encode_errors": s.EncodeErrors, "timed_out_waits": s.TimedOutWaits,
 	}}
 	tier := func(name string, reads uint64) tierReport {
 		return tierReport{name, reads, float64(reads) / float64(max(c.Reads, 1))}

@@ -35,11 +35,13 @@ var All = []Metric{
 	},
 	perCache("loads", "Loader calls.", func(s tiered.Stats) uint64 { return s.Loads }),
 	perCache("load_errors", "Loader calls that failed. Not-found is no failure.", func(s tiered.Stats) uint64 { return s.LoadErrors }),
-	perCache("shed_loads", "Loads that never got a slot under MaxLoads.", func(s tiered.Stats) uint64 { return s.ShedLoads }),
+	perCache("shed_loads", "Loads that never got a permit under MaxLoads.", func(s tiered.Stats) uint64 { return s.ShedLoads }),
 	perCache("refused_fills", "Loaded values that a write or the floor kept out of Redis.", func(s tiered.Stats) uint64 { return s.RefusedFills }),
 	perCache("expired_reads", "Reads served from a stale window.", func(s tiered.Stats) uint64 { return s.ExpiredReads }),
 	perCache("behind_reads", "Reads given a version below the floor.", func(s tiered.Stats) uint64 { return s.BehindReads }),
 	perCache("filtered_reads", "Misses that the filter of ListKeys answered.", func(s tiered.Stats) uint64 { return s.FilteredReads }),
+	perCache("timed_out_waits", "Reads that waited out MaxWait for another instance's load, and then loaded too.", func(s tiered.Stats) uint64 { return s.TimedOutWaits }),
+	perCache("encode_errors", "Loaded values that the codec could not carry, and that were returned uncached.", func(s tiered.Stats) uint64 { return s.EncodeErrors }),
 	perCache("decode_errors", "Records that could not be decoded.", func(s tiered.Stats) uint64 { return s.DecodeErrors }),
 	perCache("redis_errors", "Round trips and writes that failed, or that a breaker skipped.", func(s tiered.Stats) uint64 { return s.RedisErrors }),
 	perCache("invalidations", "Keys and namespaces written.", func(s tiered.Stats) uint64 { return s.Invalidations }),
@@ -108,7 +110,7 @@ type Histogram struct{ Name, Help string }
 // Durations holds a histogram, by cache, for each kind of operation.
 var Durations = map[tiered.OperationKind]Histogram{
 	tiered.OperationRead:  {"redis_read_duration", "Round trips for records or their leases."},
-	tiered.OperationLoad:  {"load_duration", "Loader calls, without the wait for a slot."},
+	tiered.OperationLoad:  {"load_duration", "Loader calls, without the wait for a permit."},
 	tiered.OperationWrite: {"write_duration", "Calls that invalidate."},
 }
 
