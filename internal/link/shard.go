@@ -124,8 +124,7 @@ func (s *shard) persist(e *errand, calls []*call, attempt func(*errand) error) e
 		case e.over():
 			return err
 		case redialed(err):
-			// A script that was refused has changed nothing.
-			if redials++; redials > maxRedials || slices.ContainsFunc(calls, func(c *call) bool { return c.once && !notPrimary(c.err) }) {
+			if redials++; redials > maxRedials || slices.ContainsFunc(calls, spent) {
 				return err
 			}
 		case unreachable(err):
@@ -137,6 +136,9 @@ func (s *shard) persist(e *errand, calls []*call, attempt func(*errand) error) e
 		}
 	}
 }
+
+// spent reports whether a call that may be sent only once may have run. One that was refused has changed nothing.
+func spent(c *call) bool { return c.once && !notPrimary(c.err) && !lacksScript(c) }
 
 // send returns an error only if the whole shard cannot be used. Other errors stay with their calls.
 func (s *shard) send(e *errand, calls []*call, sp spans) error {
