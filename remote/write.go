@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	_ "embed"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,6 +12,15 @@ import (
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/mono"
 )
+
+var (
+	//go:embed rebump.lua
+	rebumpLua    string
+	rebumpScript = link.Script("rebump", rebumpLua)
+)
+
+// stampDigits is the length of Redis's time in microseconds, which ends a token's id.
+const stampDigits = 16
 
 // Write is a tombstone for a record, or the bump of a namespace.
 type Write struct {
@@ -22,7 +32,10 @@ type Write struct {
 	Hold  time.Duration // how long Redis remembers that there was a write
 	Set   *Set
 
-	replaced copies // of a bump's token, as Redis has confirmed so far
+	replaced copies       // of a bump's token, as Redis has confirmed so far
+	shard    link.ShardID // that confirmed it; zero if any part was redirected
+	landed   int64        // when, in microseconds of Redis's clock; zero if that does not tell it from an earlier write
+	unless   int64        // if not zero, Redis skips it where it has a write from then or later that does as much
 }
 
 // Set is a value that a Write stores, if Redis knows of nothing newer.
@@ -38,8 +51,35 @@ func (w Write) Merge(other Write) Write {
 	w.Floor, w.Blind = w.Floor.Max(other.Floor), w.Blind || other.Blind
 	w.Fence, w.Hold, w.Set = max(w.Fence, other.Fence), max(w.Hold, other.Hold), nil
 	w.replaced &= other.replaced
+	if w.unless == 0 || other.unless == 0 {
+		return w.Unless(0)
+	}
+	return w.Unless(max(w.unless, other.unless))
+}
+
+// Unless returns a write that Redis skips where it has one from micros or later, in its own clock. Zero is never.
+func (w Write) Unless(micros int64) Write {
+	w.unless = micros
 	return w
 }
+
+// Afresh returns the invalidation that w was before it was first sent.
+func (w Write) Afresh() Write {
+	w.Set, w.replaced, w.shard, w.landed = nil, 0, 0, 0
+	return w
+}
+
+// Again returns the invalidation that repeats a confirmed write. If sparing, Redis skips it where it still has that
+// write, or a later one that does as much.
+func (w Write) Again(sparing bool) Write {
+	if sparing && w.unless == 0 {
+		w.unless = w.landed
+	}
+	return w.Afresh()
+}
+
+// Shard is the one that confirmed the write, or some of a bump. It is zero if any part was redirected.
+func (w Write) Shard() link.ShardID { return w.shard }
 
 // Begun reports whether a bump has replaced any copy of its token.
 func (w Write) Begun() bool { return w.replaced != 0 }
@@ -52,6 +92,9 @@ func (w Write) Awaits(token string) bool {
 
 func (w *Write) op() link.Op {
 	var spec, bytes string
+	if w.unless != 0 {
+		bytes = strconv.FormatInt(w.unless/1000, 10)
+	}
 	if set := w.Set; set != nil {
 		q := set.Query
 		bytes = set.Bytes
@@ -61,6 +104,29 @@ func (w *Write) op() link.Op {
 	// Were a Set sent twice, the first could land after its caller's next write.
 	return link.Op{Verb: writeScript, Key: w.Key, Once: w.Set != nil,
 		Args: []string{w.Floor.rank(), flag(w.Blind), millis(w.Fence), millis(w.Hold), spec, bytes}}
+}
+
+func (w *Write) bumpOp(token string) link.Op {
+	if w.unless == 0 {
+		return tokenOp(token, "bump", w.Hold)
+	}
+	return link.Op{Verb: rebumpScript, Key: token, Args: []string{random(), millis(w.Hold), strconv.FormatInt(w.unless, 10)}}
+}
+
+// confirm takes the reply for a record, or for one copy of a token.
+func (w *Write) confirm(reply *link.Reply, copy int) {
+	if !w.Bump {
+		millis, _ := strconv.ParseUint(reply.Text, 10, 50) // zero if there is none
+		w.shard, w.landed = reply.Shard, 1000*int64(millis)
+		return
+	}
+	if w.replaced == 0 || w.shard != 0 {
+		w.shard = reply.Shard
+	}
+	w.replaced.add(copy)
+	id := reply.Text[:max(strings.LastIndexByte(reply.Text, '|'), 0)]
+	micros, _ := strconv.ParseUint(id[max(len(id)-stampDigits, 0):], 10, 60)
+	w.landed = max(w.landed, int64(micros))
 }
 
 func flag(set bool) string {
@@ -84,7 +150,7 @@ func (s *Store) Write(ctx context.Context, patience time.Duration, writes []Writ
 		}
 		for j, suffix := range s.suffixes() {
 			if !w.replaced.has(j) {
-				ops, owners = append(ops, tokenOp(w.Key+suffix, "bump", w.Hold)), append(owners, owner{i, j})
+				ops, owners = append(ops, w.bumpOp(w.Key+suffix)), append(owners, owner{i, j})
 			}
 		}
 	}
@@ -95,8 +161,8 @@ func (s *Store) Write(ctx context.Context, patience time.Duration, writes []Writ
 	for i, o := range owners {
 		if err := replies[i].Err; err != nil {
 			errs[o.write] = err
-		} else if w := &writes[o.write]; w.Bump {
-			w.replaced.add(o.copy)
+		} else {
+			writes[o.write].confirm(&replies[i], o.copy)
 		}
 	}
 	return errs, replies[len(owners):]

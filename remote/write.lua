@@ -28,16 +28,29 @@ local function set(r, rank, fence, spec, bytes)
   end
 end
 
-for i, key in ipairs(KEYS) do
-  local rank, blind, fence, hold, spec, bytes = unpack(ARGV, 6 * i - 5, 6 * i)
+-- covered reports whether a record has the write that landed at a given time, or a later one that does as much. It
+-- looks at times that have run out too, which parse leaves out.
+local function covered(raw, rank, blind, at)
+  local _, _, _, floor, _, wroteAt, blindAt = string.find(type(raw) == 'string' and raw or '', PREFIX)
+  return wroteAt and (num(wroteAt) == at or num(wroteAt) > at and not below(floor, rank) and (blind == '0' or num(blindAt) >= at))
+end
+
+-- write returns its time, if that tells it from the record's earlier writes. With no spec, bytes is empty or the time
+-- of the write that this one repeats.
+local function write(key, rank, blind, fence, hold, spec, bytes)
   fence = tonumber(fence)
   local r
   if spec == '' then
-    r = parse(redis.pcall('GETRANGE', key, '0', '255'), true)
+    local raw = redis.pcall('GETRANGE', key, '0', '255')
+    if bytes ~= '' and covered(raw, rank, blind, tonumber(bytes)) then
+      return ''
+    end
+    r = parse(raw, true)
   else
     r = read(key)
     set(r, rank, fence, spec, bytes)
   end
+  local landed = r.wroteAt < now and text(now) or ''
   if rank ~= '' and not below(rank, r.floor) then
     r.floor, r.floorUntil = rank, math.max(r.floorUntil, now + fence)
   end
@@ -47,7 +60,11 @@ for i, key in ipairs(KEYS) do
   r.wroteAt, r.holdUntil = now, math.max(r.holdUntil, now + tonumber(hold))
   r.nonce, r.leaseUntil, r.retryAt = '', 0, 0
   force(key, render(r))
-  replies[i] = ''
+  return landed
+end
+
+for i, key in ipairs(KEYS) do
+  replies[i] = write(key, unpack(ARGV, 6 * i - 5, 6 * i))
 end
 replies[#KEYS + 1] = micros
 return replies

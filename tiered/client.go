@@ -59,8 +59,12 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	c.tier = local.New(s.opts.LocalBytes-c.sketch.Bytes(), s.opts.MaxStaleness)
 	c.txs = &transactions{writes: s.writes}
 	c.ending = ending{flush: s.writes.Shutdown, stop: c.stop, last: s.link.Close}
+	s.writes.Watch.Start(c.listCaches)
 	c.listener = s.bus.Listen(s.opts.MaxStaleness, pubsub.Events{
-		Drop:  func(mark uint64) { c.drop(local.Mark(mark)) },
+		Drop: func(mark uint64) {
+			c.drop(local.Mark(mark))
+			s.writes.Watch.Heard(local.Mark(mark))
+		},
 		Flush: c.flush,
 		Vouch: c.tier.Vouch,
 		Heard: c.heard,
@@ -103,6 +107,9 @@ func (c *Client) heard(delay time.Duration) {
 // It suits tests and warm-up, not a readiness probe: the cache works without Redis.
 func (c *Client) WaitConnected(ctx context.Context) error {
 	err := c.listener.Sync(ctx)
+	if err == nil {
+		c.service.writes.Watch.Sync(ctx)
+	}
 	switch {
 	case c.mode.closed.Load():
 		return ErrClosed

@@ -10,6 +10,7 @@ import (
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/logs"
+	"github.com/nearcache/nearcache/internal/repair"
 	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
@@ -42,7 +43,10 @@ func newService(rdb redis.UniversalClient, opts Options, drop func(local.Mark)) 
 	}
 	s.store = remote.New(s.link)
 	s.bus = pubsub.New(s.link, s.keys.Own("bus"), s.logDenied)
-	s.writes = writes.New(writes.Options{Link: s.link, Store: s.store, Bus: s.bus, Log: s.log, Drop: drop, Observe: s.hooks.startWrite})
+	s.writes = writes.New(writes.Options{
+		Link: s.link, Store: s.store, Bus: s.bus, Log: s.log, Drop: drop, Observe: s.hooks.startWrite,
+		Repair: repair.Options{Redis: rdb, Keys: s.keys, MaxStaleness: opts.MaxStaleness},
+	})
 	return s, nil
 }
 

@@ -39,6 +39,10 @@ type ClientStats struct {
 	Outbox     int    // writes that Redis has not confirmed yet
 	Shards     []ShardStats
 	Caches     map[string]Stats
+
+	RepairedWrites uint64 // this instance's writes that Redis had lost, or may have, and that it repeated
+	Restores       uint64 // times that it found a restore, or another loss too deep to repair, and had every cache cleared
+	JournalBytes   int64  // what it holds of its latest writes, to repeat them
 }
 
 // ShardStats is the health of one Redis primary.
@@ -75,6 +79,8 @@ func (c *Client) Stats() ClientStats {
 		Vouching: !c.mode.closed.Load() && c.tier.Vouched(mono.Now().Raw()), Flushes: c.flushes.Load(), Outbox: s.writes.Deferred(),
 		Caches: map[string]Stats{},
 	}
+	repairs := s.writes.Watch.Stats()
+	stats.RepairedWrites, stats.Restores, stats.JournalBytes = repairs.Repaired, repairs.Clears, repairs.JournalBytes
 	breakers := s.link.Breakers()
 	for _, addr := range slices.Sorted(maps.Keys(breakers)) {
 		stats.Shards = append(stats.Shards, ShardStats{addr, breakers[addr]})

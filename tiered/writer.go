@@ -19,12 +19,14 @@ type Writer struct {
 }
 
 // NewWriter takes the same clients as [New]. Of opts it uses Service, which names the service whose caches are
-// written, Tenant, RedisTimeout and Logger. rdb must select the same database as that service's client does.
+// written, Tenant, RedisTimeout, Logger and MaxStaleness, which paces its watch for writes that a failover has undone.
+// rdb must select the same database as that service's client does.
 func NewWriter(rdb redis.UniversalClient, opts Options) (*Writer, error) {
 	s, err := newService(rdb, opts, func(local.Mark) {})
 	if err != nil {
 		return nil, err
 	}
+	s.writes.Watch.Start(nil)
 	return &Writer{s, ending{flush: s.writes.Shutdown, stop: func(context.Context) {}, last: s.link.Close}}, nil
 }
 
@@ -61,6 +63,7 @@ func NewCacheWriter[K comparable](w *Writer, opts CacheWriterOptions[K]) (*Cache
 	if err = errors.Join(check.err, err); err != nil {
 		return nil, fmt.Errorf("tiered: cache %q: %w", opts.Name, err)
 	}
+	w.service.writes.Watch.AddCache(opts.Name, 0)
 	mayHaveFilter := opts.Scope != ScopeTenant
 	return &CacheWriter[K]{newInvalidator(w.service, keys, new(counts), opts.FenceTTL, opts.ReplicaLag, mayHaveFilter)}, nil
 }

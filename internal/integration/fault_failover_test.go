@@ -163,7 +163,7 @@ func TestFaultClusterFailover(t *testing.T) {
 	f.throughDeath(primary, id)
 }
 
-// The slots of a record, of its tokens and of the bus all move, under the documented ACL.
+// The slots of a record, of its tokens, of the witnesses and of the bus all move, under the documented ACL.
 func TestFaultReshardingIsInvisible(t *testing.T) {
 	t.Parallel()
 	cluster, ctx := testbed.RunCluster(t, false), t.Context()
@@ -188,7 +188,7 @@ func TestFaultReshardingIsInvisible(t *testing.T) {
 		check(t, err)
 		moves = append(moves, move)
 	}
-	equal(t, "slots on the move", len(moves), 3)
+	equal(t, "slots on the move, with the list of caches and each shard's witnesses", len(moves), 4+testbed.Shards)
 
 	f.wantHealthy(1)
 	for _, move := range moves {

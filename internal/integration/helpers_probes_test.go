@@ -75,7 +75,7 @@ func (f *fleet) evict(keys ...string) {
 
 // traffic is what an instance sent to Redis during one call.
 type traffic struct {
-	commands   []testbed.Command // heartbeats, probes and handshakes left out
+	commands   []testbed.Command // heartbeats, witnesses, probes and handshakes left out
 	roundTrips int               // at least; each command that was left out counts as one less
 }
 
@@ -90,7 +90,7 @@ func (in *instance) trafficOf(call func()) (tr traffic) {
 	stop := in.proxy.Watch(func(c testbed.Command) {
 		mu.Lock()
 		defer mu.Unlock()
-		if testbed.Is("getex", "position", "del", "time", "hello", "client", "ping")(c) {
+		if testbed.Is("getex", "position", "del", "time", "hello", "client", "ping", "pulse", "caches", "witness")(c) {
 			others++
 		} else {
 			commands = append(commands, c)

@@ -56,6 +56,7 @@ func TestSwitchBehindOneNameLeavesNothingOnTheDemotedServer(t *testing.T) {
 	for _, id := range ids {
 		reader.want(id, 4900)
 	}
+	check(t, setter.cache.Delete(setter.ctx, len(ids))) // teaches the server the scripts
 	reader.fillPool(15)
 	setter.fillPool(15)
 

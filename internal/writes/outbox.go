@@ -12,13 +12,17 @@ import (
 
 const (
 	outboxEntries = 1 << 17
+	// A call that Redis is answering may leave more, since they will soon be gone.
+	drainingEntries = 2 * outboxEntries
+	// The journal holds fewer than outboxEntries, so what it repeats always fits.
+	repeatEntries = drainingEntries + 2*outboxEntries
 	outboxMarks   = 1 << 14
 )
 
 // outbox holds the writes that Redis has not confirmed. It does no I/O.
 type outbox struct {
-	changed chan struct{}
-	size    atomic.Int64 // len(entries), so that reads need not lock while it is zero
+	added, announced chan struct{}
+	size             atomic.Int64 // len(entries), so that reads need not lock while it is zero
 
 	mu      sync.RWMutex // guards what follows
 	entries map[string]pending
@@ -33,29 +37,38 @@ type pending struct {
 	change uint64
 }
 
-func newOutbox() *outbox { return &outbox{changed: make(chan struct{}, 1)} }
+func newOutbox() *outbox {
+	return &outbox{added: make(chan struct{}, 1), announced: make(chan struct{}, 1)}
+}
 
-// add reports whether there was room for all of writes.
-func (o *outbox) add(writes []Write) bool {
-	var overflow []uint64
+// add takes writes until it has room entries, and returns the rest. A Set becomes an invalidation.
+func (o *outbox) add(writes []Write, room int) (overflow []Write) {
 	o.change(func() {
 		if o.entries == nil {
 			o.entries = map[string]pending{}
 		}
 		for _, w := range writes {
+			w.Value, w.Set = nil, nil
 			earlier, merging := o.entries[w.Key]
-			if o.closed || !merging && len(o.entries) >= outboxEntries {
-				overflow = append(overflow, uint64(w.Mark))
+			if o.closed || !merging && len(o.entries) >= room {
+				overflow = append(overflow, w)
 				continue
 			}
-			if !merging {
-				earlier.write = w
+			if e := earlier.write; merging {
+				w.Write, w.doubts, w.final = w.Merge(e.Write), min(w.doubts, e.doubts), w.final && e.final
 			}
-			o.entries[w.Key] = pending{Write{Write: w.Merge(earlier.write.Write), Mark: w.Mark}, o.changes}
+			o.entries[w.Key] = pending{w, o.changes}
 		}
 	})
-	o.announce(overflow) // their tombstones may have reached Redis
-	return len(overflow) == 0
+	signal(o.added)
+	return overflow
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }
 
 // announce queues a publish. Too many collapse into one that drops everything.
@@ -76,6 +89,7 @@ func (o *outbox) announce(marks []uint64) {
 			o.unsent[mark] = o.changes
 		}
 	})
+	signal(o.announced)
 }
 
 func (o *outbox) change(apply func()) {
@@ -84,10 +98,6 @@ func (o *outbox) change(apply func()) {
 	apply()
 	o.size.Store(int64(len(o.entries)))
 	o.mu.Unlock()
-	select {
-	case o.changed <- struct{}{}:
-	default:
-	}
 }
 
 // covers reports whether a deferred write makes Redis untrustworthy for a record, and with what floor. A bump
@@ -99,8 +109,9 @@ func (o *outbox) covers(ref *remote.Ref, namespaces []string) (floor remote.Floo
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	own, covered := o.entries[ref.Key]
+	covered = covered && own.write.doubts == 0
 	for i, namespace := range namespaces {
-		if bump, ok := o.entries[namespace]; ok && bump.write.Awaits(ref.Tokens[i]) {
+		if bump, ok := o.entries[namespace]; ok && bump.write.doubts == 0 && bump.write.Awaits(ref.Tokens[i]) {
 			covered = true
 		}
 	}
@@ -124,7 +135,9 @@ func (o *outbox) writes(keys []string) (writes []Write, change uint64) {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	for _, key := range keys {
-		writes = append(writes, o.entries[key].write)
+		if entry, ok := o.entries[key]; ok {
+			writes = append(writes, entry.write)
+		}
 	}
 	return writes, o.changes
 }
@@ -133,8 +146,9 @@ func (o *outbox) writes(keys []string) (writes []Write, change uint64) {
 func (o *outbox) settle(writes []Write, next map[string]Write, sentAfter uint64) {
 	o.change(func() {
 		for _, w := range writes {
-			change := o.entries[w.Key].change
-			if change > sentAfter {
+			entry, ok := o.entries[w.Key]
+			change := entry.change
+			if !ok || change > sentAfter {
 				continue // a write merged after the attempt was sent needs an attempt of its own
 			}
 			if rest, ok := next[w.Key]; ok {
@@ -147,6 +161,12 @@ func (o *outbox) settle(writes []Write, next map[string]Write, sentAfter uint64)
 			o.entries = nil // a map keeps its largest size
 		}
 	})
+}
+
+func (o *outbox) hasUnpublished() bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	return len(o.unsent) > 0
 }
 
 // unpublished returns the marks that wait, and the last change that they include.

@@ -4,15 +4,13 @@ package writes
 import (
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/logs"
 	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/repair"
 	"github.com/nearcache/nearcache/internal/tasks"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
@@ -27,7 +25,10 @@ var (
 )
 
 const (
-	chunkSize = 256
+	// A chunk is what one attempt sends. It ends with the write that fills it.
+	chunkWrites = 256
+	chunkBytes  = 1 << 20
+	chunkMarks  = 1024
 	// A bump cannot know every cache that shares its namespace, so Redis remembers it for at least this long.
 	minBumpHold = time.Minute
 )
@@ -37,6 +38,9 @@ type Write struct {
 	remote.Write
 	Mark  local.Mark
 	Value *Value // nil if it only invalidates
+
+	doubts uint8 // as in repair.Write
+	final  bool
 }
 
 // Options is what a Path works with.
@@ -45,6 +49,8 @@ type Options struct {
 	Store *remote.Store
 	Bus   *pubsub.Bus
 	Log   *logs.Logger
+	// Repair needs no Link, Log or Repeat.
+	Repair repair.Options
 	// Drop applies a write to what this instance holds.
 	Drop func(local.Mark)
 	// Observe is called as a call of Write begins; the function that it returns, as that ends.
@@ -53,19 +59,26 @@ type Options struct {
 
 // Path is the way that all writes of one Client or Writer take. It is safe for concurrent use.
 type Path struct {
+	// Watch has Path repeat what a failover undoes. Its owner starts it, once Drop may be called.
+	Watch *repair.Watch
+
 	opts        Options
 	outbox      *outbox
-	writing     *tasks.Group
+	stopped     atomic.Bool
 	underWay    atomic.Int64 // calls of Write
 	retrying    *tasks.Group
+	busSilent   atomic.Bool  // the last publish waited in vain, so callers leave theirs to the outbox
 	longestHold atomic.Int64 // of the caches known here
 }
 
-// New returns a Path, which must be closed.
+// New returns a Path, which must be shut down.
 func New(opts Options) *Path {
-	p := &Path{opts: opts, outbox: newOutbox(), writing: tasks.NewGroup(), retrying: tasks.NewGroup()}
+	p := &Path{opts: opts, outbox: newOutbox(), retrying: tasks.NewGroup()}
+	opts.Repair.Link, opts.Repair.Log, opts.Repair.Repeat = opts.Link, opts.Log, p.repeat
+	p.Watch = repair.New(opts.Repair)
 	p.NoteHold(minBumpHold)
-	p.retrying.Go(p.retry)
+	p.retrying.Go(p.retryTombstones)
+	p.retrying.Go(p.retryPublishes)
 	return p
 }
 
@@ -93,113 +106,81 @@ func (p *Path) Deferred() int { return p.outbox.depth() }
 
 // Write applies writes, in chunks, and may change them.
 func (p *Path) Write(ctx context.Context, cache string, writes []Write) (err error) {
-	p.underWay.Add(1)
-	defer p.underWay.Add(-1)
-	if !p.writing.Enter() {
+	if p.stopped.Load() { // so that calls which are refused cannot keep Shutdown waiting
 		return ErrClosed
 	}
-	defer p.writing.Leave()
+	p.underWay.Add(1)
+	defer p.underWay.Add(-1)
+	if p.stopped.Load() {
+		return ErrClosed
+	}
 	ctx, end := p.opts.Observe(ctx, cache, len(writes))
 	defer func() { end(err) }()
 
 	// The commit has happened, so a context that is already over does not hold the write back.
-	var callerUntil mono.Time
+	c := call{path: p, ctx: context.WithoutCancel(ctx)}
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) > 0 {
-		callerUntil = mono.Now().Add(min(time.Until(deadline), 24*time.Hour))
+		c.deadline = mono.Now().Add(min(time.Until(deadline), 24*time.Hour))
 	}
-	ctx = context.WithoutCancel(ctx)
-
-	var cause error
-	dropped := false
-	for chunk := range slices.Chunk(writes, chunkSize) {
-		if cause != nil { // one wait is enough: the outbox takes the rest
-			dropped = !p.postpone(chunk) || dropped
-			continue
-		}
-		patience := p.opts.Link.Timeout(link.Write)
-		if callerUntil != 0 {
-			patience = min(patience, mono.Until(callerUntil))
-		}
-		cause = p.send(ctx, p.prepare(ctx, patience, chunk), chunk, func(failed []Write) { dropped = !p.postpone(failed) })
-	}
-	switch {
-	case dropped:
-		return fmt.Errorf("%w: %w", ErrDropped, cause)
-	case cause != nil:
-		return fmt.Errorf("%w: %w", ErrDeferred, cause)
-	}
-	return nil
+	return c.run(writes)
 }
 
-// prepare gets what writes need from Redis before they are sent, and returns the patience that is left.
-func (p *Path) prepare(ctx context.Context, patience time.Duration, writes []Write) time.Duration {
-	storing := slices.ContainsFunc(writes, func(w Write) bool { return w.Value != nil })
-	if !storing && !p.opts.Link.Sharded() {
-		return patience
+// repeat takes writes that Redis has lost. They need no room: they come out of the journal, which has its own bound.
+func (p *Path) repeat(lost []repair.Write) {
+	writes := make([]Write, len(lost))
+	for i, w := range lost {
+		if writes[i] = (Write{Write: w.Write, Mark: w.Mark, doubts: w.Doubts, final: w.Final}); w.Bump {
+			writes[i].Hold = max(w.Hold, time.Duration(p.longestHold.Load()))
+		}
 	}
-	until := mono.Now().Add(patience)
-	p.opts.Link.AwaitRouting(ctx, link.Write, patience)
-	if storing {
-		stamp(ctx, p.opts.Store, until, writes)
-	}
-	return mono.Until(until)
-}
-
-// postpone hands writes to the outbox, and reports whether all fitted. The drop comes second: a read whose ticket
-// survives it must find that Redis is not to be trusted.
-func (p *Path) postpone(writes []Write) bool {
-	fitted := p.outbox.add(writes)
-	if !fitted {
-		p.opts.Log.Log(slog.LevelError, "the outbox is full; what dropped writes cover is stale until its TTL", slog.Attr{})
-	}
+	p.outbox.add(writes, repeatEntries)
 	for _, w := range writes {
-		p.opts.Drop(w.Mark)
+		if w.doubts == 0 {
+			p.opts.Drop(w.Mark)
+		}
 	}
-	return fitted
 }
 
-// send is one attempt at the three steps of a write: tombstone, drop, publish. Tombstones that Redis did not
-// confirm go to failed, and a publish that it did not confirm goes to the outbox.
-func (p *Path) send(ctx context.Context, patience time.Duration, writes []Write, failed func([]Write)) error {
-	until, bus := mono.Now().Add(patience), p.opts.Bus
+// attempt is what became of the writes of one round trip.
+type attempt struct {
+	cause       error // of the last tombstone that failed
+	unconfirmed []Write
+	applied     []uint64 // the marks of those that Redis has, or has in part
+	published   error    // on one server, which runs the publish after the tombstones
+}
+
+// send is one attempt at the first two steps of a write, tombstone and drop, and on one server at the third, publish.
+func (p *Path) send(ctx context.Context, patience time.Duration, writes []Write) (a attempt) {
+	until, sharded := mono.Now().Add(patience), p.opts.Link.Sharded()
 	tombstones, marks := make([]remote.Write, len(writes)), make([]uint64, len(writes))
-	for i, w := range writes {
-		tombstones[i], marks[i] = w.Write, uint64(w.Mark)
+	for i := range writes {
+		tombstones[i], marks[i] = writes[i].Write, uint64(writes[i].Mark)
 	}
-	var publish []link.Op
-	if !p.opts.Link.Sharded() { // one server runs both in order
-		publish = append(publish, bus.Op(marks))
+	round, also := p.Watch.Begin(tombstones, make([]link.Op, 0, 2))
+	witnesses := len(also)
+	if !sharded {
+		also = append(also, p.opts.Bus.Op(marks))
 	}
-	errs, published := p.opts.Store.Write(ctx, patience, tombstones, publish...)
+	errs, replies := p.opts.Store.Write(ctx, patience, tombstones, also...)
+	if !sharded {
+		a.published = p.opts.Bus.Confirm(replies[witnesses])
+	}
 
-	var cause error
-	var unconfirmed []Write
-	applied := make([]uint64, 0, len(writes))
-	for i, w := range writes {
-		if errs[i] == nil {
+	confirmed := make([]repair.Write, 0, len(writes))
+	a.applied = marks[:0]
+	for i := range writes {
+		w, sent := &writes[i], &tombstones[i]
+		final := w.final || sent.Set != nil && !sent.Set.Guarded
+		if sent.Set = nil; errs[i] == nil {
 			p.opts.Drop(w.Mark)
+			confirmed = append(confirmed, repair.Write{Write: *sent, Mark: w.Mark, Doubts: w.doubts, Final: final})
 		} else {
-			cause, unconfirmed = errs[i], append(unconfirmed, Write{Write: tombstones[i], Mark: w.Mark})
+			a.cause, a.unconfirmed = errs[i], append(a.unconfirmed, Write{Write: *sent, Mark: w.Mark, doubts: w.doubts, final: w.final})
 		}
-		if errs[i] == nil || tombstones[i].Begun() {
-			applied = append(applied, marks[i])
+		if errs[i] == nil || sent.Begun() {
+			a.applied = append(a.applied, uint64(w.Mark))
 		}
 	}
-	if cause != nil {
-		failed(unconfirmed)
-	}
-
-	var err error
-	if len(published) > 0 {
-		err = bus.Confirm(published[0])
-	} else {
-		err = bus.Publish(ctx, mono.Until(until), marks)
-	}
-	if err != nil {
-		p.outbox.announce(applied)
-	}
-	if cause == nil {
-		return err
-	}
-	return cause
+	round.End(ctx, until, replies[:witnesses], confirmed)
+	return a
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/tasks"
 )
 
@@ -15,30 +17,62 @@ const (
 	lastRetry  = 250 * time.Millisecond
 )
 
-// retry empties the outbox, whenever it holds anything.
-func (p *Path) retry(ctx context.Context) {
+// whenever calls try after each signal, and again after growing pauses for as long as there is more to do.
+func whenever(ctx context.Context, signal <-chan struct{}, more func() bool, try func()) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-p.outbox.changed:
+		case <-signal:
 		}
-		for pause := firstRetry; p.outbox.depth() > 0; pause = min(2*pause, lastRetry) {
-			p.retryTombstones(ctx)
-			p.retryPublish(ctx)
-			if p.outbox.depth() > 0 && !tasks.Sleep(ctx, pause) {
+		for pause := firstRetry; more(); pause = min(2*pause, lastRetry) {
+			if try(); more() && !tasks.Sleep(ctx, pause) {
 				return
 			}
 		}
 	}
 }
 
-// retryTombstones skips shards that are down, so that they hold up nobody else's writes.
-func (p *Path) retryTombstones(ctx context.Context) {
-	if !p.opts.Link.Sharded() && !p.opts.Link.Up("") {
-		return
+// shardOf is zero for a write that needs every shard.
+func (p *Path) shardOf(w Write) link.ShardID {
+	if w.Bump && p.opts.Link.Sharded() {
+		return 0
 	}
-	for keys := range slices.Chunk(p.outbox.keys(), chunkSize) {
+	return p.opts.Link.ShardOf(w.Key)
+}
+
+// retryTombstones gives each shard a goroutine, so that a silent one holds up nobody else's writes.
+func (p *Path) retryTombstones(ctx context.Context) {
+	var busy sync.Map // the shards that have one
+	whenever(ctx, p.outbox.added, func() bool { return p.outbox.size.Load() > 0 }, func() {
+		if !p.opts.Link.Sharded() {
+			if p.opts.Link.Up("") {
+				p.retryKeys(ctx, p.outbox.keys())
+			}
+			return
+		}
+		byShard := map[link.ShardID][]string{}
+		for keys := range slices.Chunk(p.outbox.keys(), chunkWrites) {
+			writes, _ := p.outbox.writes(keys)
+			for _, w := range writes {
+				shard := p.shardOf(w)
+				byShard[shard] = append(byShard[shard], w.Key)
+			}
+		}
+		for shard, keys := range byShard {
+			if _, taken := busy.LoadOrStore(shard, true); !taken {
+				p.retrying.Go(func(ctx context.Context) {
+					defer busy.Delete(shard)
+					p.retryKeys(ctx, keys)
+				})
+			}
+		}
+	})
+}
+
+// retryKeys stops at the first chunk that gets nowhere.
+func (p *Path) retryKeys(ctx context.Context, all []string) {
+	for keys := range slices.Chunk(all, chunkWrites) {
 		writes, sentAfter := p.outbox.writes(keys)
 		if writes = slices.DeleteFunc(writes, func(w Write) bool { return !p.opts.Store.Reachable(w.Write) }); len(writes) == 0 {
 			continue
@@ -47,30 +81,48 @@ func (p *Path) retryTombstones(ctx context.Context) {
 		for _, w := range writes {
 			if w.Begun() {
 				// It reaches its copies piecemeal, so a loader may have built on an old value and stored that under a new token.
-				next[w.Key] = p.Bump(w.Key, w.Mark)
-			}
-		}
-		failures := 0
-		err := p.send(ctx, p.opts.Link.Timeout(link.Write), writes, func(failed []Write) {
-			failures = len(failed)
-			for _, w := range failed {
+				w.Write = w.Afresh()
 				next[w.Key] = w
 			}
-		})
+		}
+		a := p.send(ctx, p.opts.Link.Timeout(link.Write), writes)
+		for _, w := range a.unconfirmed {
+			next[w.Key] = w
+		}
+		if p.opts.Link.Sharded() || a.published != nil {
+			p.outbox.announce(a.applied)
+		}
 		p.outbox.settle(writes, next, sentAfter)
-		if failures == len(writes) {
-			p.opts.Log.Warn("deferred writes are still unconfirmed", slog.Attr{}, err)
+		if len(a.unconfirmed) == len(writes) {
+			if ctx.Err() == nil {
+				p.opts.Log.Warn("deferred writes are still unconfirmed", slog.Attr{}, a.cause)
+			}
 			return
 		}
 	}
 }
 
-func (p *Path) retryPublish(ctx context.Context) {
-	marks, sentAfter := p.outbox.unpublished()
-	for chunk := range slices.Chunk(marks, 4*chunkSize) {
-		if p.opts.Bus.Publish(ctx, p.opts.Link.Timeout(link.Write), chunk) != nil {
-			return
+func (p *Path) retryPublishes(ctx context.Context) {
+	whenever(ctx, p.outbox.announced, p.outbox.hasUnpublished, func() {
+		// While the bus takes them it goes on without a pause, or those of a large call would pile up and collapse.
+		for p.outbox.hasUnpublished() {
+			marks, sentAfter := p.outbox.unpublished()
+			for chunk := range slices.Chunk(marks, chunkMarks) {
+				if p.publish(ctx, p.opts.Link.Timeout(link.Write), chunk) != nil {
+					return
+				}
+				p.outbox.published(chunk, sentAfter)
+			}
 		}
-		p.outbox.published(chunk, sentAfter)
+	})
+}
+
+// publish notes whether the bus is silent. A failure that came at once, or of a caller's haste, does not show that.
+func (p *Path) publish(ctx context.Context, patience time.Duration, marks []uint64) error {
+	began := mono.Now()
+	err := p.opts.Bus.Publish(ctx, patience, marks)
+	if silent := err != nil && mono.Since(began) > p.opts.Link.Timeout(link.Write)/2; silent != p.busSilent.Load() && (silent || err == nil) {
+		p.busSilent.Store(silent)
 	}
+	return err
 }

@@ -12,6 +12,7 @@ import (
 
 const (
 	closePatience = 2 * time.Second
+	leavePatience = time.Second
 	keysNamed     = 5 // in the error of Shutdown
 )
 
@@ -24,9 +25,9 @@ func (p *Path) Close() error {
 
 // Shutdown stops new writes, and gives those that are under way or deferred until ctx ends to reach Redis.
 func (p *Path) Shutdown(ctx context.Context) error {
-	p.writing.Stop(0)
-	for (p.underWay.Load() > 0 || p.outbox.depth() > 0) && tasks.Sleep(ctx, time.Millisecond) {
-	}
+	p.stopped.Store(true)
+	p.drain(ctx)
+	p.leave(ctx)
 	p.outbox.close()
 	p.retrying.Stop(closePatience)
 	left := p.outbox.depth()
@@ -42,4 +43,28 @@ func (p *Path) Shutdown(ctx context.Context) error {
 		return fmt.Errorf("%w: closed with %d writes that Redis has, but that were not published", ErrDropped, left)
 	}
 	return fmt.Errorf("%w: closed with %d writes that Redis has not confirmed, among them %q", ErrDropped, left, keys)
+}
+
+func (p *Path) drain(ctx context.Context) {
+	for (p.underWay.Load() > 0 || p.outbox.depth() > 0) && tasks.Sleep(ctx, time.Millisecond) {
+	}
+}
+
+// leave repeats what a failover has undone by now, and then tells those who live on that nobody will repeat more.
+func (p *Path) leave(ctx context.Context) {
+	checking, cancel := context.WithTimeout(ctx, leavePatience)
+	defer cancel()
+	p.Watch.Check(checking)
+	heard := checking.Err() == nil
+	p.drain(ctx)
+
+	leaving, cancel := context.WithTimeout(ctx, leavePatience)
+	defer cancel()
+	if !heard {
+		cancel() // one wait for a silent Redis is enough
+	}
+	if farewell := p.Watch.Stop(leaving); farewell != nil {
+		_ = p.opts.Bus.Publish(leaving, leavePatience, farewell) // without it, others learn at their next heartbeat
+	}
+	p.drain(ctx)
 }

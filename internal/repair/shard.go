@@ -1,0 +1,259 @@
+package repair
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+const (
+	// maxStrays is how many wait for a heartbeat. More are repeated at once.
+	maxStrays = 1024
+	// replicaPatience is how long a sender that shuts down waits for replicas.
+	replicaPatience = 500 * time.Millisecond
+)
+
+// shard is a sender's witness and journal on one primary, and on whichever replicas take over from it.
+type shard struct {
+	watch      *Watch
+	witnessKey string
+	pulseKey   string
+	retire     context.CancelFunc
+	kick       chan struct{} // asks for a heartbeat now
+	tried      chan struct{} // closed after the first heartbeat, even one that failed
+
+	beating chan struct{} // holds a token during a heartbeat, and guards pulse and pulseAt
+	pulse   pulse
+	pulseAt mono.Time
+
+	mu      sync.Mutex // guards what follows
+	journal journal[Write]
+	signs   signs
+	strays  []Write // confirmed, but with no witness after them
+	wroteAt mono.Time
+	retired bool
+}
+
+func (w *Watch) newShard(pulseKey string) *shard {
+	s := &shard{watch: w, pulseKey: pulseKey, kick: make(chan struct{}, 1), tried: make(chan struct{}), beating: make(chan struct{}, 1)}
+	s.witnessKey = w.opts.Keys.Own("witness:") + random() + strings.TrimPrefix(pulseKey, w.opts.Keys.Own("pulse"))
+	s.journal.horizon = w.horizon
+	ctx, cancel := context.WithCancel(w.tasks.Context())
+	s.retire = func() {
+		cancel()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.retired = true
+	}
+	w.tasks.Go(func(context.Context) { s.heartbeat(ctx) })
+	return s
+}
+
+func (s *shard) beatNow() { nudge(s.kick) }
+
+func nudge(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (s *shard) heartbeat(ctx context.Context) {
+	w, tried := s.watch, sync.OnceFunc(func() { close(s.tried) })
+	for {
+		began, gap := mono.Now(), w.idleGap
+		if _, ok := s.beat(ctx, beating); !ok {
+			gap = min(w.busyGap, worriedGap)
+		} else if s.hasWrites() {
+			gap = w.busyGap
+		}
+		tried()
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.kick:
+		case <-time.After(mono.Until(began.Add(gap))):
+		}
+	}
+}
+
+// beat advances the pulse and the witness, and acts on what they show.
+func (s *shard) beat(ctx context.Context, mode string) (is pulse, ok bool) {
+	select {
+	case s.beating <- struct{}{}:
+		defer func() { <-s.beating }()
+	case <-ctx.Done():
+		return is, false
+	}
+	w, began, t := s.watch, mono.Now(), s.begin()
+	ops := []link.Op{pulseOp(s.pulseKey, w.id, mode, w.caches.longestLife()), t.op(s.witnessKey)}
+	var replies [2]link.Reply
+	w.opts.Link.Do(ctx, link.Beat, w.opts.Link.Timeout(link.Beat), ops, replies[:])
+	_, witnessed := s.end(t, replies[1], nil)
+	is, ok = parsePulse(replies[0].Text)
+
+	s.mu.Lock()
+	signs, strays := s.signs, s.strays
+	if s.strays = nil; ok {
+		s.signs = noSigns
+	}
+	s.mu.Unlock()
+	w.doubt(strays)
+	if !ok {
+		return is, false
+	}
+
+	was := s.pulse
+	signs.farewell = mono.Time(w.farewellAt.Load()) > s.pulseAt
+	s.pulse, s.pulseAt = is, began
+	if why, since := judge(was, is, signs, w.id, w.horizon); why != "" {
+		w.clear(why, since)
+	} else if signs.lost {
+		w.caches.doubt()
+	}
+	nudge(w.listDue)
+	if is.denied {
+		w.toldOfACL.Do(func() {
+			w.opts.Log.Always(slog.LevelInfo, "Redis forbids INFO or WAIT, so a restart from a recent snapshot may pass for a failover, "+
+				"and Shutdown cannot wait for replicas; to allow them, ACL SETUSER <user> +info +wait")
+		})
+	}
+	return is, witnessed
+}
+
+var noSigns signs
+
+func (s *shard) begin() trip {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.journal.begin()
+}
+
+// end takes the reply to a trip's op, and the writes that came before it on its server. Whatever the witness lacks is
+// repeated. With no witness the writes are strays.
+func (s *shard) end(t trip, reply link.Reply, writes []Write) (seen witness, ok bool) {
+	seen, ok = parseWitness(reply.Text)
+	bytes := int(unsafe.Sizeof(entry[Write]{})) + cap(writes)*int(unsafe.Sizeof(Write{}))
+	for i := range writes {
+		bytes += len(writes[i].Key)
+	}
+	var l loss[Write]
+	now, limit := mono.Now(), journalBytes/max(len(s.watch.current()), 1)
+	s.mu.Lock()
+	if ok = ok && !s.retired; ok {
+		l = s.journal.confirm(t, seen, writes, bytes, now)
+		s.journal.shrink(limit)
+		s.signs.lost = s.signs.lost || l.trips
+		s.signs.deep = s.signs.deep || l.deep && !l.gone
+		s.signs.vanished = s.signs.vanished || l.deep && l.gone
+	} else {
+		s.journal.fail(t)
+	}
+	if len(writes) > 0 {
+		s.wroteAt = now
+	}
+	s.mu.Unlock()
+	if !ok {
+		s.stray(writes)
+	}
+	if l.trips {
+		s.watch.repair(l)
+	}
+	if l.deep {
+		s.beatNow()
+	}
+	return seen, ok
+}
+
+// stray has writes repeated at the next heartbeat, by when a slot that was moving has usually arrived.
+func (s *shard) stray(writes []Write) {
+	if len(writes) == 0 {
+		return
+	}
+	s.mu.Lock()
+	s.strays, writes = append(s.strays, writes...), nil
+	if len(s.strays) > maxStrays || s.retired {
+		s.strays, writes = nil, s.strays
+	}
+	s.mu.Unlock()
+	s.watch.doubt(writes)
+}
+
+// adopt advances the witness once more, for writes that a primary has just confirmed, if that is still this shard's.
+func (s *shard) adopt(ctx context.Context, patience time.Duration, primary link.ShardID, writes []Write) {
+	if len(writes) == 0 {
+		return
+	}
+	t := s.begin()
+	var reply [1]link.Reply
+	s.watch.opts.Link.Do(ctx, link.Write, patience, []link.Op{t.op(s.witnessKey)}, reply[:])
+	if reply[0].Shard != primary {
+		s.stray(writes)
+		writes = nil
+	}
+	s.end(t, reply[0], writes)
+}
+
+func (s *shard) handOver() []Write {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	writes := append(s.journal.handOver(), s.strays...)
+	s.strays = nil
+	return writes
+}
+
+func (s *shard) hasWrites() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.strays) > 0 || s.wroteAt.Within(s.watch.horizon, mono.Now())
+}
+
+func (s *shard) journalBytes() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.journal.bytes
+}
+
+// awaitReplicas waits until n replicas have all that the primary has now.
+func (s *shard) awaitReplicas(ctx context.Context, n int) {
+	patience := replicaPatience
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)/2)
+	}
+	if n == 0 || patience < time.Millisecond {
+		return
+	}
+	opts := &s.watch.opts
+	primary, err := primaryOf(ctx, opts.Redis, s.witnessKey)
+	wait := redis.NewIntCmd(ctx, "wait", n, patience.Milliseconds())
+	if err == nil {
+		primary = primary.WithTimeout(2 * patience)
+		primary.Options().MaxRetries = 0 // the clone's own
+		pipe := primary.Pipeline()
+		pipe.PExpire(ctx, s.witnessKey, time.Minute) // WAIT waits for its own connection's last write
+		_ = pipe.Process(ctx, wait)                  // only queues
+		err = link.Guard(func() error {
+			_, err := pipe.Exec(ctx)
+			return err
+		})
+	}
+	if err != nil || wait.Val() < int64(n) {
+		opts.Log.Log(slog.LevelWarn, "Redis's replicas have not confirmed the last writes; a failover now could undo them", slog.Attr{},
+			slog.Int("replicas", n), slog.Int64("confirmed", wait.Val()), slog.Any("error", err))
+	}
+}
+
+func primaryOf(ctx context.Context, rdb redis.UniversalClient, key string) (*redis.Client, error) {
+	if cluster, ok := rdb.(*redis.ClusterClient); ok {
+		return cluster.MasterForKey(ctx, key)
+	}
+	return rdb.(*redis.Client), nil // link.New takes no other
+}
