@@ -16,7 +16,7 @@ func (c *Client) listCaches() {
 
 // longestLife is how long a value may stay in Redis.
 func (c *Cache[K, V]) longestLife() time.Duration {
-	o := &c.opts
+	o := c.parts.opts
 	life := max(time.Duration(float64(o.TTL)*(1+max(o.Jitter, 0))), o.NotFoundTTL)
 	if o.TTLFor != nil {
 		life = max(life, unknownLife)

@@ -16,13 +16,6 @@ const (
 	keysNamed     = 5 // in the error of Shutdown
 )
 
-// Close is Shutdown with two seconds.
-func (p *Path) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
-	defer cancel()
-	return p.Shutdown(ctx)
-}
-
 // Shutdown stops new writes, and gives those that are under way or deferred until ctx ends to reach Redis.
 func (p *Path) Shutdown(ctx context.Context) error {
 	p.stopped.Store(true)
