@@ -3,12 +3,10 @@ package integration_test
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/nearcache/nearcache/internal/testbed"
 	"github.com/nearcache/nearcache/tiered"
@@ -52,17 +50,6 @@ func (l *lossy) undo(during func()) {
 	during()
 	primary.Kill()
 	check(l.t, l.failover())
-}
-
-// outsider is a Writer of the fleet's service.
-func (f *fleet) outsider() (*tiered.Writer, *tiered.CacheWriter[int]) {
-	w, err := tiered.NewWriter(testbed.Connect(f.t, f.redis, testbed.ClientOptions{}),
-		tiered.Options{Service: "shop", RedisTimeout: 20 * time.Second, Logger: slog.New(slog.DiscardHandler)})
-	check(f.t, err)
-	f.t.Cleanup(func() { _ = w.Close() })
-	products, err := tiered.NewCacheWriter(w, tiered.CacheWriterOptions[int]{Name: "product", FenceTTL: time.Hour})
-	check(f.t, err)
-	return w, products
 }
 
 // cacheAll leaves rows 0 to n-1 in Redis, at a price of 1.
@@ -128,7 +115,7 @@ func TestRepairAfterAFailover(t *testing.T) {
 				c.Cache.Namespaces = func(id int) []string { return []string{[]string{"bumped", "other"}[min(id/20, 1)]} }
 			})
 			a, _ := f.pair()
-			_, outsider := f.outsider()
+			quiet := handleOn(f.outsider(tiered.Options{}), tiered.CacheWriterOptions[int]{Name: "product"})
 			ids := f.cacheAll(300)
 			bumped, invalidated, set, outside, removed, written := ids[:20], ids[20:40], ids[40:60], ids[60:80], ids[80:100], ids[:80]
 			f.awaitPrice(ids[:100], 1)
@@ -144,7 +131,7 @@ func TestRepairAfterAFailover(t *testing.T) {
 					check(t, a.cache.MarkDeleted(a.ctx, removed[i], f.origin.remove(removed[i])))
 					f.origin.commit(outside[i], 2)
 				}
-				check(t, outsider.DeleteMany(a.ctx, outside)) // and then it goes quiet
+				check(t, quiet.DeleteMany(a.ctx, outside)) // and then it goes quiet
 			})
 
 			f.add()
@@ -361,7 +348,9 @@ func TestRepairFollowsAWitnessThatMoves(t *testing.T) {
 		check(t, in.cache.Delete(ctx, lost))
 		slot, err := cluster.SlotOf(ctx, witnesses()[0])
 		check(t, err)
-		check(t, cluster.MoveSlots(ctx, 1, slot))
+		move, err := cluster.BeginMove(ctx, 1, slot)
+		check(t, err)
+		check(t, move.Finish(ctx))
 		testbed.Eventually(t, "a new witness", func() bool { return len(witnesses()) == 1 })
 		equal(t, "writes repeated for the move", in.client.Stats().RepairedWrites, 0)
 	})
