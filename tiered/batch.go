@@ -8,12 +8,11 @@ import (
 	"slices"
 
 	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/own"
 )
 
-// minWindow is how many keys one round trip asks for, unless MaxBatch is larger. Each window gets its own RedisTimeout.
-const minWindow = 1000
-
-func (c *Cache[K, V]) window() int { return max(minWindow, c.parts.opts.MaxBatch) }
+// maxPausing bounds the reads that Warm puts off because other instances are loading their keys.
+const maxPausing = 16 * minWindow
 
 // GetMany leaves out keys that are not found. If a load fails, it returns what it has and the error.
 // In a cache without a loader it leaves out keys that are not cached.
@@ -59,21 +58,38 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 		_ = c.client.WaitConnected(connecting) // warming goes ahead without Redis too
 		cancel()
 	}
+	defer q.giveBack()
 	var batch []K
+	var pausing []*read[K, V]
+	forget := func(K, Entry[V]) {}
 	for key := range keys {
-		if batch = append(batch, key); len(batch) == c.window() {
-			if err := c.getMany(q, batch, func(K, Entry[V]) {}); err != nil {
-				return err
-			}
-			batch = batch[:0]
+		if owned, _ := own.Copy(key); !c.copies.indirect || c.keys.alike(tenant, key, owned) {
+			key = owned // the sequence may reuse it for the next
+		}
+		if batch = append(batch, key); len(batch) < c.reader.window() {
+			continue
+		}
+		more, err := c.advanceMany(q, batch, forget)
+		if pausing, batch = append(pausing, more...), batch[:0]; err == nil && len(pausing) >= maxPausing {
+			pausing, err = nil, c.finishMany(q, pausing, forget)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return c.getMany(q, batch, func(K, Entry[V]) {})
+	more, err := c.advanceMany(q, batch, forget)
+	return cmp.Or(err, c.finishMany(q, append(pausing, more...), forget))
 }
 
-func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, Entry[V])) (first error) {
-	q.tx, q.lent = c.txs.in(q.ctx), nil
+func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, Entry[V])) error {
 	defer q.giveBack()
+	pausing, err := c.advanceMany(q, keys, found)
+	return cmp.Or(err, c.finishMany(q, pausing, found))
+}
+
+// advanceMany reads keys, and returns the reads that have to wait for something.
+func (c *Cache[K, V]) advanceMany(q *request[K, V], keys []K, found func(K, Entry[V])) (pausing []*read[K, V], first error) {
+	q.tx = c.txs.in(q.ctx)
 	c.reader.begin(q, mono.Now())
 	var missing []K
 	seen := make(map[K]struct{}, len(keys))
@@ -88,7 +104,7 @@ func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, Entry[V]
 			found(key, Entry[V]{Value: c.parts.values.clone(hit.Value), Version: hit.Version(), Source: SourceLocal})
 		}
 	}
-	for window := range slices.Chunk(missing, c.window()) {
+	for window := range slices.Chunk(missing, c.reader.window()) {
 		batch := make([]*read[K, V], 0, len(window))
 		for _, key := range window {
 			r := new(read[K, V])
@@ -97,14 +113,25 @@ func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, Entry[V]
 				batch = append(batch, r)
 			}
 		}
-		c.reader.finish(q, batch)
-		c.followUp(q, batch)
-		for _, r := range batch {
-			if miss := r.err == ErrMiss; r.err == nil || miss && r.entry.Offline { //nolint:errorlint // a loader's wrapped ErrMiss is a failure
-				found(r.key, r.entry)
-			} else if !miss && !errors.Is(r.err, ErrNotFound) {
-				first = cmp.Or(first, r.err)
-			}
+		pausing = append(pausing, c.reader.advance(q, batch)...)
+		ended := slices.DeleteFunc(batch, func(r *read[K, V]) bool { return !r.state.Step.Ended() })
+		first = cmp.Or(first, c.deliver(q, ended, found))
+	}
+	return pausing, first
+}
+
+func (c *Cache[K, V]) finishMany(q *request[K, V], pausing []*read[K, V], found func(K, Entry[V])) error {
+	c.reader.finish(q, pausing)
+	return c.deliver(q, pausing, found)
+}
+
+func (c *Cache[K, V]) deliver(q *request[K, V], ended []*read[K, V], found func(K, Entry[V])) (first error) {
+	c.followUp(q, ended)
+	for _, r := range ended {
+		if miss := r.err == ErrMiss; r.err == nil || miss && r.entry.Offline { //nolint:errorlint // a loader's wrapped ErrMiss is a failure
+			found(r.key, r.entry)
+		} else if !miss && !errors.Is(r.err, ErrNotFound) {
+			first = cmp.Or(first, r.err)
 		}
 	}
 	return first

@@ -121,7 +121,7 @@ func (c *Cache[K, V]) getRemote(q request[K, V], key K, now mono.Time) (Entry[V]
 		return Entry[V]{}, err
 	}
 	batch := []*read[K, V]{r}
-	c.reader.finish(&q, batch)
+	c.reader.finish(&q, c.reader.advance(&q, batch))
 	c.followUp(&q, batch)
 	return r.entry, r.err
 }

@@ -50,6 +50,12 @@ func (ks *keyspace[K]) names(tenant string, key K, redisKey string) bool {
 	return err == nil && spelled == redisKey
 }
 
+// alike reports whether two keys name one record.
+func (ks *keyspace[K]) alike(tenant string, a, b K) bool {
+	redisKey, err := ks.redisKey(tenant, a)
+	return err == nil && ks.names(tenant, b, redisKey)
+}
+
 // tenantNamespaces names the tokens that all keys of a tenant have. The result may be shared.
 func (ks *keyspace[K]) tenantNamespaces(tenant string) []string {
 	if tenant == "" {

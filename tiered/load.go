@@ -3,7 +3,6 @@ package tiered
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 
 	"github.com/nearcache/nearcache/internal/loads"
 	"github.com/nearcache/nearcache/internal/mono"
@@ -13,13 +12,12 @@ import (
 
 // loading is what a cache keeps with one load.
 type loading[K comparable, V any] struct {
-	// These are of the read that started it, as that stood then.
+	// These are of the read under whose terms it runs.
 	target[K]
 	floor       remote.Floor
 	hasFallback bool
 
-	loaded[V]              // set before its batch's Wait returns
-	behind    *atomic.Bool // the fill may set it later
+	loaded[V] // set before its batch's Wait returns
 }
 
 // loadWork runs the loads that one call starts, and stores what they give.
@@ -27,23 +25,16 @@ type loadWork[K comparable, V any] struct {
 	*parts[K, V]
 	q     request[K, V]
 	ctx   context.Context
-	due   []*read[K, V] // for Plan only: they end with the call
+	due   []*read[K, V] // for Data only: they end with the call
 	owned []target[K]   // of those that may start a load
 }
 
-func (w *loadWork[K, V]) Plan(i int) (loads.Terms, loading[K, V]) {
-	r, now := w.due[i], mono.Now()
-	marks := append(w.keys.GroupMarks(r.namespaces), w.keys.RecordMark(r.query.Key))
-	heardAt := mono.Time(w.tier.LastDrop(marks...))
-	if seen := &r.state.Seen; r.state.Trust == reads.Online && !seen.Granted && seen.Leased(now) {
+func (w *loadWork[K, V]) Data(i int) loading[K, V] {
+	state := &w.due[i].state
+	if state.Trust == reads.Online && !state.Seen.Granted && state.Seen.Leased(mono.Now()) {
 		w.counts.timedOutWaits.Add(1)
 	}
-	terms := loads.Terms{
-		Lease: loads.LeaseOf(&r.state), Ticket: r.ticket, Marks: marks,
-		Primary: r.state.NeedsPrimary(w.opts.FenceTTL, heardAt, now),
-		LagEnds: r.state.LagEnds(&w.q.Call, w.opts.ReplicaLag, heardAt, now),
-	}
-	return terms, loading[K, V]{target: w.owned[i], floor: r.state.Floor, hasFallback: r.state.Value.ID != "", behind: new(atomic.Bool)}
+	return loading[K, V]{target: w.owned[i], floor: state.Floor, hasFallback: state.Value.ID != ""}
 }
 
 func (w *loadWork[K, V]) Context() context.Context { return w.ctx }
@@ -76,8 +67,8 @@ func (w *loadWork[K, V]) judge(load *loads.Load[loading[K, V]]) {
 	l := &load.Data
 	l.EndBy(load.LagEnds.Raw())
 	if w.opts.Version != nil {
-		l.behind.Store(!l.NotFound && l.floor.Excludes(l.version))
-		if mayJustExist := l.NotFound && l.floor.Set && !l.floor.Deleted; mayJustExist || l.behind.Load() {
+		behind := !l.NotFound && l.floor.Excludes(l.version)
+		if mayJustExist := l.NotFound && l.floor.Set && !l.floor.Deleted; mayJustExist || behind {
 			l.Life = 0
 		}
 	}
@@ -128,10 +119,7 @@ func (w *loadWork[K, V]) keep(load *loads.Load[loading[K, V]], fill *remote.Fill
 		if load.Keep() {
 			w.copies.keep(&l.target, l.decoded, &held)
 		}
-	case fill.Verdict == remote.Behind:
-		l.behind.Store(true)
-		fallthrough
-	case fill.Verdict == remote.Refused:
+	case fill.Verdict == remote.Behind, fill.Verdict == remote.Refused:
 		w.counts.refusedFills.Add(1)
 	case (!load.Online() || fill.Err != nil) && l.Life >= shortest:
 		// Redis never saw it, so it is kept whether hot or not, to shield the origin. Nobody can vouch for it, so it

@@ -21,7 +21,7 @@ type Options struct {
 	LocalBytes int64
 	// MaxStaleness bounds how long after an invalidation another instance may serve the old value. Default 1 s.
 	MaxStaleness time.Duration
-	// RedisTimeout is how long a read waits for Redis before it goes to the loader. Default 100 ms.
+	// RedisTimeout is how long Redis may be silent before a read goes to the loader. Default 100 ms.
 	RedisTimeout time.Duration
 	// Logger gets changes of state and faults that no caller sees, rate-limited. Default slog.Default().
 	Logger *slog.Logger

@@ -15,12 +15,13 @@ import (
 type origin[K comparable, V any] struct {
 	*parts[K, V]
 	limiter *loads.Limiter
+	pacer   *loads.Pacer
 	group   *loads.Group[loading[K, V]]
 }
 
 func newOrigin[K comparable, V any](p *parts[K, V]) *origin[K, V] {
 	limiter := loads.NewLimiter(p.opts.MaxLoads, p.tasks)
-	return &origin[K, V]{p, limiter, loads.NewGroup[loading[K, V]](loads.Options{
+	return &origin[K, V]{p, limiter, loads.NewPacer(p.opts.MaxWait), loads.NewGroup[loading[K, V]](loads.Options{
 		Limiter: limiter, Timeout: p.opts.LoadTimeout,
 		Strict: p.opts.Admit == AdmitNone, MaxStaleness: p.service.opts.MaxStaleness, Tier: p.tier,
 	})}
@@ -58,11 +59,35 @@ func (o *origin[K, V]) enter(q *request[K, V], due []*read[K, V]) {
 			}
 			work.owned[i] = o.ownTarget(q, &r.target)
 		}
-		wants[i] = loads.Want{Key: r.query.Key, Began: q.Began, State: &r.state, Keep: r.admitted}
+		wants[i] = loads.Want{Key: r.query.Key, Began: q.Began, State: &r.state, Terms: o.terms(q, r), Keep: r.admitted}
 	}
 	for i, l := range o.group.Enter(wants, o.batchSize(q), work) {
 		due[i].load = l
 	}
+}
+
+func (o *origin[K, V]) terms(q *request[K, V], r *read[K, V]) loads.Terms {
+	marks := append(o.keys.GroupMarks(r.namespaces), o.keys.RecordMark(r.query.Key))
+	heardAt, now := mono.Time(o.tier.LastDrop(marks...)), mono.Now()
+	return loads.Terms{
+		Lease: loads.LeaseOf(&r.state), LeaseUntil: r.state.Seen.LeaseUntil, Ticket: r.ticket, Marks: marks,
+		Primary: r.state.NeedsPrimary(o.opts.FenceTTL, heardAt, now),
+		LagEnds: r.state.LagEnds(&q.Call, o.opts.ReplicaLag, heardAt, now),
+	}
+}
+
+// pace screens a read for a version that the origin may never have.
+func (o *origin[K, V]) pace(q *request[K, V], r *read[K, V]) reads.Kind {
+	if !r.state.Unproven(&q.Call) {
+		return reads.Passed
+	}
+	switch paced, allowed := o.pacer.Ask(r.query.Key, q.AtLeast, max(r.state.Seen.WroteAt, r.state.Seen.BumpedAt), mono.Now()); {
+	case !allowed:
+		return reads.Refused
+	case paced:
+		return reads.Paced
+	}
+	return reads.Passed
 }
 
 func (o *origin[K, V]) leave(due []*read[K, V]) {
@@ -92,7 +117,7 @@ func (o *origin[K, V]) wait(q *request[K, V], r *read[K, V]) reads.Event {
 	}
 	r.result = &l.loaded
 	e := r.outcome()
-	e.Result.Behind, e.Result.Primary, e.Result.Began = l.behind.Load(), b.Primary, b.Began()
+	e.Result.Primary, e.Result.Began = b.Primary, b.Began()
 	return e
 }
 

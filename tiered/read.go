@@ -23,8 +23,15 @@ type request[K comparable, V any] struct {
 	tx     *Tx           // nil unless one is open
 	lent   *lent.Context // nil until a load needs it
 
-	spent time.Duration // waiting for Redis, since the keys in hand were last fetched
-	poll  time.Duration // the last pause
+	waits
+}
+
+// waits is what a call has waited for so far. They are for the whole call, however many keys it has.
+type waits struct {
+	spent  time.Duration // on Redis, since the keys in hand were last fetched
+	poll   time.Duration // the last pause
+	slowAt mono.Time     // when StaleIfError stops waiting for loads
+	silent bool          // the one Redis has not answered
 }
 
 // halfOfDeadline leaves the caller as much time again, and is at most most.

@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"slices"
@@ -15,6 +16,7 @@ import (
 const (
 	firstPoll = 2 * time.Millisecond
 	lastPoll  = 50 * time.Millisecond
+	minWindow = 1000
 )
 
 // reader takes the steps that package reads asks for, for the keys that the local tier could not answer.
@@ -29,22 +31,39 @@ type reader[K comparable, V any] struct {
 // begin completes a request that is about to leave the local tier.
 func (rd *reader[K, V]) begin(q *request[K, V], now mono.Time) {
 	q.Rules, q.Began, q.CanLoad, q.InTx, q.Deadline = &rd.rules, now, rd.canLoad(q), q.tx != nil, 0
+	q.WaitUntil, q.waits = 0, waits{}
 	if deadline, ok := q.ctx.Deadline(); ok {
 		q.Deadline = now.Add(min(time.Until(deadline), longest))
 	}
 }
 
-// finish ends every read: from Redis, the filter, or a load.
-func (rd *reader[K, V]) finish(q *request[K, V], batch []*read[K, V]) {
-	q.spent = 0
-	rd.ask(q, batch, reads.Fetch)
-	if nextStep(batch).Ended() {
-		return
+// window is how many keys one round trip asks for.
+func (rd *reader[K, V]) window() int { return max(minWindow, rd.opts.MaxBatch) }
+
+// advance takes a window of reads as far as they go without a pause, and returns those that need one. So a call loads
+// all that it can before it waits, once, for the rest.
+func (rd *reader[K, V]) advance(q *request[K, V], window []*read[K, V]) (pausing []*read[K, V]) {
+	q.spent = 0 // each window, and each wait, has its own half of the deadline
+	rd.ask(q, window, reads.Fetch)
+	if nextStep(window).Ended() {
+		return nil
 	}
-	missed := slices.DeleteFunc(slices.Clone(batch), func(r *read[K, V]) bool { return r.state.Step.Ended() })
+	missed := slices.DeleteFunc(slices.Clone(window), func(r *read[K, V]) bool { return r.state.Step.Ended() })
 	for chunk := range slices.Chunk(missed, rd.origin.leasesAtOnce(q)) {
-		q.WaitUntil, q.poll = 0, 0
 		rd.run(q, chunk)
+	}
+	return at(missed, reads.Pause)
+}
+
+// finish ends the reads that advance has left.
+func (rd *reader[K, V]) finish(q *request[K, V], pausing []*read[K, V]) {
+	for len(pausing) > 0 {
+		rd.pause(q, pausing)
+		var still []*read[K, V]
+		for window := range slices.Chunk(pausing, rd.window()) {
+			still = append(still, rd.advance(q, window)...)
+		}
+		pausing = still
 	}
 }
 
@@ -52,7 +71,7 @@ func (rd *reader[K, V]) finish(q *request[K, V], batch []*read[K, V]) {
 func (rd *reader[K, V]) run(q *request[K, V], batch []*read[K, V]) {
 	for {
 		switch step := nextStep(batch); step {
-		case reads.Fetch, reads.Lease:
+		case reads.Lease:
 			rd.ask(q, batch, step)
 		case reads.LoadAlone:
 			rd.loadAlone(q, at(batch, step))
@@ -60,8 +79,6 @@ func (rd *reader[K, V]) run(q *request[K, V], batch []*read[K, V]) {
 			rd.enter(q, at(batch, step))
 		case reads.Await:
 			rd.await(q, at(batch, step))
-		case reads.Pause:
-			rd.pause(q, at(batch, step))
 		default:
 			return
 		}
@@ -110,7 +127,9 @@ func (rd *reader[K, V]) tell(q *request[K, V], r *read[K, V], e *reads.Event) {
 			r.err = errors.Join(ErrBehind, ErrMiss)
 		}
 	case reads.TooOld:
-		r.err = ErrBehind
+		if r.err = ErrBehind; r.result != nil && r.state.Unproven(&q.Call) {
+			rd.origin.pacer.Missing(r.query.Key, q.AtLeast, mono.Now())
+		}
 	}
 	r.entry.Offline = r.answer.kind == reads.Unanswered || r.answer.kind == reads.Covered
 }
@@ -154,7 +173,7 @@ func (rd *reader[K, V]) screen(q *request[K, V], r *read[K, V]) reads.Kind {
 	default:
 		circle := rd.origin.limiter.Circle(q.ctx, key)
 		if circle == nil {
-			return reads.Passed
+			return rd.origin.pace(q, r)
 		}
 		r.err = rd.keys.Errorf("%w", circle)
 	}
@@ -210,12 +229,11 @@ func (rd *reader[K, V]) enter(q *request[K, V], due []*read[K, V]) {
 
 func (rd *reader[K, V]) await(q *request[K, V], due []*read[K, V]) {
 	defer rd.origin.leave(due)
-	slowAt := q.WaitUntil
-	if slowAt == 0 {
-		slowAt = mono.Now().Add(q.halfOfDeadline(rd.opts.MaxWait))
+	if q.slowAt == 0 {
+		q.slowAt = cmp.Or(q.WaitUntil, mono.Now().Add(q.halfOfDeadline(rd.opts.MaxWait)))
 	}
 	for _, r := range due {
-		if !q.Refresh && r.state.CanFallBack(&q.Call, mono.Now()) && !rd.origin.loadedBy(q, r, slowAt) {
+		if !q.Refresh && r.state.CanFallBack(&q.Call, mono.Now()) && !rd.origin.loadedBy(q, r, q.slowAt) {
 			if rd.note(q, r, reads.Slow); r.state.Step.Ended() {
 				continue
 			}
@@ -241,7 +259,6 @@ func (rd *reader[K, V]) pause(q *request[K, V], due []*read[K, V]) {
 		pause = rd.opts.MaxWait >> (reads.LagRetries + 1 - min(retries, reads.LagRetries))
 	}
 	tasks.Sleep(q.ctx, min(pause, mono.Until(q.WaitUntil))) // if the caller gives up, Fetch says so
-	q.spent = 0                                             // the wait has its own half of the deadline
 	for _, r := range due {
 		rd.note(q, r, reads.Woke)
 	}

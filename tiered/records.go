@@ -3,6 +3,7 @@ package tiered
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
@@ -39,7 +40,7 @@ func (rs *records[K, V]) redisPatience(q *request[K, V]) time.Duration {
 func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.Step) {
 	s, began := rs.service, mono.Now()
 	ticket := rs.tier.Ticket(began.Raw())
-	bypass, patience := rs.mode.current() == ModeBypass, rs.redisPatience(q)
+	bypass, patience := q.silent || rs.mode.current() == ModeBypass, rs.redisPatience(q)
 	if s.link.Sharded() && !bypass {
 		s.link.AwaitRouting(q.ctx, link.Read, patience)
 		if waited := mono.Since(began); waited > time.Millisecond {
@@ -69,7 +70,8 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 	if len(queries) == 0 {
 		return
 	}
-	if rs.send(q.ctx, patience, queries, step) != nil {
+	if err := rs.send(q.ctx, patience, queries, step); err != nil {
+		q.silent = !s.link.Sharded() && errors.Is(err, link.ErrTimeout)
 		for _, r := range batch {
 			if r.answer.kind == reads.Answered && r.query.Err != nil {
 				r.answer.kind = reads.Unanswered

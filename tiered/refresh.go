@@ -44,7 +44,7 @@ func (f *refresher[K, V]) start(caller *request[K, V], expired []*read[K, V]) {
 	started = true
 	rd.inBackground(q, "a refresh", func() {
 		rd.begin(q, mono.Now())
-		q.Refresh, q.HasAtLeast, q.WaitUntil = true, false, 0
+		q.Refresh, q.HasAtLeast = true, false
 		for _, r := range batch {
 			rd.note(q, r, reads.Revalidate)
 		}

@@ -31,7 +31,7 @@ func TestRuleFence(t *testing.T) {
 		finish := f.slowRead(b, 2)
 		f.origin.commit(2, 5900)
 		f.raiseFloor(2, 2)
-		equal(t, "Behind", finish().Behind, true)
+		equal(t, "Behind, for a floor that came after the read began", finish().Behind, false)
 		equal(t, "value in Redis", a.inspect(2).Redis, nil)
 		catchUp()
 		f.wantAll(2, 5900)

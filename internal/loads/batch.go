@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/mono"
@@ -15,7 +14,8 @@ var ErrOverloaded = errors.New("tiered: too many loads in flight")
 
 // Batch is the loads of one loader call. It runs apart from the reads that wait for it, which may give up.
 type Batch[T any] struct {
-	Loads    []*Load[T]
+	Loads []*Load[T]
+	// These two are set when it begins.
 	Primary  bool // some load needs the origin's primary
 	Online   bool // some load has a lease to fill under
 	Created  mono.Time
@@ -25,7 +25,6 @@ type Batch[T any] struct {
 	waiter  waiter
 	ctx     context.Context
 	cancel  context.CancelFunc
-	began   atomic.Int64
 
 	borrowed  chan *Permit  // takes the permit of a loader that waits for this batch
 	permitted chan struct{} // closed when it has a permit
@@ -33,6 +32,7 @@ type Batch[T any] struct {
 	stored    chan struct{}
 
 	// The Group's lock guards these.
+	began     mono.Time
 	waiters   int
 	abandoned bool
 }
@@ -46,16 +46,11 @@ func newBatch[T any](ctx context.Context, opts *Options) *Batch[T] {
 	return b
 }
 
-func (b *Batch[T]) add(l *Load[T]) {
-	l.Batch, b.Loads = b, append(b.Loads, l)
-	b.Primary, b.Online = b.Primary || l.Primary, b.Online || l.Online()
-}
-
-// Began is when the loader was called, or zero.
-func (b *Batch[T]) Began() mono.Time { return mono.Time(b.began.Load()) }
+// Began follows Wait. It is when the loader was called.
+func (b *Batch[T]) Began() mono.Time { return b.began }
 
 func (b *Batch[T]) progress() progress {
-	return progress{abandoned: b.abandoned, primary: b.Primary, began: b.Began(), loaded: closed(b.loaded)}
+	return progress{abandoned: b.abandoned, primary: b.Primary, began: b.began, loaded: closed(b.loaded)}
 }
 
 // awaitPermit returns nil if the batch's time runs out first.
@@ -72,14 +67,10 @@ func (b *Batch[T]) awaitPermit() (permit *Permit) {
 }
 
 func (b *Batch[T]) load(permit *Permit, work Work[T]) {
-	b.began.Store(int64(mono.Now()))
 	defer func() {
 		b.LoadedAt = mono.Now()
 		close(b.loaded)
 	}()
-	if permit != nil {
-		permit.waiter = &b.waiter
-	}
 	work.Load(b.ctx, b, permit)
 }
 

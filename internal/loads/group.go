@@ -10,8 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/local"
 )
+
+// maxPerKey is how many loaders may run for one key. With fewer, the reads of a key that is written all the time
+// would wait for the end of one load before the start of theirs.
+const maxPerKey = 4
 
 // Options is what a Group needs to know of its cache.
 type Options struct {
@@ -23,7 +28,8 @@ type Options struct {
 	Tier         *local.Tier
 }
 
-// Load is one key's trip to the origin. T is what the cache keeps with it.
+// Load is one key's trip to the origin. T is what the cache keeps with it. Until its loader is called, a read that
+// joins it may change Terms and Data.
 type Load[T any] struct {
 	Key string
 	Terms
@@ -38,8 +44,8 @@ func (l *Load[T]) Keep() bool { return l.keep.Load() }
 
 // Work is the cache's side of the loads that one call starts.
 type Work[T any] interface {
-	// Plan describes the load that the ith Want starts.
-	Plan(i int) (Terms, T)
+	// Data is for a load that runs under the ith Want's terms.
+	Data(i int) T
 	// Context is a new batch's. It must not end with the call.
 	Context() context.Context
 	// Load gives each of the batch's loads its result. permit is nil if none came in time.
@@ -48,39 +54,54 @@ type Work[T any] interface {
 	Store(b *Batch[T])
 }
 
-// Group is a cache's loads under way. A key has several when a write came between their starts.
+// Group is a cache's loads under way.
 type Group[T any] struct {
-	opts Options
+	opts   Options
+	perKey int
 
-	mu    sync.Mutex // guards byKey, and what Batch says it does
-	byKey map[string][]*Load[T]
+	mu   sync.Mutex // guards keys, and what Batch says it does
+	keys map[string]*keyLoads[T]
+}
+
+// keyLoads is one key's loads. It has several when a write came between their starts, but only one that has not begun,
+// since any read may join that.
+type keyLoads[T any] struct {
+	loads   []*Load[T]
+	running int           // loaders that have not returned, even if their loads have timed out
+	freed   chan struct{} // if not nil, closed when one returns
 }
 
 // NewGroup returns an empty Group.
 func NewGroup[T any](opts Options) *Group[T] {
-	return &Group[T]{opts: opts, byKey: map[string][]*Load[T]{}}
+	return &Group[T]{opts: opts, perKey: min(maxPerKey, max(cap(opts.Limiter.taken)/2, 1)), keys: map[string]*keyLoads[T]{}}
 }
 
 // Enter returns, for each want, the load that it has joined or started, or nil. Each must be passed to Leave. New
 // loads go into batches of at most batchSize.
 func (g *Group[T]) Enter(wants []Want, batchSize int, work Work[T]) []*Load[T] {
 	entered := make([]*Load[T], len(wants))
-	var batches []*Batch[T]
+	var ready, queued []*Batch[T] // those that wait for a key's other loads must not hold up the rest
 	g.mu.Lock()
 	for i := range wants {
-		w := &wants[i]
-		others := g.byKey[w.Key]
+		w, k := &wants[i], g.keys[wants[i].Key]
+		if k == nil {
+			k = new(keyLoads[T])
+		}
 		var l *Load[T]
-		if at := slices.IndexFunc(others, func(l *Load[T]) bool { return g.opts.mayJoin(w, &l.Terms, l.Batch.progress()) }); at >= 0 {
-			l = others[at]
-		} else if w.mayStart(len(others)) {
-			if len(batches) == 0 || len(batches[len(batches)-1].Loads) == batchSize {
-				batches = append(batches, newBatch[T](work.Context(), &g.opts))
+		if at := slices.IndexFunc(k.loads, func(l *Load[T]) bool { return g.opts.mayJoin(w, &l.Terms, l.Batch.progress()) }); at >= 0 {
+			if l = k.loads[at]; l.Batch.began == 0 && l.merge(w) {
+				l.Data = work.Data(i)
 			}
-			l = &Load[T]{Key: w.Key}
-			l.Terms, l.Data = work.Plan(i)
-			batches[len(batches)-1].add(l)
-			g.byKey[w.Key] = append(others, l)
+		} else if w.mayStart(len(k.loads)) {
+			batches := &ready
+			if k.running >= g.perKey {
+				batches = &queued
+			}
+			if n := len(*batches); n == 0 || len((*batches)[n-1].Loads) == batchSize {
+				*batches = append(*batches, newBatch[T](work.Context(), &g.opts))
+			}
+			l = &Load[T]{Key: w.Key, Terms: w.Terms, Data: work.Data(i), Batch: (*batches)[len(*batches)-1]}
+			l.Batch.Loads, k.loads, g.keys[w.Key] = append(l.Batch.Loads, l), append(k.loads, l), k
 		} else {
 			continue
 		}
@@ -91,27 +112,103 @@ func (g *Group[T]) Enter(wants []Want, batchSize int, work Work[T]) []*Load[T] {
 		entered[i] = l
 	}
 	g.mu.Unlock()
-	for _, b := range batches {
+	for _, b := range ready {
 		// A free permit is taken now, so that a caller who gives up at once does not abandon the batch.
-		permit := g.opts.Limiter.TryAcquire()
-		if permit != nil {
-			close(b.permitted)
-		}
-		g.opts.Limiter.goTracked(func() { g.run(b, permit, work) })
+		g.start(b, g.opts.Limiter.TryAcquire(), work)
+	}
+	for _, b := range queued {
+		g.start(b, nil, work)
 	}
 	return entered
 }
 
-func (g *Group[T]) run(b *Batch[T], permit *Permit, work Work[T]) {
-	defer b.cancel()
-	defer context.AfterFunc(g.opts.Limiter.tasks.Context(), func() { g.changeWaiters(b, 0) })()
-	if permit == nil {
-		permit = b.awaitPermit()
+func (g *Group[T]) start(b *Batch[T], permit *Permit, work Work[T]) {
+	if permit != nil {
+		close(b.permitted)
 	}
-	defer close(b.stored)
-	defer g.remove(b)
-	b.load(permit, work)
-	work.Store(b)
+	g.opts.Limiter.goTracked(func() {
+		defer b.cancel()
+		defer context.AfterFunc(g.opts.Limiter.tasks.Context(), func() { g.changeWaiters(b, 0) })()
+		if permit == nil && g.awaitRoom(b) {
+			permit = b.awaitPermit()
+		}
+		defer close(b.stored)
+		defer g.remove(b)
+		b.load(g.begin(b, permit), work)
+		work.Store(b)
+	})
+}
+
+// awaitRoom waits until none of the batch's keys has too many loaders, and reports whether that came in time.
+func (g *Group[T]) awaitRoom(b *Batch[T]) bool {
+	for _, l := range b.Loads {
+		for freed := g.whenFreed(l.Key); freed != nil; freed = g.whenFreed(l.Key) {
+			select {
+			case <-freed:
+			case <-b.ctx.Done():
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// whenFreed is nil if the key has room.
+func (g *Group[T]) whenFreed(key string) <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	k := g.keys[key]
+	if k.running < g.perKey {
+		return nil
+	}
+	if k.freed == nil {
+		k.freed = make(chan struct{})
+	}
+	return k.freed
+}
+
+// begin fixes the batch's terms, and counts its loader against its keys until the permit is released.
+func (g *Group[T]) begin(b *Batch[T], permit *Permit) *Permit {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	b.began = mono.Now()
+	for _, l := range b.Loads {
+		b.Primary, b.Online = b.Primary || l.Primary, b.Online || l.Online()
+	}
+	if permit == nil {
+		b.abandoned = true
+		return nil
+	}
+	for _, l := range b.Loads {
+		g.keys[l.Key].running++
+	}
+	return &Permit{permit.limiter, func() { permit.release(); g.returned(b) }, &b.waiter}
+}
+
+func (g *Group[T]) returned(b *Batch[T]) {
+	g.changeKeys(b, func(k *keyLoads[T], _ *Load[T]) {
+		if k.running--; k.freed != nil {
+			close(k.freed)
+			k.freed = nil
+		}
+	})
+}
+
+func (g *Group[T]) remove(b *Batch[T]) {
+	g.changeKeys(b, func(k *keyLoads[T], l *Load[T]) {
+		k.loads = slices.DeleteFunc(k.loads, func(other *Load[T]) bool { return other == l })
+	})
+}
+
+func (g *Group[T]) changeKeys(b *Batch[T], change func(*keyLoads[T], *Load[T])) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, l := range b.Loads {
+		k := g.keys[l.Key]
+		if change(k, l); len(k.loads) == 0 && k.running == 0 {
+			delete(g.keys, l.Key)
+		}
+	}
 }
 
 // Leave ends a read's share in a load.
@@ -126,15 +223,5 @@ func (g *Group[T]) changeWaiters(b *Batch[T], by int) {
 	if b.waiters == 0 && !closed(b.loaded) && (!closed(b.permitted) || g.opts.Limiter.tasks.Context().Err() != nil) {
 		b.abandoned = true
 		b.cancel()
-	}
-}
-
-func (g *Group[T]) remove(b *Batch[T]) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, l := range b.Loads {
-		if g.byKey[l.Key] = slices.DeleteFunc(g.byKey[l.Key], func(other *Load[T]) bool { return other == l }); len(g.byKey[l.Key]) == 0 {
-			delete(g.byKey, l.Key)
-		}
 	}
 }

@@ -16,6 +16,8 @@ const (
 	Undecodable                 // ServeFresh, ServeExpired
 	Revalidate                  // ServeExpired: a refresh takes over a copy of the state
 	Passed                      // Screen
+	Paced                       // Screen: the origin has lacked such a version lately, so it gets one try
+	Refused                     // Screen: and has been asked too often
 	Excluded                    // Screen
 	Joined                      // Load: it has joined or started one
 	NoLoad                      // Load: it could do neither
@@ -40,7 +42,6 @@ type Event struct {
 type Result struct {
 	Version  int64
 	NotFound bool
-	Behind   bool // it was below a floor, or below the version in Redis
 	Primary  bool // the loader was told to use the primary
 	Began    mono.Time
 }

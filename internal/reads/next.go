@@ -1,6 +1,9 @@
 package reads
 
-import "github.com/nearcache/nearcache/internal/mono"
+import (
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/remote"
+)
 
 // LagRetries is how often a read asks a lagging origin again.
 const LagRetries = 3
@@ -11,7 +14,9 @@ func Next(c *Call, s State, e *Event) State {
 	case Answered:
 		s.answered(c, e)
 	case Covered:
-		s.Trust, s.Floor = Deferred, s.Floor.Max(e.Floor)
+		if s.Trust, s.Floor = Deferred, s.Floor.Max(e.Floor); !s.screened {
+			s.Owed = s.Floor
+		}
 		s.missed(c, e.Now)
 	case Unanswered:
 		s.Trust = max(s.Trust, Offline)
@@ -23,6 +28,11 @@ func Next(c *Call, s State, e *Event) State {
 		if s.Step == Fetch || s.Step == Lease {
 			s.missed(c, e.Now)
 		}
+	case Refused:
+		s.Step = TooOld
+	case Paced:
+		s.SawTooOld, s.Retries = true, LagRetries
+		fallthrough
 	case Passed, Revalidate:
 		s.screened, s.Revalidate = true, false
 		if s.Step = LoadAlone; !c.InTx {
@@ -59,6 +69,11 @@ func (s *State) answered(c *Call, e *Event) {
 	seen, now := &e.Record, e.Now
 	s.Seen, s.Floor = *seen, seen.FloorAt(now)
 	value := &seen.Value
+	if !s.screened {
+		if s.Owed = s.Floor; seen.Valid(now) && !value.NotFound {
+			s.Owed = s.Owed.Max(remote.Floor{Set: true, Version: value.Version})
+		}
+	}
 	if s.Undecodable && value.ID == s.Rejected {
 		s.missed(c, now)
 		return
@@ -141,8 +156,8 @@ func (s *State) pause(c *Call) {
 
 // loaded serves a load's value, unless that is too old and there is time to ask again.
 func (s *State) loaded(c *Call, r *Result) {
-	belowFloor := c.Versioned && !r.NotFound && s.Floor.Excludes(r.Version)
-	behind, accepted := r.Behind || belowFloor, c.Accepts(r.Version, r.NotFound)
+	behind := c.Versioned && !r.NotFound && s.Owed.Excludes(r.Version)
+	accepted := c.Accepts(r.Version, r.NotFound)
 	switch {
 	case accepted && (!behind || c.InTx): // a transaction sees what its snapshot has
 		s.Step, s.Behind = ServeLoaded, behind
@@ -159,8 +174,7 @@ func (s *State) loaded(c *Call, r *Result) {
 	case outOfTries && r.Primary && r.Began > c.Began: // no other load shows that a version is not there
 		s.Step = TooOld
 	default:
-		// A load that a write overtook says nothing against the origin.
-		s.SawTooOld, s.OriginLags = true, r.Primary && (belowFloor || !accepted)
+		s.SawTooOld, s.OriginLags = true, r.Primary
 		s.pause(c)
 	}
 }

@@ -140,6 +140,11 @@ func TestNext(t *testing.T) {
 		"then it is Behind":          {nil, then(then(lagging, again(floor(6))...), gave(5)), outcome{Step: ServeLoaded, Start: StartAlways, Behind: true, SawTooOld: true}},
 		"as it is after MaxWait":     {waitedOut, then(loading(floor(6)), gave(5)), outcome{Step: ServeLoaded, Start: StartAlways, Behind: true}},
 
+		"a later floor is not owed": {nil, []Event{answer(floor(5)), is(Passed), answer(floor(6), granted), is(Joined), gave(5)}, outcome{Step: ServeLoaded, Start: StartAlways}},
+		"an expired version is":     {waitedOut, then(loading(expired), gave(4)), outcome{Step: ServeLoaded, Start: StartAlways, Behind: true}},
+		"a paced read gets one try": {atLeast6, []Event{answer(), is(Paced), answer(granted), is(Joined), gave(5)}, outcome{Step: TooOld, Start: StartAlways, SawTooOld: true}},
+		"a refused one gets none":   {atLeast6, []Event{answer(), is(Refused)}, outcome{Step: TooOld}},
+
 		"a Tx takes a hit":          {inTx, []Event{answer(fresh)}, outcome{Step: ServeFresh}},
 		"but starts no refresh":     {inTx, []Event{answer(expired)}, outcome{Step: ServeExpired}},
 		"and takes no lease":        {inTx, []Event{answer(), is(Passed)}, outcome{Step: LoadAlone}},

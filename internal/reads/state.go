@@ -100,6 +100,8 @@ type State struct {
 	Seen  Record // what Redis showed last
 
 	Floor remote.Floor // in force, or last known to be
+	// Owed is the floor that it saw first. A write that came later than that came after the read began.
+	Owed remote.Floor
 	// Value is what to serve, or an expired value to fall back on. Its ID is empty if there is neither.
 	Value Value
 	// Rejected is the ID of the value that did not answer the read, so that Lease does not return it again.
@@ -125,6 +127,11 @@ func (s *State) CanFallBack(c *Call, now mono.Time) bool {
 // DefersToBackoff reports whether the read can do without a load, and so starts none soon after one has failed.
 func (s *State) DefersToBackoff(c *Call, now mono.Time) bool {
 	return c.Refresh || s.CanFallBack(c, now)
+}
+
+// Unproven reports whether the read wants a version that no write has shown to exist.
+func (s *State) Unproven(c *Call) bool {
+	return c.HasAtLeast && !c.InTx && (!s.Floor.Set || s.Floor.Version < c.AtLeast)
 }
 
 // Filterable reports whether the filter may answer the miss: any record may be a tombstone that it has not heard of.
