@@ -131,7 +131,8 @@ func (rd *reader[K, V]) tell(q *request[K, V], r *read[K, V], e *reads.Event) {
 			rd.origin.pacer.Missing(r.query.Key, q.AtLeast, mono.Now())
 		}
 	}
-	r.entry.Offline = r.answer.kind == reads.Unanswered || r.answer.kind == reads.Covered
+	r.entry.Offline = r.answer.kind == reads.Unanswered || r.answer.kind == reads.Covered ||
+		r.answer.kind == reads.Held && r.state.Step == reads.Miss
 }
 
 // note tells of an event that has no details.

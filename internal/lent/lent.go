@@ -4,6 +4,7 @@ package lent
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -21,7 +22,9 @@ type Options struct {
 
 // Context never ends. It answers what Tenant asked as the caller's context did then, and passes other lookups on.
 type Context struct {
-	base     context.Context
+	caller   context.Context
+	base     context.Context // the caller's, or what LoadContext made of it
+	outer    *Context        // of the loader that made the call, if one did
 	tenant   string
 	tenantOf func(context.Context) string
 	// baseTenant is what Tenant makes of base while that is not reused. LoadContext may have stripped it.
@@ -30,9 +33,10 @@ type Context struct {
 	pinned     bool // the pins alone give the tenant
 	copied     bool // by LoadContext
 
-	returned   atomic.Bool
-	perRequest atomic.Bool // the loader can reach the framework's own context, and read it unseen
-	reused     atomic.Bool
+	returned    atomic.Bool
+	perRequest  atomic.Bool // the loader can reach the framework's own context, and read it unseen
+	lentPointer atomic.Bool // the loader has had a pinned value before Return, so not its copy
+	reused      atomic.Bool
 }
 
 // pin is one lookup that Tenant made.
@@ -43,17 +47,18 @@ type pin struct {
 
 // New must be called before the caller's call returns, and Return when it does.
 func New(caller context.Context, tenant string, opts Options) *Context {
-	c := &Context{base: caller, tenant: tenant, tenantOf: opts.Tenant, baseTenant: tenant}
+	c := &Context{caller: caller, base: caller, tenant: tenant, tenantOf: opts.Tenant, baseTenant: tenant}
+	c.outer, _ = caller.Value(selfKey{}).(*Context)
 	if opts.LoadContext != nil {
 		if c.base, c.copied = opts.LoadContext(caller), true; c.base == nil {
 			c.base = context.Background()
 		}
 	}
 	if c.tenantOf != nil {
-		if c.pin(c.base, caller); c.copied {
+		if c.pin(c.base); c.copied {
 			c.baseTenant = c.tenantIn(c.base)
 			if !c.pinned {
-				c.pin(caller, caller)
+				c.pin(caller)
 			}
 		}
 	}
@@ -72,14 +77,14 @@ func (r *recorder) Value(key any) any {
 	return value
 }
 
-func (c *Context) pin(from, caller context.Context) {
+func (c *Context) pin(from context.Context) {
 	r := &recorder{Context: from}
 	if c.pinned = c.tenantIn(r) == c.tenant; !c.pinned {
 		return
 	}
 	for _, p := range r.pins {
 		if isContext(p.value) {
-			c.perRequest.Store(c.perRequest.Load() || same(p.value, caller.Value(p.key)))
+			c.noteContext(p.key, p.value)
 			p.later = p.value
 		} else if text, whole := own.Text(p.value); whole {
 			p.value, p.later = text, text
@@ -88,6 +93,13 @@ func (c *Context) pin(from, caller context.Context) {
 			p.later, _ = own.Copy(text)
 		}
 		c.pins = append(c.pins, p)
+	}
+}
+
+// noteContext takes a lookup that gave a context: the framework's own, unless LoadContext has put a copy in its place.
+func (c *Context) noteContext(key, value any) {
+	if !c.copied || same(value, c.caller.Value(key)) {
+		c.perRequest.Store(true)
 	}
 }
 
@@ -111,18 +123,46 @@ func (c *Context) tenantIn(ctx context.Context) string {
 // Return says that the caller's context is no longer ours.
 func (c *Context) Return() { c.returned.Store(true) }
 
+// gone reports whether the request that the caller's context came from may have ended.
+func (c *Context) gone() bool { return c.returned.Load() || c.outer != nil && c.outer.gone() }
+
 // Check follows a load. It returns ErrReused if the result may be another tenant's.
 func (c *Context) Check() error {
-	if c.tenantOf != nil && (c.pinned && c.tenantIn(c) != c.tenant || c.reused.Load() || c.returned.Load() && c.perRequest.Load()) {
+	switch {
+	case c.tenantOf == nil:
+		return nil
+	case c.gone() && c.perRequest.Load(): // first, so that Tenant does not read a context that others are changing
+		return ErrReused
+	case c.pinned && c.tenantIn(c) != c.tenant, c.lentPointer.Load() && c.tenantIn(asLent{c}) != c.tenant:
 		return ErrReused
 	}
+	for ; c != nil; c = c.outer { // its lookups went through them all
+		if c.reused.Load() {
+			return ErrReused
+		}
+	}
 	return nil
+}
+
+// asLent answers with what the pins first pointed to.
+type asLent struct{ *Context }
+
+func (c asLent) Value(key any) any {
+	for _, p := range c.pins {
+		if p.key == key {
+			return p.value
+		}
+	}
+	return c.Context.Value(key)
 }
 
 // OutlivesCall reports whether a load may pass Check after Return.
 func (c *Context) OutlivesCall() bool { return !c.perRequest.Load() }
 
-type tenantKey struct{}
+type (
+	tenantKey struct{}
+	selfKey   struct{}
+)
 
 // WithTenant is for a load that runs in its caller's own context.
 func WithTenant(ctx context.Context, tenant string) context.Context {
@@ -137,13 +177,17 @@ func Tenant(ctx context.Context) string {
 
 // Value implements context.Context.
 func (c *Context) Value(key any) any {
-	if key == (tenantKey{}) {
+	switch key.(type) {
+	case tenantKey:
 		return c.tenant
+	case selfKey:
+		return c
 	}
 	for _, p := range c.pins {
-		if p.key == key && c.returned.Load() {
+		if p.key == key && c.gone() {
 			return p.later
 		} else if p.key == key {
+			c.lentPointer.Store(true)
 			return p.value
 		}
 	}
@@ -162,16 +206,19 @@ func (c *Context) passOn(key any) any {
 	suspect := named || !c.pinned
 	moved := suspect && c.moved()
 	value := context.WithoutCancel(c.base).Value(key)
+	if text, ok := value.(string); ok {
+		value = strings.Clone(text) // it may point into the request's buffer
+	}
 	if moved || (suspect || value != nil) && c.moved() {
 		c.reused.Store(true)
 	}
-	if isContext(value) && !c.copied {
-		c.perRequest.Store(true)
+	if isContext(value) {
+		c.noteContext(key, value)
 	}
 	return value
 }
 
-func (c *Context) moved() bool { return c.returned.Load() && c.tenantIn(c.base) != c.baseTenant }
+func (c *Context) moved() bool { return c.gone() && c.tenantIn(c.base) != c.baseTenant }
 
 // Deadline implements context.Context.
 func (*Context) Deadline() (time.Time, bool) { return time.Time{}, false }
