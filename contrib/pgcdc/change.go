@@ -1,6 +1,8 @@
 package pgcdc
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,30 +16,50 @@ import (
 // binding is a rule applied to a table as it was at one point in the log.
 type binding struct {
 	*rule
-	places map[string]place // nil if the log lacks something that the rule needs
-	pads   bool             // it has a char(n) column
+	places map[string]place
+	unfit  error // the log lacks something that the rule needs, so no change can be mapped
+	pads   bool  // it has a char(n) or numeric column
 }
 
 type place struct {
 	index    int
 	typeName string
+	identity bool // the log has its old value
 }
 
-// bind always returns a binding. With an error, it is one that answers every change by clearing the cache.
-func bind(r *rule, table *pglogrepl.RelationMessage, typeName func(oid uint32) string) (*binding, error) {
+func bind(r *rule, table *pglogrepl.RelationMessage, types map[uint32]string) *binding {
 	b := &binding{rule: r, places: map[string]place{}}
-	for _, name := range r.columns {
-		i := slices.IndexFunc(table.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == name })
-		if i < 0 {
-			return &binding{rule: r}, fmt.Errorf("the log has no column %q", name)
-		}
-		if table.Columns[i].Flags&1 == 0 {
-			return &binding{rule: r}, fmt.Errorf("column %q is outside the replica identity", name)
-		}
-		b.places[name] = place{i, typeName(table.Columns[i].DataType)}
-		b.pads = b.pads || b.places[name].typeName == "bpchar"
+	for i, c := range table.Columns {
+		b.places[c.Name] = place{i, types[c.DataType], c.Flags&1 != 0}
 	}
-	return b, nil
+	for _, name := range r.columns {
+		at, logged := b.places[name]
+		if !logged {
+			b.unfit = fmt.Errorf("the log has no column %q", name)
+		} else if !at.identity {
+			b.unfit = fmt.Errorf("column %q is outside the replica identity", name)
+		}
+		b.pads = b.pads || at.typeName == "bpchar" || at.typeName == "numeric"
+	}
+	return b
+}
+
+// ignores reports whether the log shows that an update left the rule's Columns as they were.
+func (b *binding) ignores(before, after *pglogrepl.TupleData) bool {
+	if b.watched == nil || before == nil || after == nil {
+		return false
+	}
+	return !slices.ContainsFunc(b.watched, func(name string) bool {
+		at, logged := b.places[name]
+		if !logged {
+			return true
+		}
+		was, is := before.Columns[at.index], after.Columns[at.index]
+		if is.DataType == pglogrepl.TupleDataTypeToast { // left out because it did not change
+			return false
+		}
+		return !at.identity || was.DataType != is.DataType || !bytes.Equal(was.Data, is.Data)
+	})
 }
 
 // row is what a rule needs of one state of a row. The zero row is one that does not exist.
@@ -49,7 +71,11 @@ type row struct {
 	namespaces []string
 }
 
-var errUnreadable = errors.New("the row does not say what it covers")
+var (
+	errLeftOut  = errors.New("the log leaves out a large value that the rule needs")
+	errNotText  = errors.New("a value that the rule needs has no spelling in UTF-8")
+	errNoTenant = errors.New("the row's tenant is NULL or empty")
+)
 
 // read takes values that the log left out of tuple, because they are large and did not change, from before.
 func (b *binding) read(tuple, before *pglogrepl.TupleData, padded bool) (r row, err error) {
@@ -62,18 +88,21 @@ func (b *binding) read(tuple, before *pglogrepl.TupleData, padded bool) (r row, 
 		if c.DataType == pglogrepl.TupleDataTypeToast && before != nil {
 			c = before.Columns[at.index]
 		}
-		if c.DataType == pglogrepl.TupleDataTypeToast {
-			err = errUnreadable
+		switch c.DataType {
+		case pglogrepl.TupleDataTypeText:
+			return spell(at.typeName, string(c.Data), padded), true
+		case pglogrepl.TupleDataTypeToast:
+			err = errLeftOut
+		case notText:
+			err = errNotText
 		}
-		if c.DataType != pglogrepl.TupleDataTypeText {
-			return "", false
-		}
-		return spell(at.typeName, string(c.Data), padded), true
+		return "", false
 	}
 
-	if b.tenant != "" {
-		if r.tenant, _ = value(b.tenant); r.tenant == "" {
-			return r, errUnreadable // any tenant may have read a row that belongs to none
+	if b.tenant != nil {
+		tenant, complete := b.tenant.fill(value)
+		if r.tenant = tenant; tenant == "" || !complete {
+			return r, cmp.Or(err, errNoTenant) // any tenant may have read a row that belongs to none
 		}
 	}
 	parts := make([]string, len(b.key))
@@ -97,27 +126,35 @@ func (b *binding) read(tuple, before *pglogrepl.TupleData, padded bool) (r row, 
 }
 
 // changed returns the writes for an insert (no before), an update, or a delete (no after).
-func (b *binding) changed(before, after *pglogrepl.TupleData) []write {
-	writes := b.writes(before, after, false)
-	if b.pads {
-		// A key from a request has no padding, and one scanned from the row has. Both find the row.
-		for _, w := range b.writes(before, after, true) {
-			if !slices.Contains(writes, w) {
-				writes = append(writes, w)
-			}
+// It fails for a change that it cannot map to keys.
+func (b *binding) changed(before, after *pglogrepl.TupleData) ([]write, error) {
+	switch {
+	case b.unfit != nil:
+		return nil, b.unfit
+	case b.ignores(before, after):
+		return nil, nil
+	case b.clearsAlways():
+		return b.clear(), nil
+	}
+	writes, err := b.writes(before, after, false)
+	if err != nil || !b.pads {
+		return writes, err
+	}
+	// A key from a request has no padding, of spaces or zeros, and one scanned from the row has. Both find the row.
+	padded, err := b.writes(before, after, true)
+	for _, w := range padded {
+		if !slices.Contains(writes, w) {
+			writes = append(writes, w)
 		}
 	}
-	return writes
+	return writes, err
 }
 
-func (b *binding) writes(before, after *pglogrepl.TupleData, padded bool) (writes []write) {
-	if b.places == nil || b.clearsAlways() {
-		return b.clear()
-	}
+func (b *binding) writes(before, after *pglogrepl.TupleData, padded bool) (writes []write, err error) {
 	was, wasErr := b.read(before, nil, padded)
 	is, isErr := b.read(after, before, padded)
-	if wasErr != nil || isErr != nil {
-		return b.clear()
+	if err := cmp.Or(wasErr, isErr); err != nil {
+		return nil, err
 	}
 
 	tombstone := func(r row, k kind) {
@@ -141,7 +178,7 @@ func (b *binding) writes(before, after *pglogrepl.TupleData, padded bool) (write
 			writes = append(writes, write{target: target{b.cache, r.tenant}, kind: bump, namespace: namespace})
 		}
 	}
-	return writes
+	return writes, nil
 }
 
 // clear is the answer to a change whose rows are not known.

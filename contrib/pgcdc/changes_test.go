@@ -216,8 +216,13 @@ const partitions = `
 	INSERT INTO products (id, category) VALUES (1, 'toys'), (2, 'toys'), (3, 'books');`
 
 func TestPartitions(t *testing.T) {
-	w := newWorld(t, partitions)
-	w.follow(productRule, listRule)
+	w := newWorld(t, partitions+"CREATE PUBLICATION nearcache FOR TABLE products")
+	opts := w.options(productRule, listRule)
+	logs := w.logOf(&opts)
+	w.start(opts).until("it is active", active)
+	if logs("a new partition refuses updates") == 0 {
+		t.Error("no warning of a published parent with no primary key")
+	}
 	rows, lists := watchKeys(w, "product", five...), watchLists(w, 0, "toys", "books", "games")
 
 	w.change(raise + "WHERE id IN (1, 3)")
@@ -236,6 +241,43 @@ func TestPartitions(t *testing.T) {
 
 	w.change("TRUNCATE books")
 	rows.lost(five...)
+}
+
+func TestNewPartitionOutsideThePublicationClears(t *testing.T) {
+	w := newWorld(t, partitions)
+	w.watchEvery = 50 * time.Millisecond
+	f := w.follow(productRule)
+	rows := watchKeys(w, "product", five...)
+	for _, script := range []string{
+		"CREATE TABLE games PARTITION OF products FOR VALUES IN ('games')",
+		"INSERT INTO products (id, category) VALUES (4, 'games')",
+		raise + "WHERE id = 4",
+	} {
+		before := f.Stats().Clears
+		w.sql(script)
+		f.until(script, func(s pgcdc.Stats) bool {
+			return s.Clears > before && strings.Contains(fmt.Sprint(s.Err), "ADD TABLE ONLY public.games")
+		})
+		check(t, w.client.WaitConnected(t.Context()))
+		rows.lost(five...)
+	}
+	w.prepare(f.Follower)
+	w.change(raise + "WHERE id = 4")
+	w.wantFloor("4", 3, false)
+}
+
+func TestWhatChangedWhileNoFollowerRanClears(t *testing.T) {
+	w := newWorld(t, products+"CREATE TABLE other (id int PRIMARY KEY)")
+	rules := []pgcdc.Rule{productRule, {Table: "other", Cache: "other", Key: []string{"id"}}}
+	w.follow(rules...).stop()
+	rows, other, lists := watchKeys(w, "product", five...), watchKeys(w, "other", 1), watchLists(w, 0, "toys")
+
+	w.sql("CREATE INDEX ON products (price); ANALYZE; ALTER TABLE other ALTER id TYPE int USING id + 1")
+	w.follow(append(rules, listRule)...)
+	w.change("")
+	rows.lost()
+	other.lost(1)
+	lists.lost("toys") // its rule is new
 }
 
 func TestSchemaChangesInTheLog(t *testing.T) {

@@ -19,24 +19,54 @@ func (s *survey) checkServer(slotName string) {
 	if v.Replica {
 		s.add("", "This server is a replica. Connect to the primary.")
 	}
-	if v.WALLevel != "logical" {
-		s.add("ALTER SYSTEM SET wal_level = logical", "wal_level is %s. Restart PostgreSQL after this:", v.WALLevel)
+	if v.WALLevel != "logical" && v.RDS {
+		s.add("", "wal_level is %s. Set rds.logical_replication = 1 in the parameter group, and reboot.", v.WALLevel)
+	} else if v.WALLevel != "logical" {
+		s.addSetting("wal_level", "logical", restart, fmt.Sprintf("wal_level is %s.", v.WALLevel))
 	}
 	if v.MaxSenders == 0 {
-		s.add("ALTER SYSTEM SET max_wal_senders = 10", "max_wal_senders is 0. Restart PostgreSQL after this:")
+		s.addSetting("max_wal_senders", "10", restart, "max_wal_senders is 0.")
 	}
-	if !v.Slot.Exists && v.MaxSlots-v.UsedSlots < 2 {
-		s.add(fmt.Sprintf("ALTER SYSTEM SET max_replication_slots = %d", v.UsedSlots+10),
-			"Making the slot takes two free ones, and there are %d. Restart PostgreSQL after this:", v.MaxSlots-v.UsedSlots)
+	if free := v.MaxSlots - v.UsedSlots; !v.Slot.Exists && free < 2 {
+		s.addSetting("max_replication_slots", fmt.Sprint(v.UsedSlots+10), restart,
+			fmt.Sprintf("Making the slot takes two free ones, and there are %d.", free))
 	}
-	if !v.MayReplicate {
+	if !v.MayReplicate && v.RDS {
+		s.add("GRANT rds_replication TO "+quote(v.Role), "Role %q may not read the log.", v.Role)
+	} else if !v.MayReplicate {
 		s.add("ALTER ROLE "+quote(v.Role)+" REPLICATION", "Role %q may not read the log.", v.Role)
+	}
+	if v.Unlimited {
+		s.warn("max_slot_wal_keep_size is not set: if no follower runs, the slot will fill the server's disk")
 	}
 	if v.Slot.Foreign {
 		s.add("", "Slot %q belongs to another database or program. Choose another name for the slot.", slotName)
 	}
 	s.checkSynchronous()
 	s.blocked = len(s.problems) > 0
+}
+
+// What makes a setting take effect.
+const (
+	restart = "restart PostgreSQL"
+	reload  = "reload its configuration"
+)
+
+// addSetting always names the setting, since a provider may forbid ALTER SYSTEM in ways that do not show.
+func (s *survey) addSetting(name, value, then, cause string) {
+	setting := name + " = " + value
+	switch {
+	case s.server.RDS:
+		s.add("", "%s Set %s in the parameter group, and reboot if RDS asks for it.", cause, setting)
+	case !s.server.MayAlterSystem:
+		s.add("", "%s ALTER SYSTEM is not allowed here: set %s in the server's configuration, and %s.", cause, setting, then)
+	case then == reload:
+		s.add("ALTER SYSTEM SET "+setting+";\nSELECT pg_reload_conf()",
+			"%s Where ALTER SYSTEM is not allowed, set %s in the provider's settings.", cause, setting)
+	default:
+		s.add("ALTER SYSTEM SET "+setting,
+			"%s Where ALTER SYSTEM is not allowed, set %s in the provider's settings. Restart PostgreSQL after this:", cause, setting)
+	}
 }
 
 var standbyName = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()]+`)
@@ -59,105 +89,66 @@ func (s *survey) checkSynchronous() {
 	if !matched {
 		return
 	}
-	fix := ""
-	if len(standbys) > 0 {
-		fix = "ALTER SYSTEM SET synchronous_standby_names = '" + strings.ReplaceAll(named, "'", "''") + "';\nSELECT pg_reload_conf()"
+	cause := fmt.Sprintf("synchronous_standby_names is %q, so commits would wait for this follower. List the real standbys by name.", s.server.Synchronous)
+	if len(standbys) == 0 {
+		s.add("", "%s", cause)
+		return
 	}
-	s.add(fix, "synchronous_standby_names is %q, so commits would wait for this follower. List the real standbys by name.", s.server.Synchronous)
+	s.addSetting("synchronous_standby_names", "'"+strings.ReplaceAll(named, "'", "''")+"'", reload, cause)
 }
 
-// checkRule reports whether the rule names a table.
-func (s *survey) checkRule(r *rule, family []table) bool {
+// checkRule reports whether the rule can be followed, once the tables are set up.
+func (s *survey) checkRule(r *rule, family []*table) bool {
 	if len(family) == 0 {
-		s.add("", "There is no table %q. Correct the rule: case matters, and a name takes no quotes.", r.tableName())
-		return false
+		return s.refuse("There is no table %q. Correct the rule: case matters, and a name takes no quotes.", r.tableName())
 	}
 	for _, t := range family {
 		if t.Kind != ordinary && t.Kind != partitioned {
-			s.add("", "%s is not a table, so the log has none of its changes. Give a rule to each table behind it.", t.Name)
-			return false
+			return s.refuse("%s is not a table, so the log has none of its changes. Give a rule to each table behind it.", t.Name)
 		}
 	}
-	for _, name := range r.columns {
-		s.checkColumn(r, family[0], name)
+	fit := true
+	for _, name := range including(r.columns, r.watched...) {
+		fit = s.checkColumn(r, family, name) && fit
 	}
-	for _, t := range family {
-		if t.Kind != ordinary {
-			continue
+	return fit
+}
+
+func (s *survey) checkColumn(r *rule, family []*table, name string) bool {
+	t := family[0]
+	c, exists := t.column(name)
+	if !exists {
+		var names []string
+		for _, c := range t.Columns {
+			names = append(names, c.Name)
 		}
-		if !t.Logged {
-			s.add("ALTER TABLE "+t.Name+" SET LOGGED", "Table %s is not logged.", t.Name)
+		missing := fmt.Sprintf("Table %s has no column %q. Name one of %s in the rule", t.Name, name, strings.Join(names, ", "))
+		if name != r.version {
+			return s.refuse("%s.", missing)
 		}
-		if !t.identifies(r.columns) {
-			s.add("ALTER TABLE "+t.Name+" REPLICA IDENTITY FULL", "The log of %s lacks old values that its rules need.", t.Name)
+		s.addAt(columnStage, "ALTER TABLE "+t.Name+" ADD COLUMN "+quote(name)+" bigint NOT NULL DEFAULT 1", "%s, or add it:", missing)
+		for _, t := range family {
+			t.Columns = append(t.Columns, column{Name: name, Type: "int8", NotNull: true, Width: 15})
+		}
+		return true
+	}
+	switch {
+	case !s.logs(c) && slices.Contains(r.columns, name):
+		return s.refuse("The log leaves out the generated column %q of %s. Name its sources in the rule.", name, t.Name)
+	case !s.logs(c):
+		s.warn("the log leaves out the generated column %q of %s, so every update invalidates: name its sources in Columns", name, t.Name)
+	case name == r.version && !c.isInteger():
+		return s.refuse("Column %q of %s is of type %s, and a version is an integer. Name another, or none.", name, t.Name, c.Type)
+	}
+	for _, p := range r.pieces() {
+		if why := c.misspells(p); p.column == name && why != "" {
+			return s.refuse("Column %q of %s %s", name, t.Name, why)
 		}
 	}
 	return true
 }
 
-func (s *survey) checkColumn(r *rule, t table, name string) {
-	c, exists := t.column(name)
-	alter := "ALTER TABLE " + t.Name
-	switch {
-	case !exists:
-		var names []string
-		for _, c := range t.Columns {
-			names = append(names, c.Name)
-		}
-		definition := " text"
-		if name == r.version {
-			definition = " bigint NOT NULL DEFAULT 1"
-		}
-		s.add(alter+" ADD COLUMN "+quote(name)+definition,
-			"Table %s has no column %q. Name one of %s in the rule, or add it:", t.Name, name, strings.Join(names, ", "))
-	case c.Generated:
-		s.add(alter+" ALTER COLUMN "+quote(name)+" DROP EXPRESSION",
-			"The log leaves out the generated column %q of %s. Name its sources in the rule, or fill it by a trigger after this:", name, t.Name)
-	case name == r.version && !c.isInteger():
-		s.add("", "Column %q of %s is of type %s, and a version is an integer. Name another, or none.", name, t.Name, c.Type)
-	case !c.hasSpelling():
-		s.add("", "Column %q of %s is of type %s, which has no one spelling in a key. Bump a namespace made of other columns.", name, t.Name, c.Type)
-	case c.Type != "uuid" && slices.Contains(slices.Concat(slices.Concat(r.key, r.namespaces)...), piece{column: name, hex: true}):
-		s.add("", "Column %q of %s is of type %s, and |hex is for a uuid. Remove it from the rule.", name, t.Name, c.Type)
-	}
-}
-
-func (t table) column(name string) (column, bool) {
-	if i := slices.IndexFunc(t.Columns, func(c column) bool { return c.Name == name }); i >= 0 {
-		return t.Columns[i], true
-	}
-	return column{}, false
-}
-
-// identifies reports whether the table has a replica identity, with these columns in it.
-func (t table) identifies(names []string) bool {
-	outside := func(name string) bool {
-		c, _ := t.column(name)
-		return !c.Identity
-	}
-	return t.FullIdentity || slices.ContainsFunc(t.Columns, func(c column) bool { return c.Identity }) && !slices.ContainsFunc(names, outside)
-}
-
-func (s *survey) checkPublication(name string, tables []table) {
-	alter := "ALTER PUBLICATION " + quote(name)
-	p := s.server.Publication
-	switch {
-	case p == nil:
-		s.add("CREATE PUBLICATION "+quote(name), "There is no publication %q.", name)
-		s.blocked = true
-	case !p.Complete:
-		s.add(alter+" SET (publish = 'insert, update, delete, truncate')", "Publication %q leaves out some kinds of change.", name)
-	}
-	if p != nil && p.ViaRoot && slices.ContainsFunc(tables, func(t table) bool { return t.Partition }) {
-		s.add(alter+" SET (publish_via_partition_root = false)", "Publication %q hides the TRUNCATE of a partition.", name)
-	}
-	for _, t := range tables {
-		add := alter + " ADD TABLE ONLY " + t.Name
-		switch {
-		case t.Filtered:
-			s.add(alter+" DROP TABLE ONLY "+t.Name+";\n"+add, "Publication %q has only some rows or columns of %s.", name, t.Name)
-		case len(t.Listings) == 0 && (t.Root || !t.Partition): // a partition comes with its parent
-			s.add(add, "Table %s is not in publication %q.", t.Name, name)
-		}
-	}
+// logs reports whether a publication can have the column.
+func (s *survey) logs(c column) bool {
+	return c.Generated == "" || c.Generated == stored && s.server.publishesGenerated()
 }

@@ -47,6 +47,32 @@ func TestOneScriptFixesAFreshServer(t *testing.T) {
 	rows.lost(1)
 }
 
+// This is a stock server with the signs by which the check knows RDS, which cannot be run here.
+func TestAdviceForRDS(t *testing.T) {
+	w := newWorld(t, products+"CREATE ROLE rds_replication; CREATE ROLE cdc LOGIN",
+		"rds.logical_replication = 0", "wal_level = replica", "max_replication_slots = 1")
+	opts := w.options(productRule)
+	opts.Postgres = w.pg.URLAs("cdc")
+	script := w.refusal(opts, "Set rds.logical_replication = 1 in the parameter group", "Set max_replication_slots = 10 in the parameter group",
+		`GRANT rds_replication TO "cdc";`)
+	if strings.Contains(script, "ALTER SYSTEM") || strings.Contains(script, "ALTER ROLE") {
+		t.Fatalf("RDS allows neither ALTER SYSTEM nor ALTER ROLE ... REPLICATION:\n%s", script)
+	}
+	w.sql(script + "ALTER SYSTEM SET wal_level = logical; ALTER SYSTEM SET max_replication_slots = 10")
+	check(t, w.pg.Restart())
+	check(t, w.newFollower(opts).Check(t.Context()))
+}
+
+func TestAdviceWhereAlterSystemIsNotAllowed(t *testing.T) {
+	w := newWorld(t, products, "wal_level = replica")
+	w.refusal(w.options(productRule), "Where ALTER SYSTEM is not allowed, set wal_level = logical")
+	if !w.since18() {
+		return // no setting tells
+	}
+	locked := newWorldOn(t, w.redis, products, "wal_level = replica", "allow_alter_system = off")
+	locked.sql(locked.refusal(locked.options(productRule), "set wal_level = logical in the server's configuration"))
+}
+
 func TestEachFixWorks(t *testing.T) {
 	w := newWorld(t, "")
 	const published = products + "ALTER TABLE products REPLICA IDENTITY FULL; CREATE PUBLICATION nearcache FOR TABLE products;"
@@ -58,7 +84,6 @@ func TestEachFixWorks(t *testing.T) {
 		{published + "ALTER TABLE products REPLICA IDENTITY NOTHING", "lacks old values"},
 		{published + "ALTER TABLE products REPLICA IDENTITY DEFAULT, DROP CONSTRAINT products_pkey, ADD PRIMARY KEY (id) INCLUDE (version)", "lacks old values"},
 		{published + "ALTER TABLE products DROP version", `no column "version". Name one of id, price, category`},
-		{published + "ALTER TABLE products DROP version, ADD version int GENERATED ALWAYS AS (price) STORED", "generated column"},
 		{published + "CREATE TABLE child () INHERITS (products)", "public.child is not in publication"},
 		{products + "ALTER TABLE products SET UNLOGGED", "not logged"},
 		{partitions + "CREATE PUBLICATION nearcache FOR ALL TABLES WITH (publish_via_partition_root)", "TRUNCATE of a partition"},
@@ -89,6 +114,8 @@ func TestWhatNoSQLCanFix(t *testing.T) {
 		CREATE VIEW cheap AS SELECT * FROM products;
 		SELECT pg_create_physical_replication_slot('theirs')`)
 	for want, rule := range map[string]pgcdc.Rule{
+		`no column "prize". Name one`: {Table: "products", Key: []string{"id"}, Columns: []string{"prize"}},
+		"|lower is for text":          {Table: "products", Key: []string{"{id|lower}"}},
 		`no table "public.Products"`:  {Table: "Products"},
 		"public.cheap is not a table": {Table: "cheap"},
 		"a version is an integer":     {Table: "products", Key: []string{"id"}, Version: "made"},
@@ -142,6 +169,8 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		"a Version needs a Key":              func(_ *pgcdc.Options, r *pgcdc.Rule) { r.Key, r.Version = nil, "v" },
 		"in Key: a part is empty":            func(_ *pgcdc.Options, r *pgcdc.Rule) { r.Key = []string{""} },
 		`in Namespaces: cannot read "c:{id"`: func(_ *pgcdc.Options, r *pgcdc.Rule) { r.Namespaces = []string{"c:{id"} },
+		"in Columns: a name is empty":        func(_ *pgcdc.Options, r *pgcdc.Rule) { r.Columns = []string{""} },
+		`in Tenant: cannot read`:             func(_ *pgcdc.Options, r *pgcdc.Rule) { r.Tenant = "{t|upper}" },
 		"FenceTTL is 10ns":                   func(_ *pgcdc.Options, r *pgcdc.Rule) { r.FenceTTL = 10 },
 		`rule 1 gives cache "c" another`:     func(_ *pgcdc.Options, r *pgcdc.Rule) { r.Tenant = "tenant" },
 		"number of Key parts":                func(_ *pgcdc.Options, r *pgcdc.Rule) { r.Key = []string{"a", "b"} },

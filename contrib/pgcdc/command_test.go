@@ -18,21 +18,33 @@ import (
 
 // command is cmd/pgcdc, built and configured for a world. Each start is another copy.
 type command struct {
-	w   *world
-	dir string
+	w           *world
+	binary, dir string
+}
+
+func build(t *testing.T) (binary string) {
+	t.Helper()
+	binary = filepath.Join(t.TempDir(), "pgcdc")
+	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "./cmd/pgcdc").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return binary
 }
 
 func (w *world) command() command {
 	w.t.Helper()
-	c := command{w, w.t.TempDir()}
-	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", c.dir, "./cmd/pgcdc").CombinedOutput(); err != nil {
-		w.t.Fatalf("%v: %s", err, output)
-	}
 	redis, err := w.proxy.Listen(w.redis.Addrs()[0])
 	check(w.t, err)
+	return w.configure(build(w.t), "single", "redis://"+redis)
+}
+
+func (w *world) configure(binary, mode, redis string) command {
+	w.t.Helper()
+	c := command{w, binary, w.t.TempDir()}
 	check(w.t, os.WriteFile(filepath.Join(c.dir, "pgcdc.toml"), fmt.Appendf(nil, `
 		postgres = %q
-		redis = "redis://%s"
+		redis = %q
+		redis_mode = %q
 		redis_timeout = "5s"
 		listen = "127.0.0.1:0"
 
@@ -42,7 +54,7 @@ func (w *world) command() command {
 		cache = "product"
 		key = ["id"]
 		version = "version"
-		fence_ttl = "1h"`, w.pg.URL(), redis), 0o600))
+		fence_ttl = "1h"`, w.pg.URL(), redis, mode), 0o600))
 
 	script, err := c.prepare("-check").Output()
 	if err == nil || !bytes.Contains(script, []byte("CREATE PUBLICATION")) {
@@ -54,7 +66,7 @@ func (w *world) command() command {
 }
 
 func (c command) prepare(flags ...string) *exec.Cmd {
-	return exec.Command(filepath.Join(c.dir, "pgcdc"), append(flags, filepath.Join(c.dir, "pgcdc.toml"))...)
+	return exec.Command(c.binary, append(flags, filepath.Join(c.dir, "pgcdc.toml"))...)
 }
 
 type process struct {

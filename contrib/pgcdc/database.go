@@ -24,6 +24,9 @@ const (
 	undefinedObject = "42704"
 	duplicateObject = "42710"
 	objectInUse     = "55006"
+	wrongState      = "55000"
+	badBytes        = "22021"
+	untranslatable  = "22P05"
 )
 
 func hasCode(err error, codes ...string) bool {
@@ -45,6 +48,8 @@ func parseConnection(text string) (*pgxpool.Config, error) {
 	fixed := map[string]string{
 		"client_encoding": "UTF8", "datestyle": "ISO", "bytea_output": "hex", "statement_timeout": "0", "jit": "off",
 		"default_transaction_read_only": "off",
+		"extra_float_digits":            "3",       // or two floats could look the same to Rule.Columns
+		"client_min_messages":           "warning", // which is all that PostgreSQL 18 says of a missing publication
 	}
 	maps.DeleteFunc(params, func(name, _ string) bool {
 		return name == "replication" || fixed[strings.ToLower(name)] != ""

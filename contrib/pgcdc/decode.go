@@ -3,7 +3,6 @@ package pgcdc
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -22,19 +21,25 @@ type step struct {
 // decoder turns the messages of pgoutput into steps. Version 1 of its protocol sends a transaction only once it has
 // committed, so a step may be acted on before the rest of its transaction has arrived.
 type decoder struct {
-	db    database
-	rules []*rule
-	log   *slog.Logger
+	db      database
+	rules   []*rule
+	status  *status
+	recoder *recoder // nil while the server sends UTF-8
 
-	types    map[uint32]string // base types, of those that spell treats specially
-	bindings map[uint32][]*binding
-	begun    *pglogrepl.BeginMessage // nil between transactions
+	types  map[uint32]string // base types, of those that spell treats specially
+	tables map[uint32]boundTable
+	begun  *pglogrepl.BeginMessage // nil between transactions
 }
 
-func newDecoder(db database, rules []*rule, log *slog.Logger) *decoder {
+type boundTable struct {
+	bindings []*binding
+	spelled  []int // the columns that any of them spells
+}
+
+func newDecoder(db database, rules []*rule, status *status, recoder *recoder) *decoder {
 	return &decoder{
-		db: db, rules: rules, log: log, bindings: map[uint32][]*binding{},
-		types: map[uint32]string{pgtype.BoolOID: "bool", pgtype.ByteaOID: "bytea", pgtype.BPCharOID: "bpchar"},
+		db: db, rules: rules, status: status, recoder: recoder, tables: map[uint32]boundTable{},
+		types: map[uint32]string{pgtype.BoolOID: "bool", pgtype.ByteaOID: "bytea", pgtype.BPCharOID: "bpchar", pgtype.NumericOID: "numeric"},
 	}
 }
 
@@ -55,16 +60,16 @@ func (d *decoder) decode(ctx context.Context, data []byte) (*step, error) {
 	case *pglogrepl.RelationMessage:
 		return nil, d.describe(ctx, m)
 	case *pglogrepl.InsertMessage:
-		return d.changed(m.RelationID, nil, m.Tuple), nil
+		return d.changed(ctx, m.RelationID, nil, m.Tuple)
 	case *pglogrepl.UpdateMessage:
-		if m.OldTuple == nil { // no column of the replica identity changed, and rules use no others
+		if m.OldTuple == nil { // no column of the replica identity changed, and no other's old value is read
 			m.OldTuple = m.NewTuple
 		}
-		return d.changed(m.RelationID, m.OldTuple, m.NewTuple), nil
+		return d.changed(ctx, m.RelationID, m.OldTuple, m.NewTuple)
 	case *pglogrepl.DeleteMessage:
-		return d.changed(m.RelationID, m.OldTuple, nil), nil
+		return d.changed(ctx, m.RelationID, m.OldTuple, nil)
 	case *pglogrepl.TruncateMessage:
-		return d.step((*binding).clear, m.RelationIDs...), nil
+		return d.truncated(m.RelationIDs), nil
 	}
 	return nil, nil
 }
@@ -77,17 +82,36 @@ func (d *decoder) reached(position pglogrepl.LSN) *step {
 	return &step{position: position}
 }
 
-func (d *decoder) changed(table uint32, before, after *pglogrepl.TupleData) *step {
-	return d.step(func(b *binding) []write { return b.changed(before, after) }, table)
-}
-
-func (d *decoder) step(writesOf func(*binding) []write, tables ...uint32) *step {
-	var writes []write
-	for _, table := range tables {
-		for _, b := range d.bindings[table] {
-			writes = append(writes, writesOf(b)...)
+func (d *decoder) changed(ctx context.Context, id uint32, before, after *pglogrepl.TupleData) (*step, error) {
+	table := d.tables[id]
+	if d.recoder != nil {
+		if err := d.recoder.rows(ctx, table.spelled, before, after); err != nil {
+			return nil, err
 		}
 	}
+	var all []write
+	for _, b := range table.bindings {
+		writes, err := b.changed(before, after)
+		if err != nil {
+			d.status.unmapped(b.rule, err)
+			writes = b.clear()
+		}
+		all = append(all, writes...)
+	}
+	return d.step(all), nil
+}
+
+func (d *decoder) truncated(ids []uint32) *step {
+	var writes []write
+	for _, id := range ids {
+		for _, b := range d.tables[id].bindings {
+			writes = append(writes, b.clear()...)
+		}
+	}
+	return d.step(writes)
+}
+
+func (d *decoder) step(writes []write) *step {
 	if len(writes) == 0 {
 		return nil
 	}
@@ -96,23 +120,29 @@ func (d *decoder) step(writesOf func(*binding) []write, tables ...uint32) *step 
 
 // describe binds the rules to a table. The log describes it before its first change, and after each change of schema.
 func (d *decoder) describe(ctx context.Context, table *pglogrepl.RelationMessage) error {
+	if d.recoder != nil {
+		if err := d.recoder.names(ctx, table); err != nil {
+			return err
+		}
+	}
 	names, err := d.db.lineage(ctx, table.RelationID)
 	if err != nil {
 		return err
 	}
 	names = append(names, table.Namespace+"."+table.RelationName) // it may have been renamed or dropped since
-	var bindings []*binding
+	var bound boundTable
 	for _, r := range d.rules {
 		if !slices.Contains(names, r.tableName()) {
 			continue
 		}
-		b, err := bind(r, table, func(oid uint32) string { return d.types[oid] })
-		if err != nil {
-			d.log.Error("a rule no longer fits its table, so each change clears the cache",
-				"table", r.tableName(), "cache", r.cache.name, "error", err)
+		b := bind(r, table, d.types)
+		bound.bindings = append(bound.bindings, b)
+		for _, name := range r.spelled {
+			if at, logged := b.places[name]; logged && !slices.Contains(bound.spelled, at.index) {
+				bound.spelled = append(bound.spelled, at.index)
+			}
 		}
-		bindings = append(bindings, b)
 	}
-	d.bindings[table.RelationID] = bindings
+	d.tables[table.RelationID] = bound
 	return nil
 }

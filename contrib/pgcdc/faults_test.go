@@ -66,9 +66,11 @@ func TestRedisRestarts(t *testing.T) {
 	f := w.followImpatiently(productRule)
 	rows := watchKeys(w, "product", five...)
 	server := w.redis.(*testbed.Server)
+	heal := w.proxy.Refuse()                         // or the slot could pass the snapshot's receipt
 	check(t, server.Admin().Save(t.Context()).Err()) // so that it comes back with the old values
 
 	server.Kill()
+	heal()
 	after := w.commit(raise + "WHERE id IN (1, 2); INSERT INTO products (id) SELECT generate_series(100, 10000)")
 	f.until("a write is deferred", deferred)
 	w.awaitReport()
@@ -153,6 +155,25 @@ func TestPublicationDroppedAndMadeAgain(t *testing.T) {
 	w.change(raise + "WHERE id = 2")
 	rows.lost(five...)
 	w.wantFloor("2", 2, false)
+}
+
+// The catalogs look the same before and after, and the role hears no warnings unless it asks.
+func TestPublicationMissingForAMoment(t *testing.T) {
+	w := newWorld(t, products+"ALTER ROLE postgres SET client_min_messages = error")
+	opts := w.options(productRule)
+	logs := w.logOf(&opts)
+	f := w.start(opts).until("it is active", active)
+	rows := watchKeys(w, "product", five...)
+	w.change(raise + "WHERE id = 2")
+	rows.lost(2)
+
+	w.sql("ALTER PUBLICATION nearcache RENAME TO away;" + raise + "WHERE id = 1; ALTER PUBLICATION away RENAME TO nearcache")
+	f.until("it has cleared the cache", func(s pgcdc.Stats) bool { return s.Active && s.Clears > 1 && s.Err == nil })
+	w.change("")
+	rows.lost(five...)
+	if logs("cannot follow the log") == 0 || logs(`publication \"nearcache\"`) == 0 {
+		t.Fatal("the missing publication was not reported")
+	}
 }
 
 func TestStandbyTakesOver(t *testing.T) {

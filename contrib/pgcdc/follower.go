@@ -25,7 +25,7 @@ type Follower struct {
 	postgres *pgxpool.Config
 	status   *status
 
-	watchEvery time.Duration
+	watchEvery, receiptEvery, holdBack time.Duration
 }
 
 // New checks opts, and connects to nothing. rdb stays the caller's. It must be a client that tiered.New would take,
@@ -43,7 +43,8 @@ func New(rdb redis.UniversalClient, opts Options) (*Follower, error) {
 		return nil, fmt.Errorf("pgcdc: the Postgres connection string: %w", err)
 	}
 	return &Follower{
-		rdb: rdb, opts: opts, rules: rules, postgres: postgres, watchEvery: 2 * time.Second,
+		rdb: rdb, opts: opts, rules: rules, postgres: postgres,
+		watchEvery: 2 * time.Second, receiptEvery: 500 * time.Millisecond, holdBack: 5 * time.Second,
 		status: &status{log: opts.Logger, nextLog: map[string]time.Time{}},
 	}, nil
 }

@@ -37,17 +37,22 @@ type Rule struct {
 	// Service and Cache are the cache's Options.Service and CacheOptions.Name.
 	Service, Cache string
 	// Key has a column for each field of the cache's key, in order. A part with braces is a template, such as
-	// "{region}/{id}" for a cache with its own Key function, or "{id|hex}" for a uuid held in a [16]byte.
+	// "{region}/{id}" for a cache with its own Key function, "{id|hex}" for a uuid held in a [16]byte, "{slug|lower}" for
+	// text that the service passes through strings.ToLower, or "{price|trim}" for a number without trailing zeros.
 	Key []string
 	// Version is the integer column that the cache's Version function returns. Key must then name one row.
 	Version string
-	// Tenant is the column that holds the tenant, for a cache with ScopeTenant.
+	// Tenant is the column that holds the tenant, or a template, for a cache with ScopeTenant.
 	Tenant string
 	// Namespaces are templates, such as "category:{category_id}", to bump for the old row and the new.
 	// TRUNCATE names no rows and clears only Cache, so give each cache that uses them a rule.
 	Namespaces []string
 	// FenceTTL and ReplicaLag must agree with the cache's.
 	FenceTTL, ReplicaLag time.Duration
+	// Columns names the columns that the cached value depends on. Default: all. An update that changes none of them,
+	// nor a column of Key, Tenant or Namespaces, invalidates nothing. Version counts only if it is listed here.
+	// The log shows that a column is unchanged only if it is in the replica identity; otherwise the update invalidates.
+	Columns []string
 }
 
 // rule is a checked Rule.
@@ -55,9 +60,11 @@ type rule struct {
 	cache           cacheID
 	schema, table   string
 	key, namespaces []template
-	version, tenant string
+	tenant          template // nil if there is none
+	version         string
 	spelled         []string // the columns that keys, tenants and namespaces are made of
 	columns         []string // those and the version
+	watched         []string // the columns whose update invalidates; nil for all
 }
 
 // cacheID is all that a write-only handle needs.
@@ -111,7 +118,7 @@ func checkDuration(name string, d time.Duration) error {
 func compile(given Rule) (*rule, error) {
 	r := &rule{
 		cache:  cacheID{given.Service, given.Cache, given.Tenant != "", given.FenceTTL, given.ReplicaLag},
-		schema: "public", table: given.Table, version: given.Version, tenant: given.Tenant,
+		schema: "public", table: given.Table, version: given.Version,
 	}
 	if schema, table, qualified := strings.Cut(given.Table, "."); qualified {
 		r.schema, r.table = schema, table
@@ -125,39 +132,66 @@ func compile(given Rule) (*rule, error) {
 		return nil, errors.New("a Cache is required")
 	case given.Version != "" && len(given.Key) == 0:
 		return nil, errors.New("a Version needs a Key")
+	case slices.Contains(given.Columns, ""):
+		return nil, errors.New("in Columns: a name is empty")
 	}
 	for _, part := range given.Key {
-		if !strings.ContainsAny(part, "{}") {
-			part = "{" + part + "}"
-		}
-		if err := r.parse(&r.key, part); err != nil {
+		t, err := r.parse(braced(part))
+		if err != nil {
 			return nil, fmt.Errorf("in Key: %w", err)
 		}
+		r.key = append(r.key, t)
 	}
 	for _, namespace := range given.Namespaces {
-		if err := r.parse(&r.namespaces, namespace); err != nil {
+		t, err := r.parse(namespace)
+		if err != nil {
 			return nil, fmt.Errorf("in Namespaces: %w", err)
 		}
+		r.namespaces = append(r.namespaces, t)
 	}
-	r.spelled = including(r.spelled, r.tenant)
-	r.columns = including(slices.Clone(r.spelled), r.version)
+	if given.Tenant != "" {
+		t, err := r.parse(braced(given.Tenant))
+		if err != nil {
+			return nil, fmt.Errorf("in Tenant: %w", err)
+		}
+		r.tenant = t
+	}
+	r.columns = including(r.spelled, r.version)
+	if len(given.Columns) > 0 {
+		r.watched = including(r.spelled, given.Columns...)
+	}
 	return r, cmp.Or(checkDuration("FenceTTL", given.FenceTTL), checkDuration("ReplicaLag", given.ReplicaLag))
 }
 
-func (r *rule) parse(into *[]template, text string) error {
+// braced makes a template of a column's name.
+func braced(part string) string {
+	if strings.ContainsAny(part, "{}") {
+		return part
+	}
+	return "{" + part + "}"
+}
+
+func (r *rule) parse(text string) (template, error) {
 	t, err := parseTemplate(text)
-	*into = append(*into, t)
 	for _, p := range t {
 		r.spelled = including(r.spelled, p.column)
 	}
-	return err
+	return t, err
 }
 
-func including(names []string, name string) []string {
-	if name == "" || slices.Contains(names, name) {
-		return names
+// pieces is all that the rule spells.
+func (r *rule) pieces() template {
+	return slices.Concat(slices.Concat(r.key...), slices.Concat(r.namespaces...), r.tenant)
+}
+
+// including returns the union, in order, and leaves names as it is.
+func including(names []string, more ...string) []string {
+	for _, name := range more {
+		if name != "" && !slices.Contains(names, name) {
+			names = append(slices.Clip(names), name)
+		}
 	}
-	return append(names, name)
+	return names
 }
 
 // agrees refuses two rules that describe one cache in different ways: one of them would miss its keys.

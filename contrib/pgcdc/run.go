@@ -1,11 +1,17 @@
 package pgcdc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -17,12 +23,19 @@ const (
 // run is the state of one call of Run.
 type run struct {
 	*Follower
-	db     database
-	sink   *sink
-	shapes map[*rule]string // of each rule's tables, as the caches last knew them; nil until the checks have passed
+	db       database
+	sink     *sink
+	receipts *receipts
+	recoder  *recoder // set once the server has failed to convert a row
+
+	checked bool   // the checks have passed once
+	refused string // the error that ended the last stream, if the server sent it
 }
 
-var errStandby = errors.New("another follower holds the slot")
+var (
+	errStandby = errors.New("another follower holds the slot")
+	errAgain   = errors.New("the stream is to start again at once")
+)
 
 func (r *run) loop(ctx context.Context) error {
 	defer r.status.disconnected()
@@ -32,10 +45,12 @@ func (r *run) loop(ctx context.Context) error {
 		switch {
 		case ctx.Err() != nil:
 			return nil
-		case r.shapes == nil && unfit:
+		case !r.checked && unfit:
 			return err
-		case r.shapes == nil && hasCode(err, badLogin, badPassword, noDatabase, notAllowed):
+		case !r.checked && hasCode(err, badLogin, badPassword, noDatabase, notAllowed):
 			return fmt.Errorf("pgcdc: %w", err)
+		case errors.Is(err, errAgain):
+			continue
 		case errors.Is(err, errStandby) || hasCode(err, objectInUse):
 			r.status.connected(false)
 		default:
@@ -50,43 +65,90 @@ func (r *run) loop(ctx context.Context) error {
 
 // follow takes the slot, and reads from it until something fails.
 func (r *run) follow(ctx context.Context) error {
-	found, err := r.look(ctx)
+	found, err := r.look(ctx, 0)
 	if err != nil {
 		return err
 	}
-	if r.shapes == nil {
+	if !r.checked {
 		if err := found.err(); err != nil {
 			return err
 		}
-		r.shapes = found.shapes
-		if found.server.Unlimited {
-			r.opts.Logger.Warn("max_slot_wal_keep_size is not set: if no follower runs, the slot will fill the server's disk")
+		r.checked = true
+		for _, warning := range found.warnings {
+			r.opts.Logger.Warn(warning)
 		}
 	}
-	from, err := r.prepareSlot(ctx, found.server.Slot)
+	if found.server.Slot.Active {
+		return errStandby
+	}
+	s, err := dialStream(ctx, r.postgres, newDecoder(r.db, r.rules, r.status, r.recoder))
 	if err != nil {
 		return err
 	}
-	s, err := openStream(ctx, r.postgres, r.opts, from, newDecoder(r.db, r.rules, r.opts.Logger))
-	if err != nil {
-		return err
-	}
-	r.status.connected(true)
-
-	group, together := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.read(together) })
-	group.Go(func() error { return r.apply(together, s) })
-	group.Go(func() error { return r.watch(together) })
-	err = group.Wait()
+	err = r.stream(ctx, s, found)
 	s.close()
-	if hasCode(err, undefinedObject) {
-		// The log holds changes from a time when the publication did not exist. PostgreSQL cannot get past them.
-		return errors.Join(err, r.dropSlot(ctx))
-	}
-	return err
+	return r.mend(ctx, s, err)
 }
 
-// apply is the path of every change: wait until readers can see it, tell Redis, and only then let the slot advance.
+func (r *run) stream(ctx context.Context, s *stream, found *survey) error {
+	if prefix := receiptPrefix(r.rules, s.history, r.opts.Slot); r.receipts == nil || r.receipts.prefix != prefix {
+		r.receipts = newReceipts(r.rdb, prefix, r.opts.RedisTimeout)
+	}
+	if err := r.prepareSlot(ctx, found); err != nil {
+		return err
+	}
+	if err := s.start(ctx, r.opts); err != nil {
+		return err
+	}
+	var known atomic.Pointer[shapes] // the tables as the caches know them; nil until the receipts have been read
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.read(ctx) })
+	group.Go(func() error { return r.watch(ctx, s, &known) })
+	group.Go(func() error {
+		if err := r.resume(ctx, s.released.get(), found.shapes); err != nil {
+			return err
+		}
+		known.Store(&found.shapes)
+		group.Go(func() error { return r.release(ctx, s, &known) })
+		return r.apply(ctx, s)
+	})
+	return group.Wait()
+}
+
+// mend answers the cause of a stream's end, where trying again would not.
+func (r *run) mend(ctx context.Context, s *stream, cause error) error {
+	refusal := cmp.Or(s.refusal, &pgconn.PgError{})
+	repeated := refusal.Message == r.refused
+	r.refused = refusal.Message
+	if s.refusal == nil && !errors.Is(cause, errDoubt) {
+		return cause
+	}
+	r.awaitFree(ctx, s.conn.PID())
+	switch {
+	case s.refusal == nil:
+		r.status.update(func(s *Stats) { s.Replays++ })
+		r.opts.Logger.Warn("Redis may have lost writes that it had confirmed; reading the log again from the slot", "cause", cause)
+		return errAgain
+	case hasCode(refusal, badBytes, untranslatable) && r.recoder == nil:
+		r.recoder = &recoder{r.db, s.conn.ParameterStatus("server_encoding")}
+		r.opts.Logger.Info("a row has no spelling in UTF-8; from now on only keys are converted", "encoding", r.recoder.encoding)
+		return errAgain
+	case hasCode(refusal, undefinedObject, wrongState):
+		// The log holds changes from a time when the publication did not exist. PostgreSQL cannot send them.
+		return errors.Join(refusal, r.dropSlot(ctx))
+	case repeated && slices.ContainsFunc(unsendable, func(class string) bool { return strings.HasPrefix(refusal.Code, class) }):
+		r.status.update(func(s *Stats) { s.Unmapped++ })
+		r.opts.Logger.Error("PostgreSQL cannot send a change, so every cache is to be cleared", "error", refusal)
+		return errors.Join(refusal, r.dropSlot(ctx))
+	}
+	return cause
+}
+
+// unsendable is the classes of error that a row itself can cause, such as one whose text passes 1 GB: bad data, a limit,
+// and an internal error.
+var unsendable = []string{"22", "54", "XX"}
+
+// apply is the path of every change: wait until readers can see it, tell Redis, and only then count it as applied.
 func (r *run) apply(ctx context.Context, s *stream) error {
 	for {
 		b, err := gather(ctx, s.steps)
@@ -103,26 +165,28 @@ func (r *run) apply(ctx context.Context, s *stream) error {
 				return err
 			}
 			r.status.finished(b)
-			s.advance(b.position)
+			s.applied.advance(b.position)
 			if len(s.steps) < batchSteps/2 {
 				time.Sleep(time.Until(next))
 			}
 		}
-		s.advance(b.position)
+		s.applied.advance(b.position)
 	}
 }
 
 // look surveys the database. It fails only for what stops every rule; a fault in one table must not hold up the rest.
-func (r *run) look(ctx context.Context) (*survey, error) {
+func (r *run) look(ctx context.Context, applied pglogrepl.LSN) (*survey, error) {
 	found, err := r.survey(ctx, r.db)
 	if err != nil {
 		return nil, err
 	}
-	r.status.update(func(s *Stats) { s.LagBytes, s.RetainedBytes = found.server.Slot.Lag, found.server.Slot.Retained })
+	slot := found.server.Slot
+	heldBack := max(int64(applied)-int64(slot.Confirmed), 0)
+	r.status.update(func(s *Stats) { s.LagBytes, s.RetainedBytes = max(slot.Lag-heldBack, 0), slot.Retained })
 	if found.blocked {
 		return nil, found.err()
 	}
-	if r.shapes != nil {
+	if r.checked {
 		r.status.report(setupFault, found.err())
 	}
 	return found, nil
@@ -130,16 +194,18 @@ func (r *run) look(ctx context.Context) (*survey, error) {
 
 // watch looks for what the log does not tell. Its failure also ends the stream when the server shuts down, which
 // would otherwise wait for this follower, and so for Redis.
-func (r *run) watch(ctx context.Context) error {
+func (r *run) watch(ctx context.Context, s *stream, known *atomic.Pointer[shapes]) error {
 	for {
 		if err := sleep(ctx, r.watchEvery); err != nil {
 			return err
 		}
-		found, err := r.look(ctx)
+		found, err := r.look(ctx, s.applied.get())
 		if err != nil {
 			return err
 		}
-		r.clearReshaped(ctx, found.shapes)
+		if was := known.Load(); was != nil {
+			known.Store(r.clearReshaped(ctx, *was, found.shapes))
+		}
 		if stats := r.Stats(); stats.Lag > lagWarning {
 			r.status.warn("invalidations are late", "lag", stats.Lag.Round(time.Second), "lag_bytes", stats.LagBytes)
 		}
@@ -148,17 +214,20 @@ func (r *run) watch(ctx context.Context) error {
 
 // clearReshaped clears the caches of tables that were altered, rewritten or swapped, that gained or lost a partition,
 // or that were out of the publication for a time. Each can change what readers get, with no row in the log.
-func (r *run) clearReshaped(ctx context.Context, shapes map[*rule]string) {
-	for changed, shape := range shapes {
-		if shape == r.shapes[changed] {
+// It returns the shapes that the caches then know.
+func (r *run) clearReshaped(ctx context.Context, was, now shapes) *shapes {
+	known := slices.Clone(was)
+	for i, changed := range r.rules {
+		if now[i] == was[i] {
 			continue
 		}
 		if r.sink.send(ctx, clearAll([]*rule{changed})) != nil {
-			return // the next look tries again
+			break // the next look tries again
 		}
-		r.shapes[changed] = shape
-		r.opts.Logger.Info("cleared a cache, since its table changed shape", "table", changed.tableName(), "cache", changed.cache.name)
+		known[i] = now[i]
+		r.opts.Logger.Info("cleared a cache, since its table changed with no row in the log", "table", changed.tableName(), "cache", changed.cache.name)
 	}
+	return &known
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

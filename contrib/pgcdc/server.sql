@@ -11,6 +11,8 @@ SELECT json_build_object(
   'Application', current_setting('application_name'),
   'Standbys', ARRAY(SELECT DISTINCT r.application_name FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid) WHERE a.datid IS NULL),
   'Role', current_user,
+  'RDS', current_setting('rds.logical_replication', true) IS NOT NULL OR to_regrole('rds_replication') IS NOT NULL,
+  'MayAlterSystem', current_setting('allow_alter_system', true) IS DISTINCT FROM 'off',
   -- Amazon RDS grants the right through a role.
   'MayReplicate', EXISTS (
     SELECT FROM pg_roles
@@ -31,5 +33,11 @@ SELECT json_build_object(
     SELECT json_build_object(
       'Revision', xmin::text,
       'Complete', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
-      'ViaRoot', pubviaroot)
-    FROM pg_publication WHERE pubname = $2))
+      'Updates', pubupdate AND pubdelete,
+      'ViaRoot', pubviaroot,
+      'Stored', to_jsonb(p) ->> 'pubgencols' = 's', -- a column since PostgreSQL 18
+      'Wide', puballtables OR EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid),
+      'Tables', ARRAY(
+        SELECT json_build_object('Name', format('%I.%I', nspname, relname), 'Filtered', prqual IS NOT NULL OR prattrs IS NOT NULL)
+        FROM pg_publication_rel JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace WHERE prpubid = p.oid))
+    FROM pg_publication p WHERE pubname = $2))

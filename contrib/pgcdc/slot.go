@@ -18,26 +18,33 @@ type slot struct {
 	Lag, Retained        int64
 }
 
-// prepareSlot leaves a slot that has missed nothing since the caches were last cleared, and returns its position.
-func (r *run) prepareSlot(ctx context.Context, s slot) (pglogrepl.LSN, error) {
-	switch {
-	case s.Active:
-		return 0, errStandby
-	case s.Lost:
+// prepareSlot leaves a slot that has missed nothing since the caches were last cleared.
+func (r *run) prepareSlot(ctx context.Context, found *survey) error {
+	if s := found.server.Slot; s.Lost {
 		if err := r.dropSlot(ctx); err != nil {
-			return 0, err
+			return err
 		}
-	case s.Exists:
-		return s.Confirmed, nil
+	} else if s.Exists {
+		return nil
 	}
-	position, err := r.createSlot(ctx)
+	err := r.createSlot(ctx, found.shapes)
 	if hasCode(err, duplicateObject) {
-		return 0, errStandby
+		return errStandby
 	} else if err != nil {
-		return 0, fmt.Errorf("make the slot: %w", err)
+		return fmt.Errorf("make the slot: %w", err)
 	}
 	r.opts.Logger.Info("made the slot, and cleared the caches")
-	return position, nil
+	return nil
+}
+
+// awaitFree gives the server a moment to notice that a stream has closed, or its slot would seem to be another's.
+func (r *run) awaitFree(ctx context.Context, pid uint32) {
+	ctx, cancel := context.WithTimeout(ctx, 2*retryEvery)
+	defer cancel()
+	_ = poll(ctx, func() (free bool, err error) {
+		err = r.db.get(ctx, &free, `SELECT NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = $1)`, int64(pid))
+		return free, err
+	})
 }
 
 func (r *run) dropSlot(ctx context.Context) error {
@@ -47,24 +54,30 @@ func (r *run) dropSlot(ctx context.Context) error {
 
 // createSlot clears the caches between making a temporary slot and giving it its name. Clearing first would miss the
 // changes in between. Clearing last would be lost in a crash, since the next follower trusts a slot that exists.
-func (r *run) createSlot(ctx context.Context) (position pglogrepl.LSN, err error) {
+func (r *run) createSlot(ctx context.Context, now shapes) error {
 	conn, err := pgx.ConnectConfig(ctx, r.postgres.ConnConfig)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer conn.Close(ctx) // which drops the temporary slot
 
 	r.opts.Logger.Info("making the slot, once the transactions under way have ended")
 	temporary := "pgcdc_" + strings.ToLower(rand.Text())
-	if _, err := conn.Exec(ctx, `SELECT pg_create_logical_replication_slot($1, 'pgoutput', true)`, temporary); err != nil {
-		return 0, err
+	var from pglogrepl.LSN
+	if err := conn.QueryRow(ctx, `SELECT lsn::text FROM pg_create_logical_replication_slot($1, 'pgoutput', true)`, temporary).Scan(&from); err != nil {
+		return err
 	}
 	if err := r.db.awaitEarlier(ctx); err != nil {
-		return 0, err
+		return err
 	}
-	if err := r.sink.confirm(ctx, clearAll(r.rules)); err != nil {
-		return 0, err
+	err = poll(ctx, func() (bool, error) {
+		err := r.clearForSlot(ctx, from, now)
+		r.status.report(redisFault, err)
+		return err == nil, nil
+	})
+	if err != nil {
+		return err
 	}
-	err = conn.QueryRow(ctx, `SELECT lsn::text FROM pg_copy_logical_replication_slot($1, $2, false)`, temporary, r.opts.Slot).Scan(&position)
-	return position, err
+	_, err = conn.Exec(ctx, `SELECT pg_copy_logical_replication_slot($1, $2, false)`, temporary, r.opts.Slot)
+	return err
 }

@@ -14,13 +14,17 @@ type Stats struct {
 	// Lag is the age of the oldest commit that this follower has read and Redis has not confirmed.
 	// It compares PostgreSQL's clock with this machine's.
 	Lag time.Duration
-	// LagBytes is how far the slot is behind the end of the log, and RetainedBytes how much of the log it keeps on
-	// the server's disk. Both are read every two seconds, while PostgreSQL answers.
+	// LagBytes is how far this follower, or for a standby the slot, is behind the end of the log. RetainedBytes is how
+	// much of the log the slot keeps on the server's disk. Both are read every two seconds, while PostgreSQL answers.
 	LagBytes, RetainedBytes int64
 	// Changes counts the row changes and truncations that Redis has confirmed, and Clears the caches cleared whole.
 	Changes, Clears uint64
 	// Err is what is wrong now, with PostgreSQL, Redis or the set-up.
 	Err error
+	// Unmapped counts the times that a change could not be mapped to keys, and was answered with a clear.
+	Unmapped uint64
+	// Replays counts the times that the follower read the log again, since Redis may have lost confirmed writes.
+	Replays uint64
 }
 
 type fault int
@@ -28,6 +32,7 @@ type fault int
 const (
 	postgresFault fault = iota
 	redisFault
+	receiptFault
 	setupFault
 	faults
 )
@@ -35,6 +40,7 @@ const (
 var faultMessages = [faults]string{
 	postgresFault: "cannot follow the log; trying again",
 	redisFault:    "Redis has not confirmed a batch, so the slot waits",
+	receiptFault:  "Redis has not confirmed the follower's receipts, so the slot waits",
 	setupFault:    "the database no longer fits the rules, so changes may be missed",
 }
 
@@ -77,17 +83,25 @@ func (s *status) finished(b *batch) {
 	s.update(func(stats *Stats) { s.oldest, stats.Changes = time.Time{}, stats.Changes+uint64(b.changes) })
 }
 
+func (s *status) unmapped(r *rule, cause error) {
+	s.update(func(stats *Stats) { stats.Unmapped++ })
+	const message = "a change cannot be mapped to keys, so it clears the cache"
+	if s.due(message + r.tableName() + "\x00" + r.cache.name) {
+		s.log.Warn(message, "table", r.tableName(), "cache", r.cache.name, "error", cause)
+	}
+}
+
 // connected notes which part this follower plays.
 func (s *status) connected(active bool) {
 	s.report(postgresFault, nil)
 	var was Stats
 	s.update(func(stats *Stats) {
 		was, stats.Active, stats.Standby = *stats, active, !active
-		s.oldest, s.errs[redisFault] = time.Time{}, nil
+		s.oldest, s.errs[redisFault], s.errs[receiptFault] = time.Time{}, nil, nil
 	})
-	if active {
+	if active && !was.Active {
 		s.log.Info("following the log")
-	} else if !was.Standby {
+	} else if !active && !was.Standby {
 		s.log.Info("another follower holds the slot; waiting as a standby")
 	}
 }
@@ -109,13 +123,17 @@ func (s *status) report(f fault, err error) {
 }
 
 func (s *status) warn(message string, args ...any) {
-	due := false
-	s.update(func(*Stats) {
-		if due = time.Now().After(s.nextLog[message]); due {
-			s.nextLog[message] = time.Now().Add(logEvery)
-		}
-	})
-	if due {
+	if s.due(message) {
 		s.log.Warn(message, args...)
 	}
+}
+
+// due reports whether it is time to log a trouble again.
+func (s *status) due(trouble string) (due bool) {
+	s.update(func(*Stats) {
+		if due = time.Now().After(s.nextLog[trouble]); due {
+			s.nextLog[trouble] = time.Now().Add(logEvery)
+		}
+	})
+	return due
 }

@@ -21,43 +21,71 @@ const (
 	longestSilence = 2 * time.Minute
 )
 
-// stream is the replication connection. Only read uses it, until close.
+// stream is the replication connection. Once it has started, only read uses it, until close.
 type stream struct {
-	conn      *pgconn.PgConn
-	decoder   *decoder
-	steps     chan *step
-	confirmed atomic.Uint64
+	conn    *pgconn.PgConn
+	history string // names the log that positions belong to: the cluster and its timeline
+	decoder *decoder
+	steps   chan *step
 
-	held  *step // decoded, and waiting for room in steps
-	heard time.Time
+	applied  position // Redis has confirmed the writes up to here
+	released position // the slot may move up to here
+
+	held    *step // decoded, and waiting for room in steps
+	heard   time.Time
+	refusal *pgconn.PgError // with which the server ended the stream
 }
 
-func openStream(ctx context.Context, postgres *pgxpool.Config, opts Options, from pglogrepl.LSN, d *decoder) (*stream, error) {
+// position only grows. One goroutine at a time advances it.
+type position struct{ lsn atomic.Uint64 }
+
+func (p *position) get() pglogrepl.LSN       { return pglogrepl.LSN(p.lsn.Load()) }
+func (p *position) advance(to pglogrepl.LSN) { p.lsn.Store(uint64(max(p.get(), to))) }
+
+// dialStream connects. With a recoder, text comes as the database stores it.
+func dialStream(ctx context.Context, postgres *pgxpool.Config, d *decoder) (*stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	config := postgres.ConnConfig.Config.Copy()
 	config.RuntimeParams["replication"] = "database"
+	if d.recoder != nil {
+		config.RuntimeParams["client_encoding"] = d.recoder.encoding
+	}
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if err != nil {
 		return nil, err
 	}
+	system, err := pglogrepl.IdentifySystem(ctx, conn)
+	if err != nil {
+		conn.Close(ctx)
+		return nil, fmt.Errorf("identify the server: %w", err)
+	}
+	return &stream{conn: conn, history: fmt.Sprintf("%s.%d", system.SystemID, system.Timeline), decoder: d}, nil
+}
+
+// start takes the slot.
+func (s *stream) start(ctx context.Context, opts Options) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
 	publication := strings.ReplaceAll(quote(opts.Publication), "'", "''")
+	if s.decoder.recoder != nil {
+		if publication, err = s.decoder.recoder.stored(ctx, publication); err != nil {
+			return err
+		}
+	}
 	// Position 0 means where the slot is. The name is quoted because it may begin with a digit.
-	err = pglogrepl.StartReplication(ctx, conn, quote(opts.Slot), 0, pglogrepl.StartReplicationOptions{
+	err = pglogrepl.StartReplication(ctx, s.conn, quote(opts.Slot), 0, pglogrepl.StartReplicationOptions{
 		Mode: pglogrepl.LogicalReplication, PluginArgs: []string{"proto_version '1'", "publication_names '" + publication + "'"},
 	})
 	if err != nil {
-		conn.Close(ctx)
-		return nil, fmt.Errorf("start replication: %w", err)
+		return fmt.Errorf("start replication: %w", err)
 	}
-	s := &stream{conn: conn, decoder: d, steps: make(chan *step, batchSteps), heard: time.Now()}
-	s.advance(from)
-	return s, nil
-}
-
-// advance lets the slot move up to position. One goroutine calls it.
-func (s *stream) advance(position pglogrepl.LSN) {
-	s.confirmed.Store(max(s.confirmed.Load(), uint64(position)))
+	var from pglogrepl.LSN // only now can no other follower move it
+	err = s.decoder.db.get(ctx, &from, `SELECT confirmed_flush_lsn::text FROM pg_replication_slots WHERE slot_name = $1`, opts.Slot)
+	s.applied.advance(from)
+	s.released.advance(from)
+	s.steps, s.heard = make(chan *step, batchSteps), time.Now()
+	return err
 }
 
 // report tells the server how far the slot may move. It goes on while Redis is down, so that the slot stays held.
@@ -66,12 +94,14 @@ func (s *stream) report() error {
 		return err
 	}
 	return pglogrepl.SendStandbyStatusUpdate(context.Background(), s.conn, pglogrepl.StandbyStatusUpdate{
-		WALWritePosition: pglogrepl.LSN(s.confirmed.Load()), ReplyRequested: s.held == nil,
+		WALWritePosition: s.applied.get(), WALFlushPosition: s.released.get(), ReplyRequested: s.held == nil,
 	})
 }
 
 func (s *stream) close() {
-	_ = s.report() // it only saves the next follower some repeats
+	if s.released.get() != 0 {
+		_ = s.report() // it only saves the next follower some repeats
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	s.conn.Close(ctx)
@@ -128,7 +158,14 @@ func (s *stream) readUntilReport(ctx context.Context) error {
 func (s *stream) handle(ctx context.Context, message pgproto3.BackendMessage) (*step, error) {
 	switch m := message.(type) {
 	case *pgproto3.ErrorResponse:
-		return nil, pgconn.ErrorResponseToPgError(m)
+		s.refusal = pgconn.ErrorResponseToPgError(m)
+		return nil, s.refusal
+	case *pgproto3.NoticeResponse:
+		// Where earlier versions fail, PostgreSQL 18 warns that the publication is missing, and skips the changes.
+		if m.Code == wrongState {
+			s.refusal = pgconn.ErrorResponseToPgError((*pgproto3.ErrorResponse)(m))
+			return nil, s.refusal
+		}
 	case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 		return nil, errors.New("the server ended the stream")
 	case *pgproto3.CopyData:

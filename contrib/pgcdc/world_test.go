@@ -3,6 +3,7 @@ package pgcdc_test
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"slices"
 	"strings"
@@ -48,8 +49,10 @@ type world struct {
 	pg         *pgtest.Server
 	redis      testbed.Redis
 	proxy      *testbed.Proxy
+	login      testbed.ClientOptions // of followers
 	client     *tiered.Client
 	watchEvery time.Duration // by default never, so that only the log can pass a test
+	holdBack   time.Duration // by default none, so that the slot soon shows what is done
 }
 
 type tenantKey struct{}
@@ -65,8 +68,15 @@ func newWorldOn(t *testing.T, redis testbed.Redis, schema string, settings ...st
 	pg := pgtest.Run(t, append([]string{"wal_level = logical", "autovacuum = off"}, settings...)...)
 	w := &world{t: t, pg: pg, redis: redis, proxy: testbed.RunProxy(t), watchEvery: time.Hour}
 	w.sql(schema)
-	var err error
-	w.client, err = tiered.New(testbed.Connect(t, redis, testbed.ClientOptions{}), tiered.Options{
+	w.connect()
+	return w
+}
+
+// connect starts an instance, which takes the place of any earlier one.
+func (w *world) connect() {
+	w.t.Helper()
+	t := w.t
+	client, err := tiered.New(testbed.Connect(t, w.redis, testbed.ClientOptions{}), tiered.Options{
 		Service: service, RedisTimeout: 10 * time.Second, Logger: w.logger(),
 		Tenant: func(ctx context.Context) string {
 			tenant, _ := ctx.Value(tenantKey{}).(string)
@@ -74,8 +84,35 @@ func newWorldOn(t *testing.T, redis testbed.Redis, schema string, settings ...st
 		},
 	})
 	check(t, err)
-	t.Cleanup(func() { w.client.Close() })
-	return w
+	t.Cleanup(func() { client.Close() })
+	w.client = client
+}
+
+// since18 reports whether the server has virtual columns, and can publish stored ones.
+func (w *world) since18() bool {
+	return w.sql("SELECT current_setting('server_version_num')::int >= 180000") == "t"
+}
+
+// logged collects what a follower logs.
+type logged struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logged) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (w *world) logOf(opts *pgcdc.Options) (count func(text string) int) {
+	l := &logged{}
+	opts.Logger = slog.New(slog.NewTextHandler(io.MultiWriter(l, w.t.Output()), nil))
+	return func(text string) int {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return strings.Count(l.text.String(), text)
+	}
 }
 
 func (w *world) logger() *slog.Logger { return slog.New(slog.NewTextHandler(w.t.Output(), nil)) }
@@ -127,9 +164,12 @@ func (w *world) options(rules ...pgcdc.Rule) pgcdc.Options {
 
 func (w *world) newFollower(opts pgcdc.Options) *pgcdc.Follower {
 	w.t.Helper()
-	f, err := pgcdc.New(testbed.Connect(w.t, w.redis, testbed.ClientOptions{Proxy: w.proxy}), opts)
+	login := w.login
+	login.Proxy = w.proxy
+	f, err := pgcdc.New(testbed.Connect(w.t, w.redis, login), opts)
 	check(w.t, err)
 	pgcdc.WatchEvery(f, w.watchEvery)
+	pgcdc.HoldBack(f, w.holdBack)
 	return f
 }
 
@@ -193,6 +233,13 @@ type witness[K comparable] struct {
 
 func watch[K comparable](w *world, opts tiered.CacheOptions[K, bool], keys ...K) witness[K] {
 	w.t.Helper()
+	c := attach(w, opts, keys...)
+	return c.of(c.tenant)
+}
+
+// attach fills no key, so it sees what an earlier instance left.
+func attach[K comparable](w *world, opts tiered.CacheOptions[K, bool], keys ...K) witness[K] {
+	w.t.Helper()
 	opts.TTL, opts.LocalTTL, opts.Admit = time.Hour, time.Hour, tiered.AdmitAll
 	opts.Load = func(context.Context, K) (bool, error) { return true, nil }
 	tenant := "a"
@@ -201,7 +248,7 @@ func watch[K comparable](w *world, opts tiered.CacheOptions[K, bool], keys ...K)
 	}
 	cache, err := tiered.NewCache(w.client, opts)
 	check(w.t, err)
-	return witness[K]{t: w.t, cache: cache, keys: keys}.of(tenant)
+	return witness[K]{t: w.t, cache: cache, tenant: tenant, keys: keys}
 }
 
 func watchKeys[K comparable](w *world, name string, keys ...K) witness[K] {

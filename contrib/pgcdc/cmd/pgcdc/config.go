@@ -38,6 +38,7 @@ type rule struct {
 	Version    string   `toml:"version"`
 	Tenant     string   `toml:"tenant"`
 	Namespaces []string `toml:"namespaces"`
+	Columns    []string `toml:"columns"`
 	FenceTTL   string   `toml:"fence_ttl"`
 	ReplicaLag string   `toml:"replica_lag"`
 }
@@ -98,7 +99,7 @@ func (c config) options() (opts pgcdc.Options, err error) {
 		in := fmt.Sprintf("rule %d (table %q): ", i+1, r.Table)
 		opts.Rules = append(opts.Rules, pgcdc.Rule{
 			Table: r.Table, Service: r.Service, Cache: r.Cache, Key: r.Key, Version: r.Version, Tenant: r.Tenant, Namespaces: r.Namespaces,
-			FenceTTL: duration(in+"fence_ttl", r.FenceTTL), ReplicaLag: duration(in+"replica_lag", r.ReplicaLag),
+			FenceTTL: duration(in+"fence_ttl", r.FenceTTL), ReplicaLag: duration(in+"replica_lag", r.ReplicaLag), Columns: r.Columns,
 		})
 	}
 	return opts, err

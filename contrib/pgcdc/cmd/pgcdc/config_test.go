@@ -30,6 +30,7 @@ tenant = "tenant"
 namespaces = ["category:{category}"]
 fence_ttl = "30s"
 replica_lag = "2s"
+columns = ["name", "price"]
 `
 
 func read(t *testing.T, text string) (pgcdc.Options, error) {
@@ -55,6 +56,7 @@ func TestEveryFieldIsRead(t *testing.T) {
 		Rules: []pgcdc.Rule{{
 			Table: "products", Service: "shop", Cache: "product", Key: []string{"id", "región"}, Version: "version", Tenant: "tenant",
 			Namespaces: []string{"category:{category}"}, FenceTTL: 30 * time.Second, ReplicaLag: 2 * time.Second,
+			Columns: []string{"name", "price"},
 		}},
 	}
 	var wide []byte

@@ -59,14 +59,14 @@ func run(path string, check bool) error {
 		if err := follower.Check(ctx); err != nil {
 			return err
 		}
-		if err := rdb.Ping(ctx).Err(); err != nil {
+		if err := rdb.Time(ctx).Err(); err != nil { // the least ACL has no PING
 			return fmt.Errorf("pgcdc: Redis does not answer: %w", err)
 		}
 		fmt.Fprintln(os.Stderr, "pgcdc: the database fits the rules, and Redis answers")
 		return nil
 	}
 	if c.Listen != "" {
-		stop, err := serveMetrics(c.Listen, follower.Stats)
+		stop, err := serveMetrics(c.Listen, follower)
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
