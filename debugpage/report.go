@@ -18,6 +18,8 @@ type report struct {
 	Vouching   bool          `json:"vouching"`
 	Outbox     int           `json:"outbox"`
 	Flushes    uint64        `json:"flushes"`
+	Repaired   uint64        `json:"repaired_writes"`
+	Restores   uint64        `json:"restores"`
 	LocalBytes int64         `json:"local_bytes"`
 	Shards     []shardReport `json:"shards"`
 	Caches     []cacheReport `json:"caches"`
@@ -85,6 +87,7 @@ func newReport(ctx context.Context, client *tiered.Client, q query) (r report, s
 	r = report{
 		Service: stats.Service, Healthy: stats.Vouching && stats.Outbox == 0 && stats.Mode == tiered.ModeNormal,
 		Mode: stats.Mode.String(), Vouching: stats.Vouching, Outbox: stats.Outbox, Flushes: stats.Flushes,
+		Repaired: stats.RepairedWrites, Restores: stats.Restores,
 		LocalBytes: stats.LocalBytes, Shards: []shardReport{}, Caches: []cacheReport{},
 	}
 	for _, shard := range stats.Shards {

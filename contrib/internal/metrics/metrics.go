@@ -80,6 +80,18 @@ var All = []Metric{
 		Read: func(s *Snapshot, emit Emit) { emit(s.Flushes) },
 	},
 	{
+		Name: "repaired_writes", Help: "Writes that Redis had lost, or may have, and that were repeated.",
+		Read: func(s *Snapshot, emit Emit) { emit(s.RepairedWrites) },
+	},
+	{
+		Name: "restores", Help: "Times that Redis had lost too much to repair, and every cache was cleared.",
+		Read: func(s *Snapshot, emit Emit) { emit(s.Restores) },
+	},
+	{
+		Name: "journal", Help: "Heap that the latest writes take, which a failover may need repeated.", Gauge: true, Bytes: true,
+		Read: func(s *Snapshot, emit Emit) { emit(uint64(s.JournalBytes)) },
+	},
+	{
 		Name: "deferred_writes", Help: "Calls that returned ErrDeferred.",
 		Read: func(s *Snapshot, emit Emit) { emit(s.deferred) },
 	},

@@ -98,6 +98,7 @@ func follow(t *testing.T, attach Attach) {
 		"refused_fills product shop": 0, "expired_reads product shop": 0, "behind_reads product shop": 0,
 		"shed_loads product shop": 0, "decode_errors product shop": 0, "redis_errors product shop": 0,
 		"breaker_open tieredtest shop": 0, "outbox_depth shop": 0, "bus_vouching shop": 1, "flushes shop": 0,
+		"repaired_writes shop": 0, "restores shop": 0,
 		"deferred_writes shop": 0, "dropped_writes shop": 0, "mode normal shop": 1, "mode bypass shop": 0,
 	})
 	if bytes := collect()["local shop"]; bytes < 1<<10 {
