@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/tasks"
 	"github.com/nearcache/nearcache/tiered"
@@ -33,8 +35,10 @@ func New(tb testing.TB, opts tiered.Options) *tiered.Client {
 type Fleet struct {
 	Clients []*tiered.Client
 
-	tb    testing.TB
-	redis *memoryRedis
+	tb     testing.TB
+	opts   tiered.Options
+	redis  *memoryRedis
+	writer *tiered.Writer // nil until it is asked for
 }
 
 // NewFleet returns n connected instances. Three defaults differ from [tiered.New]'s: Service is "test", RedisTimeout
@@ -51,7 +55,7 @@ func NewFleet(tb testing.TB, n int, opts tiered.Options) *Fleet {
 	opts.Service = cmp.Or(opts.Service, "test")
 	opts.RedisTimeout = cmp.Or(opts.RedisTimeout, patience)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.NewTextHandler(output, nil)))
-	f := &Fleet{tb: tb, redis: newMemoryRedis()}
+	f := &Fleet{tb: tb, opts: opts, redis: newMemoryRedis()}
 	shared := new(sharedCopies)
 	tb.Cleanup(func() {
 		f.redis.close()
@@ -59,16 +63,7 @@ func NewFleet(tb testing.TB, n int, opts tiered.Options) *Fleet {
 		shared.check(tb)
 	})
 	for range n {
-		rdb := f.redis.client()
-		tb.Cleanup(func() { _ = rdb.Close() })
-		client, err := tiered.New(rdb, opts)
-		if err != nil {
-			tb.Fatalf("tieredtest: %v", err)
-		}
-		tb.Cleanup(func() {
-			f.redis.setDown(false) // or Close would wait for deferred writes
-			_ = client.Close()     // a test that cares about what Close reports calls it itself
-		})
+		client := connect(f, tiered.New)
 		client.Observe(tiered.Hooks{Shared: shared.add})
 		f.Clients = append(f.Clients, client)
 	}
@@ -76,8 +71,24 @@ func NewFleet(tb testing.TB, n int, opts tiered.Options) *Fleet {
 	return f
 }
 
-// RedisDown cuts every instance off from Redis, which keeps its data. Reads go to the loader, and writes return
-// [tiered.ErrDeferred].
+// connect opens a Client or a Writer, for the length of the test.
+func connect[T io.Closer](f *Fleet, open func(redis.UniversalClient, tiered.Options) (T, error)) T {
+	f.tb.Helper()
+	rdb := f.redis.client()
+	f.tb.Cleanup(func() { _ = rdb.Close() })
+	opened, err := open(rdb, f.opts)
+	if err != nil {
+		f.tb.Fatalf("tieredtest: %v", err)
+	}
+	f.tb.Cleanup(func() {
+		f.redis.setDown(false) // or Close would wait for deferred writes
+		_ = opened.Close()     // a test that cares about what Close reports calls it itself
+	})
+	return opened
+}
+
+// RedisDown cuts every instance, and the Writer, off from Redis, which keeps its data. Reads go to the loader, and
+// writes return [tiered.ErrDeferred].
 func (f *Fleet) RedisDown() { f.redis.setDown(true) }
 
 // RedisUp undoes RedisDown, and settles the fleet.
@@ -87,8 +98,8 @@ func (f *Fleet) RedisUp() {
 	f.Settle()
 }
 
-// Settle waits until every instance has heard every write that has returned, deferred ones too. It leaves out
-// instances that are closed, and fails the test if Redis is down.
+// Settle waits until every instance has heard every write that has returned, deferred ones and the Writer's too.
+// It leaves out whatever is closed, and fails the test if Redis is down.
 func (f *Fleet) Settle() {
 	f.tb.Helper()
 	if f.redis.isDown() {
@@ -96,8 +107,14 @@ func (f *Fleet) Settle() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
+	if f.writer != nil {
+		if err := waitWriterSent(ctx, f.writer); err != nil && !errors.Is(err, tiered.ErrClosed) {
+			f.tb.Fatalf("tieredtest: the writer did not settle within %v: %v", patience, err)
+		}
+	}
 	// No instance can know that it has heard everything until all the others have sent it.
 	for _, wait := range []func(*tiered.Client, context.Context) error{waitSent, (*tiered.Client).WaitConnected} {
+		time.Sleep(time.Microsecond) // or on a fake clock a heartbeat from before a write would seem as new as it
 		for i, client := range f.Clients {
 			if err := wait(client, ctx); err != nil && !errors.Is(err, tiered.ErrClosed) {
 				f.tb.Fatalf("tieredtest: instance %d did not settle within %v: %v", i, patience, err)
@@ -111,15 +128,19 @@ func waitSent(client *tiered.Client, ctx context.Context) error {
 	if err := client.WaitConnected(ctx); err != nil {
 		return err
 	}
-	for {
+	return poll(ctx, func() bool {
 		stats := client.Stats()
-		if stats.Outbox == 0 && !slices.ContainsFunc(stats.Shards, func(s tiered.ShardStats) bool { return s.BreakerOpen }) {
-			return nil
-		}
+		return stats.Outbox == 0 && !slices.ContainsFunc(stats.Shards, func(s tiered.ShardStats) bool { return s.BreakerOpen })
+	})
+}
+
+func poll(ctx context.Context, done func() bool) error {
+	for !done() {
 		if !tasks.Sleep(ctx, time.Millisecond) {
 			return ctx.Err()
 		}
 	}
+	return nil
 }
 
 // testOutput drops what a stray loader logs after the test, which would panic.

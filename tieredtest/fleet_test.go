@@ -115,6 +115,46 @@ func TestSettleLeavesOutClosedInstances(t *testing.T) {
 	fleet.Settle()
 }
 
+func priceWriter(t testing.TB, fleet *tieredtest.Fleet) *tiered.CacheWriter[int] {
+	w, err := tiered.NewCacheWriter(fleet.Writer(), tiered.CacheWriterOptions[int]{Name: "price"})
+	check(t, err, nil)
+	return w
+}
+
+// On the fake clock the Writer's retries come late, whatever the machine does, and a Settle that ignored them fails.
+func TestSettleWaitsForTheWriter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fleet, origin := tieredtest.NewFleet(t, 1, tiered.Options{Service: "shop", MaxStaleness: time.Hour}), new(atomic.Int64)
+		cache := newPrices(t, fleet.Clients[0], origin)
+		for round := range 5 {
+			price := origin.Add(1)
+			check(t, priceWriter(t, fleet).Delete(t.Context(), 1), nil)
+			fleet.Settle()
+			cache.want(1, price, tiered.SourceOrigin)
+
+			fleet.RedisDown()
+			origin.Add(1)
+			for key := range 5 { // enough to open the breaker
+				check(t, priceWriter(t, fleet).Delete(t.Context(), key), tiered.ErrDeferred)
+			}
+			cache.want(1, price, tiered.SourceLocal)
+			time.Sleep(time.Duration(round) * 370 * time.Millisecond)
+			fleet.RedisUp()
+			cache.want(1, price+1, tiered.SourceOrigin)
+		}
+	})
+}
+
+func TestSettleLeavesOutAClosedWriter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fleet := tieredtest.NewFleet(t, 1, patient)
+		fleet.RedisDown()
+		check(t, priceWriter(t, fleet).Delete(t.Context(), 1), tiered.ErrDeferred)
+		check(t, fleet.Writer().Close(), tiered.ErrDropped)
+		fleet.RedisUp()
+	})
+}
+
 func TestLongPipelinesPass(t *testing.T) {
 	cache := newPrices(t, tieredtest.New(t, patient), new(atomic.Int64), func(o *options) {
 		o.LoadMany = func(_ context.Context, keys []int) (map[int][]int64, error) {
