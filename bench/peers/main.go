@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"regexp"
 	"runtime/pprof"
 	"slices"
@@ -21,6 +22,7 @@ type config struct {
 	rounds, shrink          int
 	round, staleness        time.Duration
 	list                    bool
+	traces                  []string
 	cpuProfile, json, chart string
 }
 
@@ -37,6 +39,12 @@ func parse(args []string, usage io.Writer) (config, error) {
 	flags.SetOutput(usage)
 	flags.Func("only", "run the cases whose names match `REGEXP`", func(s string) (err error) {
 		c.only, err = regexp.Compile(s)
+		return err
+	})
+	flags.Func("traces", "replay each *.txt.gz in `DIR`, which has a key on each line, in the hitratio cases", func(dir string) (err error) {
+		if c.traces, err = filepath.Glob(filepath.Join(dir, "*.txt.gz")); err == nil && len(c.traces) == 0 {
+			err = errors.New("it has no *.txt.gz")
+		}
 		return err
 	})
 	flags.BoolVar(&c.list, "list", false, "print the names of the cases, and run nothing")

@@ -32,7 +32,7 @@ type trial struct {
 func (t trial) caseName(cores int) string { return fmt.Sprintf("%s/%dcpu", t.name, cores) }
 
 func choose(only *regexp.Regexp) (chosen []trial) {
-	for _, t := range slices.Concat(hitTrials(), writeTrials(), mixedTrials(), growthTrials(), admissionTrials(), busTrials()) {
+	for _, t := range slices.Concat(hitTrials(), writeTrials(), mixedTrials(), hitRatioTrials(), growthTrials(), memoryTrials(), admissionTrials(), busTrials()) {
 		t.cores = slices.DeleteFunc(slices.Clone(t.cores), func(cores int) bool { return !only.MatchString(t.caseName(cores)) })
 		if len(t.cores) > 0 {
 			chosen = append(chosen, t)

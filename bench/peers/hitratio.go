@@ -1,0 +1,130 @@
+package main
+
+import (
+	"bufio"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/local"
+)
+
+var (
+	otterShare  = metric{"otter's", "%"}
+	pointsAhead = metric{"ahead by", "points"}
+	ourHeap     = metric{"heap", "MiB"}
+	otterHeap   = metric{"otter's heap", "MiB"}
+)
+
+func hitRatioTrials() (trials []trial) {
+	for _, c := range []struct{ valueBytes, mib int }{{2000, 8}, {150, 2}} {
+		name := fmt.Sprintf("hitratio/%s/%dMiB", byteSize(c.valueBytes), c.mib)
+		trials = append(trials, trial{"Hit ratio at equal heap", name, []int{1}, func(r *rig) error {
+			return hitRatios(r, c.valueBytes, r.scaledBytes(int64(c.mib)<<20))
+		}})
+	}
+	return trials
+}
+
+// hitRatios counts and does not time, so it makes one round.
+func hitRatios(r *rig, valueBytes int, localBytes int64) error {
+	compare := func(name string, keys []string) error {
+		ours, heap := replayOnTier(keys, valueBytes, localBytes)
+		// Otter counts entries, so its size is scaled by the heap that a first try took.
+		guess := localBytes / int64(valueBytes+150)
+		_, tried := replayOnOtter(keys, valueBytes, int(guess))
+		theirs, theirHeap := replayOnOtter(keys, valueBytes, max(int(float64(guess)*heap/max(tried, 1)), 1))
+		var measured row
+		measured.add(localShare.of(ours), otterShare.of(theirs), sample{pointsAhead, ours - theirs, atLeast(0)},
+			ourHeap.of(heap/(1<<20)), otterHeap.of(theirHeap/(1<<20)))
+		return r.report(1, name, measured)
+	}
+	var drawn []string
+	for _, id := range zipf(r.scaled(100_000), r.scaled(300_000), 1) {
+		drawn = append(drawn, strconv.Itoa(id))
+	}
+	for _, path := range r.traces {
+		keys, err := readTrace(path)
+		if err == nil {
+			err = compare(strings.TrimSuffix(filepath.Base(path), ".txt.gz"), keys)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return compare("Zipf", drawn)
+}
+
+func readTrace(path string) (keys []string, _ error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := gzip.NewReader(file)
+	if err != nil {
+		return nil, err
+	}
+	lines := bufio.NewScanner(text)
+	for lines.Scan() {
+		keys = append(keys, lines.Text())
+	}
+	if len(keys) == 0 && lines.Err() == nil {
+		return nil, errors.New("it has no keys")
+	}
+	return keys, lines.Err()
+}
+
+// replayOnTier does to the local tier and the sketch what a cache does under AdmitAll, without the trips to Redis.
+func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, heap float64) {
+	const sketchShare = 32
+	before, hits := liveHeap(), 0
+	sketch, tier := hotkey.NewSketch(localBytes/sketchShare), local.New(localBytes-localBytes/sketchShare, ttl)
+	defer tier.Close()
+	shelf, top, cache := local.NewShelf[string, string](tier), hotkey.NewTop[string](sketch), local.CacheMark("trace")
+	for _, key := range keys {
+		hit, now := shelf.Get(key, "")
+		if hit != nil {
+			hits++
+			continue
+		}
+		hash := shelf.Hash(key, "")
+		top.Offer(hash, key, sketch.Add(hash, 1, now, ttl), now, ttl)
+		runtime.Gosched() // as the trip would, which lets ristretto's goroutines run
+		shelf.Put(&local.Item[string, string]{
+			Key: key, Value: strings.Repeat("x", valueBytes),
+			Ticket: tier.Ticket(now), Mark: local.KeyMark(cache, key), Groups: []local.Mark{cache}, Expires: now + ttl,
+		})
+	}
+	heap = liveHeap() - before
+	runtime.KeepAlive([]any{keys, sketch, top})
+	return percent(float64(hits), float64(len(keys))), heap
+}
+
+func replayOnOtter(keys []string, valueBytes, entries int) (hitShare, heap float64) {
+	before, hits := liveHeap(), 0
+	cache := otter.Must(&otter.Options[string, string]{
+		MaximumSize: entries, ExpiryCalculator: otter.ExpiryWriting[string, string](ttl),
+		Executor: func(work func()) { work() }, // so that its policy never lags
+	})
+	defer cache.StopAllGoroutines()
+	for _, key := range keys {
+		if _, hit := cache.GetIfPresent(key); hit {
+			hits++
+		} else {
+			cache.Set(strings.Clone(key), strings.Repeat("x", valueBytes))
+		}
+	}
+	cache.CleanUp()
+	heap = liveHeap() - before
+	runtime.KeepAlive(keys)
+	return percent(float64(hits), float64(len(keys))), heap
+}
