@@ -92,3 +92,14 @@ func TestAnEmptyTierIsSmallWhateverItsBudget(t *testing.T) {
 		t.Errorf("it takes %d bytes, and says %d", used, said)
 	}
 }
+
+func TestManyShelvesLeaveRoomForTheirCaches(t *testing.T) {
+	s := newShelf(t, budget)
+	for range 100 {
+		NewShelf[int, string](s.tier)
+	}
+	overfill(s, 5000, 2)
+	if settle(s.tier); s.tier.Bytes() > budget-100*shelfBytes {
+		t.Errorf("the tier takes %d bytes", s.tier.Bytes())
+	}
+}

@@ -79,12 +79,16 @@ func (t *Tier) patrol(now mono.Time) {
 // setStore puts an empty store in place, with about so many counters.
 func (t *Tier) setStore(era uint32, counters int64) {
 	counters = powerOfTwo(counters*3/2, minCounters, 1<<30)
-	fixed := t.ownBytes + storeBytes + counterBytes*counters
-	t.fixed.Store(fixed)
-	t.room = max(t.budget-fixed, t.budget/2, 1)
-	t.store = newStore(era, counters, t.room)
+	t.fixed.Store(t.ownBytes + storeBytes + counterBytes*counters)
+	t.store = newStore(era, counters, t.budget)
 	recent := max(counters/countersPerCopy/8, 64)
 	t.window.turnedAway, t.window.evicted = make(lately, recent), make(lately, recent)
+	t.findRoom()
+}
+
+// findRoom leaves copies what the tables and the shelves do not take, and at least half of the budget.
+func (t *Tier) findRoom() {
+	t.room = max(t.budget-t.fixed.Load()-shelfBytes*int64(t.shelves), t.budget/2, 1)
 	t.divide(t.window.room)
 }
 

@@ -28,7 +28,7 @@ func NewShelf[K comparable, V any](t *Tier) Shelf[K, V] {
 	key := reflect.TypeFor[K]()
 	integer := key.Kind() >= reflect.Int && key.Kind() <= reflect.Uintptr
 	return Shelf[K, V]{
-		tier: t, id: t.shelves.Add(1), word: integer && key.Size() == 8, text: key.Kind() == reflect.String,
+		tier: t, id: t.addShelf(), word: integer && key.Size() == 8, text: key.Kind() == reflect.String,
 		salt: rand.Uint64(), seed: maphash.MakeSeed(),
 	}
 }

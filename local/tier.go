@@ -12,8 +12,12 @@ import (
 	"github.com/nearcache/nearcache/internal/mono"
 )
 
-// bookkeepingBytes is what a copy takes in ristretto, the table and the index.
-const bookkeepingBytes = entryBytes + 25
+const (
+	// bookkeepingBytes is what a copy takes in ristretto, the table and the index.
+	bookkeepingBytes = entryBytes + 25
+	// shelfBytes is set aside for the cache that a shelf belongs to, since hundreds of those add up.
+	shelfBytes = 12 << 10
+)
 
 // Tier is the memory that all of an instance's caches share. A new copy spends a while in a window, and then ristretto
 // decides whether it stays. A table finds the copies of both without a lock.
@@ -28,7 +32,6 @@ type Tier struct {
 	seq      atomic.Int64
 	bytes    atomic.Int64 // of the copies
 	fixed    atomic.Int64 // all the rest
-	shelves  atomic.Uint32
 	budget   int64
 	ownBytes int64 // of the Tier and its stripes
 	groups   recentGroups
@@ -37,13 +40,14 @@ type Tier struct {
 	misfit     chan struct{} // asks upkeep for a new store
 	stopUpkeep func()
 
-	mu     sync.Mutex // guards what follows, and changes to the table. Neither a hit nor a drop takes it.
-	store  *store     // nil once closed
-	moving bool       // copies to a new store
-	window window
-	copies int
-	room   int64 // for copies
-	hand   int   // the bucket that was last patrolled
+	mu      sync.Mutex // guards what follows, and changes to the table. Neither a hit nor a drop takes it.
+	store   *store     // nil once closed
+	moving  bool       // copies to a new store
+	window  window
+	copies  int
+	shelves uint32
+	room    int64 // for copies
+	hand    int   // the bucket that was last patrolled
 }
 
 // New returns a Tier that takes about budget bytes at most, tables included.
@@ -63,6 +67,15 @@ func New(budget int64, maxStaleness time.Duration) *Tier {
 	upkeep.Go(func() { t.upkeep(closing) })
 	t.stopUpkeep = func() { stop(); upkeep.Wait() }
 	return t
+}
+
+func (t *Tier) addShelf() (id uint32) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.shelves++; t.store != nil {
+		t.findRoom()
+	}
+	return t.shelves
 }
 
 // Bytes is the heap that the tier takes now.
