@@ -10,8 +10,8 @@ import (
 const (
 	// storeBytes is ristretto's write buffer and empty shards.
 	storeBytes = 300 << 10
-	// entryBytes is what a copy takes in its two maps, at their usual load.
-	entryBytes = 140
+	// entryBytes is what a copy takes in its two maps, at the low load that turnover leaves them with.
+	entryBytes = 180
 	// counterBytes is what each of its counters takes, with the filter in front of them.
 	counterBytes = 4
 	// maxQueued is well within its buffer.
