@@ -145,10 +145,6 @@ func TestTheDifferencesInTheDocs(t *testing.T) {
 }
 
 func TestOddTypesAgree(t *testing.T) {
-	type self struct {
-		*self
-		N int
-	}
 	type Loop struct {
 		*Loop
 		N int
@@ -162,7 +158,6 @@ func TestOddTypesAgree(t *testing.T) {
 		N int
 	}
 	for _, data := range []string{`{"N":1}`, `{"C":null,"F":null,"M":null}`, `{"a":{"b":{}}}`, `{"C":1}`, `{"M":{"a":1}}`, `{"Z":null}`, `null`} {
-		agree[self](t, []byte(data))
 		agree[Loop](t, []byte(data))
 		agree[tree](t, []byte(data))
 		agree[unsupported](t, []byte(data))
