@@ -30,6 +30,8 @@ type instance struct {
 	sketch  *hotkey.Sketch
 	tasks   *tasks.Group // loads, refreshes, scans and audits
 	mode    modeSwitch
+
+	counters stripedCounters
 }
 
 // Client holds one subscription, one local memory budget and one view of Redis's health.
@@ -56,7 +58,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	}
 	c.service, c.log = s, s.log
 	c.sketch = hotkey.NewSketch(s.opts.LocalBytes / sketchShare)
-	c.tier = local.New(s.opts.LocalBytes-c.sketch.Bytes(), s.opts.MaxStaleness)
+	c.tier = local.New(s.opts.LocalBytes-s.opts.LocalBytes/sketchShare, s.opts.MaxStaleness)
 	c.txs = &transactions{writes: s.writes}
 	c.ending = ending{flush: s.writes.Shutdown, stop: c.stop, last: s.link.Close}
 	s.writes.Watch.Start(c.listCaches)

@@ -15,7 +15,7 @@ import (
 // copies is one cache's part of the local tier. It counts reads, to know which keys earn a copy.
 type copies[K comparable, V any] struct {
 	shelf    local.Shelf[K, V]
-	hits     *stripedCounter
+	hits     stripedCounter
 	indirect bool // copies are found by the key's spelling
 
 	*instance
@@ -33,8 +33,8 @@ type scopedKey[K comparable] struct {
 
 func newCopies[K comparable, V any](in *instance, opts *CacheOptions[K, V], ks *keyspace[K], vs *values[K, V]) copies[K, V] {
 	return copies[K, V]{
-		shelf: local.NewShelf[K, V](in.tier), hits: new(stripedCounter), indirect: keys.Indirect(reflect.TypeFor[K]()),
-		instance: in, opts: opts, keys: ks, values: vs, top: new(hotkey.Top[scopedKey[K]]), created: mono.Now(),
+		shelf: local.NewShelf[K, V](in.tier), hits: in.counters.next(), indirect: keys.Indirect(reflect.TypeFor[K]()),
+		instance: in, opts: opts, keys: ks, values: vs, top: hotkey.NewTop[scopedKey[K]](in.sketch), created: mono.Now(),
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/mono"
 )
@@ -125,24 +124,4 @@ func (n *counts) addWrites(writes int, err error) {
 	if errors.Is(err, ErrDeferred) || errors.Is(err, ErrDropped) {
 		n.redisErrors.Add(1)
 	}
-}
-
-// stripedCounter lets many cores count without sharing a cache line. Goroutines are told apart by where their
-// stacks lie, which costs nothing.
-type stripedCounter [256]struct {
-	n atomic.Uint64
-	_ [56]byte
-}
-
-// add returns the count of the stripe that it used.
-func (c *stripedCounter) add() uint64 {
-	var onStack byte
-	return c[uint64(uintptr(unsafe.Pointer(&onStack))>>11)*0x9e3779b97f4a7c15>>56].n.Add(1)
-}
-
-func (c *stripedCounter) sum() (sum uint64) {
-	for i := range c {
-		sum += c[i].n.Load()
-	}
-	return sum
 }
