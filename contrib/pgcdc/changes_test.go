@@ -101,16 +101,17 @@ func TestVersionThatDoesNotGrowIsAWriteWithoutOne(t *testing.T) {
 		Load: func(context.Context, int) (int64, error) { return 2, nil }, Version: func(v int64) int64 { return v },
 	})
 	check(t, err)
-	for _, script := range []string{
-		"UPDATE products SET price = 9 WHERE id = 1",
-		"BEGIN; DELETE FROM products WHERE id = 1; INSERT INTO products (id) VALUES (1); COMMIT",
-		raise + "WHERE id = 1",
+	// The token remembers the new slot's clear, which is a write without a version too.
+	check(t, w.redis.(*testbed.Server).Admin().Del(t.Context(), "shop:#cache:product").Err())
+	for id, script := range map[int]string{
+		1: "UPDATE products SET price = 9 WHERE id = 1",
+		2: "BEGIN; DELETE FROM products WHERE id = 2; INSERT INTO products (id) VALUES (2); COMMIT",
+		3: raise + "WHERE id = 3",
 	} {
-		check(t, testbed.Connect(t, w.redis, testbed.ClientOptions{}).FlushAll(t.Context()).Err())
 		w.change(script)
-		_, err = cache.Get(t.Context(), 1)
+		_, err = cache.Get(t.Context(), id)
 		check(t, err)
-		info, err := w.client.Inspect(t.Context(), "product", "", "1")
+		info, err := w.client.Inspect(t.Context(), "product", "", fmt.Sprint(id))
 		check(t, err)
 		if guarded := info.Redis.ExpiresIn <= time.Hour; guarded == strings.HasPrefix(script, raise) {
 			t.Errorf("after %s, the value lives %v", script, info.Redis.ExpiresIn)
