@@ -69,6 +69,20 @@ groups:
           summary: "{{ $labels.cache_service }} keeps dropping every local copy"
           description: Messages are being lost. Check the channel's ACL, client-output-buffer-limit pubsub, and eviction.
 
+      - alert: NearcacheWritesRepaired
+        expr: sum by (cache_service) (increase(nearcache_repaired_writes_total[15m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Redis has lost confirmed writes of {{ $labels.cache_service }}"
+          description: They were repeated. Look for a failover, a flush or eviction.
+
+      - alert: NearcacheRedisRestored
+        expr: max by (cache_service) (increase(nearcache_restores_total[15m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Every cache of {{ $labels.cache_service }} was cleared"
+          description: Redis lost more than could be repaired, as after a restart from an old snapshot. The origin takes more loads for a while.
+
       - alert: NearcacheSlowPropagation
         expr: histogram_quantile(0.99, sum by (cache_service, le) (rate(nearcache_propagation_delay_seconds_bucket[5m]))) > 0.25
         for: 10m
