@@ -83,13 +83,17 @@ func (o *observer) start(ctx context.Context, op tiered.Operation) (context.Cont
 		trace.WithAttributes(o.service, cache, attribute.Int(prefix+"keys", op.Keys)))
 	return ctx, func(err error) {
 		o.source.Ended(op, err)
-		if durations := o.durations[op.Kind]; durations != nil { // a newer core may have more kinds
-			durations.Record(ctx, time.Since(began).Seconds(), metric.WithAttributes(o.service, cache))
-		}
+		attributes := []attribute.KeyValue{o.service, cache}
 		if errors.Is(err, tiered.ErrNotFound) {
 			span.SetAttributes(attribute.Bool(prefix+"not_found", true))
 		} else if err != nil {
+			failure := errorType(err)
+			attributes = append(attributes, failure)
+			span.SetAttributes(failure)
 			span.SetStatus(codes.Error, metrics.Text(err.Error()))
+		}
+		if durations := o.durations[op.Kind]; durations != nil { // a newer core may have more kinds
+			durations.Record(ctx, time.Since(began).Seconds(), metric.WithAttributes(attributes...))
 		}
 		span.End()
 	}

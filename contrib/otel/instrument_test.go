@@ -58,7 +58,7 @@ func (b *backend) collect() metricstest.Series {
 						words = append(words, a.Value.AsString())
 					}
 				}
-				series[strings.Join(append(words, service.AsString()), " ")] = value
+				series[strings.Join(append(words, service.AsString()), " ")] += value
 			}
 			var points []metricdata.DataPoint[int64]
 			switch data := m.Data.(type) {
@@ -69,6 +69,10 @@ func (b *backend) collect() metricstest.Series {
 			case metricdata.Histogram[float64]:
 				for _, point := range data.DataPoints {
 					add(point.Attributes, float64(point.Count))
+					if _, failed := point.Attributes.Value("error.type"); failed { // counts under its name alone too
+						all, _ := point.Attributes.Filter(func(a attribute.KeyValue) bool { return a.Key != "error.type" })
+						add(all, float64(point.Count))
+					}
 				}
 			}
 			for _, point := range points {
@@ -136,10 +140,10 @@ func TestSpans(t *testing.T) {
 	want("a miss", get("1", nil), read, read, query, load)
 	want("a local hit", get("1", nil))
 	want("no such key", get("absent", tiered.ErrNotFound), read, read, query, load+" not_found=true")
-	want("a failed load", get("broken", metricstest.ErrOrigin), read, read, query, load+" Error: the origin is on fire")
+	want("a failed load", get("broken", metricstest.ErrOrigin), read, read, query, load+" error.type=_OTHER Error: the origin is on fire")
 	want("a write", write(nil), wrote)
 	fleet.RedisDown()
-	want("a deferred write", write(tiered.ErrDeferred), wrote+" Error: invalidation deferred")
+	want("a deferred write", write(tiered.ErrDeferred), wrote+" error.type=deferred Error: invalidation deferred")
 
 	b.stop()
 	want("after stop", write(tiered.ErrDeferred))
