@@ -66,15 +66,19 @@ func (f faultFlags) print(report faultReport, stdout io.Writer) error {
 func runChaos(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	var cfg chaos.Config
 	flags := newFaultFlags("chaos", &cfg.Seed, stderr)
-	flags.StringVar((*string)(&cfg.Topology), "topology", string(chaos.Single), "single, sentinel, cluster, or all in turn")
+	flags.StringVar((*string)(&cfg.Topology), "topology", string(chaos.Single), "single, sentinel, cluster, named, one-address, or all in turn")
 	flags.IntVar(&cfg.Seeds, "seeds", 0, "rounds, each with the next seed and fresh servers (default one for each topology)")
 	flags.Int64Var(&cfg.Reads, "reads", 0, "add rounds until this many reads have been checked")
+	flags.Int64Var(&cfg.PastLocal, "past-local", 0, "add rounds until this many checked reads have got past the local tier")
+	flags.Int64Var(&cfg.Failovers, "failovers", 0, "add rounds until there have been this many failovers and restores")
 	flags.Int64Var(&cfg.Writes, "writes", 0, "add rounds until this many keys and namespaces have been written")
 	flags.DurationVar(&cfg.Duration, "duration", 20*time.Second, "length of each round")
 	flags.IntVar(&cfg.Instances, "instances", 4, "instances, each behind its own fault proxy")
 	flags.IntVar(&cfg.Workers, "workers", 24, "goroutines on each instance")
 	flags.IntVar(&cfg.Keys, "keys", 256, "rows in each table")
 	flags.IntVar(&cfg.Polls, "polls", 100, "repeats of a read while the local tier answers; fewer leave more time for Redis and for races")
+	flags.IntVar(&cfg.Scan, "scan", 0, "rows in a batch read that follows each action; many get past the local tier")
+	flags.IntVar(&cfg.FailoverWeight, "failover-weight", 1, "how many times as often as another fault of Redis each failover or restore comes")
 	flags.BoolVar(&cfg.Counters, "counters", true, "run a write-behind counter too, and check its totals")
 	if err := flags.parse(args); err != nil {
 		return err

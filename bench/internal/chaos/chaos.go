@@ -18,40 +18,45 @@ type Topology string
 
 // The topologies. All takes the others in turn.
 const (
-	Single   Topology = "single"
-	Sentinel Topology = "sentinel"
-	Cluster  Topology = "cluster"
-	All      Topology = "all"
+	Single     Topology = "single"
+	Sentinel   Topology = "sentinel"
+	Cluster    Topology = "cluster"
+	Named      Topology = "named"       // a primary and its replica behind one name
+	OneAddress Topology = "one-address" // many slots behind one address
+	All        Topology = "all"
 )
 
-var topologies = []Topology{Single, Sentinel, Cluster}
+var topologies = []Topology{Single, Sentinel, Cluster, Named, OneAddress}
 
 // Config describes a run. Its fields are named after the flags that set them.
 type Config struct {
 	Topology Topology
 	Seed     uint64 // of the first round; each further round takes the next
 	Seeds    int    // rounds; zero is one for each topology
-	// Rounds go on past Seeds until this many reads and writes have been made.
-	Reads, Writes int64
+	// Rounds go on past Seeds until the report has reached each of these.
+	Reads, PastLocal, Writes, Failovers int64
 
-	Duration  time.Duration // of each round
-	Instances int
-	Workers   int // on each instance
-	Keys      int // of each table and tenant
-	Polls     int // how often a worker reads a row again while the local tier answers
-	Counters  bool
+	Duration       time.Duration // of each round
+	Instances      int
+	Workers        int // on each instance
+	Keys           int // of each table and tenant
+	Polls          int // how often a worker reads a row again while the local tier answers
+	Scan           int // rows in a batch read that follows each action
+	FailoverWeight int // how many times as often as another fault each failover or restore is dealt
+	Counters       bool
 
 	hook       redis.Hook    // for tests: added to every Redis client
-	everyFault bool          // for tests: a round outlasts Duration until the servers have met every fault
+	onlyFault  string        // for tests: the servers suffer no other, and no other target any
+	everyFault bool          // for tests: a round outlasts Duration until the servers have met every fault, and a read was stale
 	workerRest time.Duration // for tests: leaves the processor to others
 }
 
 func (c *Config) check() error {
 	switch {
 	case c.Topology != All && !slices.Contains(topologies, c.Topology):
-		return fmt.Errorf("-topology must be single, sentinel, cluster or all, not %q", c.Topology)
-	case c.Seeds < 0 || c.Reads < 0 || c.Writes < 0:
-		return errors.New("-seeds, -reads and -writes must not be negative")
+		return fmt.Errorf("-topology must be single, sentinel, cluster, named, one-address or all, not %q", c.Topology)
+	case c.Seeds < 0 || c.Reads < 0 || c.PastLocal < 0 || c.Writes < 0 || c.Failovers < 0:
+		return errors.New("-seeds, -reads, -past-local, -writes and -failovers must not be negative")
 	case c.Duration <= 0 || c.Duration > 10*time.Minute:
 		return errors.New("-duration must be above 0 and at most 10m: a round keeps its whole history, so add rounds with -seeds")
 	case c.Instances < 1 || c.Instances > 64:
@@ -62,8 +67,16 @@ func (c *Config) check() error {
 		return errors.New("-keys must be from 1 to 100000")
 	case c.Polls < 0 || c.Polls > 100_000:
 		return errors.New("-polls must be from 0 to 100000")
+	case c.Scan < 0 || c.Scan > c.Keys:
+		return errors.New("-scan must be from 0 to -keys")
+	case c.FailoverWeight < 1 || c.FailoverWeight > 100:
+		return errors.New("-failover-weight must be from 1 to 100")
 	}
 	return nil
+}
+
+func (c *Config) reachedBy(r *Report) bool {
+	return r.Reads >= c.Reads && r.PastLocal >= c.PastLocal && r.Writes >= c.Writes && r.Failovers >= c.Failovers
 }
 
 // Run plays rounds, each on fresh servers, and tells progress of each. With an error it returns the rounds that
@@ -77,7 +90,7 @@ func Run(ctx context.Context, cfg Config, progress func(string)) (*Report, error
 	if cfg.Topology == All {
 		turns = topologies
 	}
-	for i := 0; i < cmp.Or(cfg.Seeds, len(turns)) || report.Reads < cfg.Reads || report.Writes < cfg.Writes; i++ {
+	for i := 0; i < cmp.Or(cfg.Seeds, len(turns)) || !cfg.reachedBy(report); i++ {
 		seed, topology := cfg.Seed+uint64(i), turns[i%len(turns)]
 		progress(fmt.Sprintf("seed %d on %s: running for %v", seed, topology, cfg.Duration))
 		round, err := play(ctx, cfg, topology, seed)

@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 }
 
 func short(topology Topology) Config {
-	return Config{Topology: topology, Seed: 1, Duration: 2 * time.Second, Instances: 3, Workers: 4, Keys: 16, Polls: 5, workerRest: 2 * time.Millisecond}
+	return Config{Topology: topology, Seed: 1, Duration: 2 * time.Second, Instances: 3, Workers: 4, Keys: 16, Polls: 5, FailoverWeight: 1, workerRest: 2 * time.Millisecond}
 }
 
 func run(t *testing.T, cfg Config) *Report {
@@ -44,7 +44,8 @@ func TestPromiseHolds(t *testing.T) {
 			if err := report.Err(); err != nil {
 				t.Errorf("%v\n%s", err, strings.Join(report.Examples, "\n\n"))
 			}
-			if report.LocalHits == 0 || report.RedisHits == 0 || report.StaleReads == 0 || report.DeferredCalls == 0 || report.Totals.Checked == 0 {
+			if report.LocalHits == 0 || report.RedisHits == 0 || report.StaleReads == 0 || report.DeferredCalls == 0 || report.Totals.Checked == 0 ||
+				report.PastLocal == 0 || report.PastLocal == report.Reads || report.Failovers == 0 {
 				t.Errorf("the round tried too little: %+v", report.Findings)
 			}
 		})
@@ -123,6 +124,33 @@ func TestCatchesAMissingRule(t *testing.T) {
 	}
 }
 
+// The witness claims every number, so no writer learns of a loss. The same faults pass with the repair on.
+func TestCatchesTheRepairSwitchedOff(t *testing.T) {
+	t.Parallel()
+	cfg := short(Named)
+	cfg.Duration, cfg.onlyFault, cfg.everyFault = 3*time.Second, behindFailover, true
+	if report := run(t, cfg); report.Err() != nil {
+		t.Fatalf("with the repair: %v\n%s", report.Err(), strings.Join(report.Examples, "\n\n"))
+	}
+	off := &mutation{script: "witness", old: "add(number, number)", new: "add(1, number)"}
+	cfg.hook = off
+	// A busy machine stretches the repair's time, and the workers may have replaced every lost write by its end.
+	const seeds = 20
+	for cfg.Seed = range uint64(seeds) {
+		report := run(t, cfg)
+		if !off.edited.Load() {
+			t.Fatalf("the witness script no longer has %q", off.old)
+		}
+		if report.Violations > 0 {
+			if t.Log(report.Examples[0]); !strings.Contains(report.Examples[0], "its repair was due at") {
+				t.Error("the history does not tell of the repair")
+			}
+			return
+		}
+	}
+	t.Fatalf("no violation in %d rounds", seeds)
+}
+
 func TestHarmlessEditIsNotCaught(t *testing.T) {
 	t.Parallel()
 	report := (&mutation{script: "write", old: "local full", new: "local  full"}).run(t, 0)
@@ -133,13 +161,16 @@ func TestHarmlessEditIsNotCaught(t *testing.T) {
 
 func TestBadConfigNamesItsFlag(t *testing.T) {
 	for flag, spoil := range map[string]func(*Config){
-		"-topology":  func(c *Config) { c.Topology = "ring" },
-		"-seeds":     func(c *Config) { c.Seeds = -1 },
-		"-duration":  func(c *Config) { c.Duration = 0 },
-		"-instances": func(c *Config) { c.Instances = 0 },
-		"-workers":   func(c *Config) { c.Workers = 0 },
-		"-keys":      func(c *Config) { c.Keys = 0 },
-		"-polls":     func(c *Config) { c.Polls = -1 },
+		"-topology":        func(c *Config) { c.Topology = "ring" },
+		"-seeds":           func(c *Config) { c.Seeds = -1 },
+		"-duration":        func(c *Config) { c.Duration = 0 },
+		"-instances":       func(c *Config) { c.Instances = 0 },
+		"-workers":         func(c *Config) { c.Workers = 0 },
+		"-keys":            func(c *Config) { c.Keys = 0 },
+		"-scan":            func(c *Config) { c.Scan = c.Keys + 1 },
+		"-failovers":       func(c *Config) { c.Failovers = -1 },
+		"-failover-weight": func(c *Config) { c.FailoverWeight = 0 },
+		"-polls":           func(c *Config) { c.Polls = -1 },
 	} {
 		cfg := short(Single)
 		spoil(&cfg)

@@ -50,6 +50,9 @@ type checker struct {
 	mu       sync.Mutex // guards what follows
 	suspects map[batchKey]batch
 	windows  []window
+	losses   []*loss
+	reaches  map[int]*reach // by sender
+	stalls   []span
 	events   []event
 	found    Findings
 }
@@ -61,7 +64,7 @@ type event struct {
 }
 
 func newChecker() *checker {
-	return &checker{start: mono.Now(), suspects: map[batchKey]batch{}, found: newFindings()}
+	return &checker{start: mono.Now(), suspects: map[batchKey]batch{}, reaches: map[int]*reach{}, found: newFindings()}
 }
 
 // binds reports whether the promise forbids a read to miss w.
@@ -110,6 +113,18 @@ func (c *checker) check(a *answer, began mono.Time) {
 	c.suspects[key] = batch{max(began, c.suspects[key].began), c.suspects[key].reads + 1}
 }
 
+// checkBehind judges an answer that was marked Behind. A read's floor is what Redis first showed it, at seen, so a newer
+// write must have been sent by then.
+func (c *checker) checkBehind(a *answer, seen mono.Time) {
+	a.row.mu.Lock()
+	justified := slices.ContainsFunc(a.row.changes[a.version+1:], func(c change) bool { return c.write.sent.get() < seen })
+	a.row.mu.Unlock()
+	if !justified {
+		c.wrong("%s of %s on %s marked v%d Behind, and no newer write had been sent when it first heard Redis, at %s",
+			a.method, a.row.key, instanceName(a.instance), a.version, c.stamp(seen))
+	}
+}
+
 func (c *checker) record(change func(*Findings)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -130,6 +145,13 @@ func (c *checker) allow(w window) {
 	c.windows = append(c.windows, w)
 }
 
+func (c *checker) newReach(sender int) *reach {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reaches[sender] = &reach{}
+	return c.reaches[sender]
+}
+
 // injected records a fault that has just ended.
 func (c *checker) injected(name, target string, from mono.Time) {
 	c.mu.Lock()
@@ -142,6 +164,13 @@ func (c *checker) hasSeen(faults []fault) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return !slices.ContainsFunc(faults, func(f fault) bool { return c.found.Faults[f.name] == 0 })
+}
+
+// hasSeenStaleness can take a while on a busy machine, which makes few calls.
+func (c *checker) hasSeenStaleness() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.found.StaleReads > 0 && c.found.DeferredCalls > 0
 }
 
 // verdict judges the reads that were kept. All else must have stopped.

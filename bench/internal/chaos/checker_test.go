@@ -25,8 +25,7 @@ func firstRow(o *origin, name string) *row {
 // a read gets v1.
 func TestJudgement(t *testing.T) {
 	const fine, violation Limit = "fine", "violation"
-	noRow := func(*row, *write) bool { return false }
-	undone := window{limit: WriteUndone, from: 1005 * ms, to: 1100 * ms, covers: everyRow}
+	everyRow := func(*row, *write) bool { return true }
 	flushed := window{limit: FenceLost, from: 1020 * ms, to: 1030 * ms, covers: everyRow}
 	online := lateLoad{version: 1, at: 1100 * ms, instance: 1, asked: 1099 * ms}
 	offline := lateLoad{version: 1, at: 1100 * ms, instance: 1, asked: 1099 * ms, failed: true}
@@ -51,10 +50,6 @@ func TestJudgement(t *testing.T) {
 		"deferred, on its instance":         {table: "hot", confirmed: 3000 * ms, began: 1011 * ms, want: violation},
 		"deferred, elsewhere":               {table: "strict", confirmed: 3000 * ms, instance: 1, began: 2999 * ms, want: fine},
 		"delivered from the outbox":         {table: "strict", confirmed: 3000 * ms, instance: 1, began: 3001 * ms, want: violation},
-		"undone":                            {table: "hot", window: undone, began: 2000 * ms, want: WriteUndone},
-		"undone, but past the TTL":          {table: "hot", window: undone, began: 9000 * ms, want: violation},
-		"replicated before the failover":    {table: "hot", window: window{limit: WriteUndone, from: 1011 * ms, to: 1100 * ms, covers: everyRow}, began: 2000 * ms, want: violation},
-		"failover of another shard":         {table: "hot", window: window{limit: WriteUndone, to: 1100 * ms, covers: noRow}, began: 2000 * ms, want: violation},
 		"a flush alone undoes nothing":      {table: "hinted", window: flushed, began: 2000 * ms, want: violation},
 		"lagging load under a fence":        {table: "hinted", load: online, began: 2000 * ms, want: violation},
 		"lagging load after a flush":        {table: "hinted", load: online, window: flushed, began: 2000 * ms, want: FenceLost},
@@ -98,6 +93,98 @@ func TestJudgement(t *testing.T) {
 	}
 }
 
+// In each history, instance 0's write is acknowledged at 1010 ms, and the instance has a contact with the new primary
+// every 100 ms from 1500 ms on. Then a read gets the old value.
+func TestJudgementAfterALoss(t *testing.T) {
+	const violation Limit = "violation"
+	everyRow := func(*row) bool { return true }
+	between := func(from, to mono.Time) loss {
+		return loss{span: span{from * ms, to * ms}, covers: everyRow, heir: "heir"}
+	}
+	undone, split, elsewhere := between(1005, 1100), between(1005, 1400), between(1005, 1100)
+	split.split, elsewhere.covers = true, func(*row) bool { return false }
+
+	for name, h := range map[string]struct {
+		losses                   []loss
+		failures, delays, stalls []span
+		ended, began             mono.Time
+		want                     Limit
+	}{
+		"before the writer has reached it": {losses: []loss{undone}, began: 1400, want: WriteUndone},
+		"within the repair's time":         {losses: []loss{undone}, began: 1999, want: WriteUndone},
+		"after it":                         {losses: []loss{undone}, began: 2001, want: violation},
+		"replicated before the failover":   {losses: []loss{between(1011, 1100)}, began: 1400, want: violation},
+		"failover of another shard":        {losses: []loss{elsewhere}, began: 1400, want: violation},
+		"the writer lost touch again":      {losses: []loss{undone}, failures: []span{{1600 * ms, 1750 * ms}}, began: 2299, want: WriteUndone},
+		"and got it back":                  {losses: []loss{undone}, failures: []span{{1600 * ms, 1750 * ms}}, began: 2301, want: violation},
+		"it lost touch only afterwards":    {losses: []loss{undone}, failures: []span{{2001 * ms, 2500 * ms}}, began: 2100, want: violation},
+		"it was held up":                   {losses: []loss{undone}, delays: []span{{1600 * ms, 1700 * ms}}, stalls: []span{{1650 * ms, 1750 * ms}}, began: 2149, want: WriteUndone},
+		"for no longer than that":          {losses: []loss{undone}, delays: []span{{1600 * ms, 1700 * ms}}, stalls: []span{{1650 * ms, 1750 * ms}}, began: 2151, want: violation},
+		"the repair was undone":            {losses: []loss{undone, between(1900, 2500)}, began: 2999, want: WriteUndone},
+		"the repair was replicated":        {losses: []loss{undone, between(2001, 2500)}, began: 2999, want: violation},
+		"the writer died":                  {losses: []loss{undone}, ended: 1900, began: 4000, want: WriterDied},
+		"past the TTL":                     {losses: []loss{undone}, ended: 1900, began: 9000, want: violation},
+		"it died after its time":           {losses: []loss{undone}, ended: 2001, began: 4000, want: violation},
+		"it died, and nothing was lost":    {ended: 1020, began: 1400, want: violation},
+		"two primaries":                    {losses: []loss{split}, began: 1399, want: PrimaryCutOff},
+		"after the demotion":               {losses: []loss{split}, began: 2001, want: violation},
+	} {
+		c, r, w := newChecker(), firstRow(newOrigin(1), "hot"), &write{name: "Invalidate"}
+		r.commit(w, false)
+		w.sent.set(1000 * ms)
+		w.acknowledge(1010 * ms)
+		writer := c.newReach(0)
+		writer.contacts, writer.failures, writer.delays, c.stalls = map[string][]mono.Time{"other": {1200 * ms}}, h.failures, h.delays, h.stalls
+		for at := 1500 * ms; at < 4000*ms; at += 100 * ms {
+			writer.contacts["heir"] = append(writer.contacts["heir"], at)
+		}
+		if h.ended != 0 {
+			writer.ended.set(h.ended * ms)
+		}
+		for _, l := range h.losses {
+			c.lost(l)
+		}
+		c.check(&answer{row: r, instance: 1, version: 1}, h.began*ms)
+		if found := c.verdict(); h.want == violation && found.Violations != 1 || h.want != violation && found.Limits[h.want] != 1 {
+			t.Errorf("%s: want %s, got %d violations and %v", name, h.want, found.Violations, found.Limits)
+		}
+	}
+}
+
+func TestBehindNeedsAWriteBeforeTheRead(t *testing.T) {
+	for seen, violations := range map[mono.Time]int64{999 * ms: 1, 1001 * ms: 0} {
+		c, r, w := newChecker(), firstRow(newOrigin(1), "lagging"), &write{}
+		r.commit(w, false)
+		w.sent.set(1000 * ms)
+		if c.checkBehind(&answer{row: r, version: 1}, seen); c.found.Violations != violations {
+			t.Errorf("with the floor seen at %d ms: %d violations", seen/ms, c.found.Violations)
+		}
+	}
+}
+
+func TestLenderScribblesOverKeysAndContext(t *testing.T) {
+	r := firstRow(newOrigin(1), "tenanted")
+	w := (&round{}).newWorker(&instance{}, nil, true)
+	ctx, key := w.context(r), w.key(r)
+	if key != "0" || tenantOf(ctx) != tenants[0] {
+		t.Fatalf("it lent %q for %q", key, tenantOf(ctx))
+	}
+	if w.reclaim(); key != "1" || tenantOf(ctx) != tenants[1] {
+		t.Fatalf("it left %q for %q", key, tenantOf(ctx))
+	}
+}
+
+func TestADraftIsAViolation(t *testing.T) {
+	r := firstRow(newOrigin(1), "hot")
+	w := (&round{checker: newChecker()}).newWorker(&instance{sender: &sender{}}, nil, false)
+	for draft := range uint32(2) {
+		w.judge("Get", r, mono.Now(), tiered.Entry[value]{Value: value{Row: r.serial, Version: 1, Draft: draft}}, nil)
+		if got := w.checker.found.Violations; got != int64(draft) {
+			t.Errorf("draft %d: %d violations", draft, got)
+		}
+	}
+}
+
 func TestStaleNotFoundIsAViolation(t *testing.T) {
 	c, r := newChecker(), firstRow(newOrigin(1), "hot")
 	for i, gone := range []bool{true, false} {
@@ -113,14 +200,14 @@ func TestStaleNotFoundIsAViolation(t *testing.T) {
 
 func TestCatchesCacheAside(t *testing.T) {
 	rdb := testbed.Connect(t, testbed.RunEmbedded(t), testbed.ClientOptions{})
-	o, c, ctx := newOrigin(1), newChecker(), newCall(0)
+	o, c, ctx := newOrigin(1), newChecker(), newCall(0).ctx
 	r := firstRow(o, "hot")
 	get := func(afterLoad func()) {
 		began := mono.Now()
 		var v value
 		cached, err := rdb.Get(ctx, r.key).Bytes()
 		if errors.Is(err, redis.Nil) {
-			v, _ = loader{origin: o, table: r.table}.load(ctx, r.id)
+			v, _ = loader{origin: o, table: r.table}.load(ctx, r.name)
 			afterLoad()
 			cached, _ = json.Marshal(v)
 			err = rdb.Set(ctx, r.key, cached, time.Hour).Err()

@@ -37,22 +37,16 @@ func (s *servers) startCluster(ctx context.Context) error {
 		return err
 	}
 	s.Redis, s.pick = nodes, c.pick
-	s.own = []fault{
-		s.on("failover from a killed primary", func(ctx context.Context, rng *rand.Rand, sh shard) error {
-			return s.killPrimary(ctx, sh, func(ctx context.Context) error {
-				linger(ctx, rng)
-				return c.Failover(ctx, sh.index)
-			}, c.Settle)
-		}),
+	promote, settle := func(ctx context.Context, sh shard) error { return c.Failover(ctx, sh.index) }, whole(c.Settle)
+	s.own = []fault{s.on("resharding", c.reshard)}
+	s.failovers = append(s.crashes(promote, settle),
 		// This one loses nothing, so it excuses nothing.
 		s.on("orderly failover", func(ctx context.Context, _ *rand.Rand, sh shard) error {
 			if err := c.Failover(ctx, sh.index); err != nil {
 				return err
 			}
 			return c.Settle(ctx)
-		}),
-		s.on("resharding", c.reshard),
-	}
+		}))
 	return nil
 }
 

@@ -35,6 +35,11 @@ func (c *checker) explain(a *answer, began mono.Time, missed *write) string {
 		}
 	}
 	out.WriteString(strings.Join(loads[max(0, len(loads)-shown):], ""))
+	for _, l := range c.lossesAround(missed, began) {
+		fmt.Fprintf(&out, "\n  %s until %s: writes may be undone; %s reached the new primary at %s, and its repair was due at %s",
+			c.stamp(l.from), c.stamp(l.to), instanceName(missed.instance),
+			c.stamp(c.reaches[missed.instance].firstContact(l.heir, l.to)), c.stamp(c.repairDue(l, missed.instance)))
+	}
 	for _, e := range c.events {
 		if e.from < began && e.to > missed.sent.get().Add(-time.Second) {
 			fmt.Fprintf(&out, "\n  %s until %s: %s", c.stamp(e.from), c.stamp(e.to), e.what)

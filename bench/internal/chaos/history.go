@@ -9,9 +9,10 @@ import (
 
 // value says which version of which row it is, so that a read can be judged by its result alone.
 type value struct {
-	Row     int   `json:"r"`
-	Version int64 `json:"v"`
-	Schema  int   `json:"s"`
+	Row     int    `json:"r"`
+	Version int64  `json:"v"`
+	Schema  int    `json:"s"`
+	Draft   uint32 `json:"d,omitempty"` // if not zero, it was never committed
 }
 
 // row is one row of the origin, with all that has happened to it. A deletion takes a version too.
@@ -19,6 +20,7 @@ type row struct {
 	table  *table
 	tenant int
 	id     int
+	name   string // its key in a cache
 	serial int    // unique among all tables
 	key    string // in Redis
 

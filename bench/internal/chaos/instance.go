@@ -25,11 +25,11 @@ var options = tiered.Options{
 
 // invalidator is what a Cache and a CacheWriter have in common.
 type invalidator interface {
-	Invalidate(context.Context, int, int64) error
-	InvalidateMany(context.Context, map[int]int64) error
-	Delete(context.Context, int) error
-	DeleteMany(context.Context, []int) error
-	MarkDeleted(context.Context, int, int64) error
+	Invalidate(context.Context, string, int64) error
+	InvalidateMany(context.Context, map[string]int64) error
+	Delete(context.Context, string) error
+	DeleteMany(context.Context, []string) error
+	MarkDeleted(context.Context, string, int64) error
 	Bump(context.Context, ...string) error
 	Clear(context.Context) error
 }
@@ -39,6 +39,7 @@ type sender struct {
 	id         int
 	checker    *checker
 	proxy      *testbed.Proxy
+	reach      *reach
 	rdb        redis.UniversalClient
 	handles    []invalidator // by table
 	dropTenant func(context.Context, string) error
@@ -48,8 +49,9 @@ type sender struct {
 }
 
 func (r *round) newSender(id int) *sender {
-	s := &sender{id: id, checker: r.checker, proxy: testbed.NewProxy()}
+	s := &sender{id: id, checker: r.checker, proxy: testbed.NewProxy(), reach: r.checker.newReach(id)}
 	s.rdb = r.servers.Client(testbed.ClientOptions{Proxy: s.proxy, Protocol: 3 - id/2%2})
+	s.reach.watch(s.rdb, s.proxy, r.servers.Addrs())
 	if r.hook != nil {
 		s.rdb.AddHook(r.hook)
 	}
@@ -115,13 +117,19 @@ type instance struct {
 	*sender
 	client  *tiered.Client
 	schema  int
-	caches  []*tiered.Cache[int, value] // by table
+	caches  []*tiered.Cache[string, value] // by table
 	loaders []loader
+
+	copiesContexts bool // with LoadContext
 }
 
 func (r *round) newInstance(id int) (_ *instance, err error) {
-	in := &instance{sender: r.newSender(id), schema: 1 + id%2}
-	if in.client, err = tiered.New(in.rdb, options); err != nil {
+	in := &instance{sender: r.newSender(id), schema: 1 + id%2, copiesContexts: id%3 == 1}
+	opts := options
+	if in.copiesContexts {
+		opts.LoadContext = copyContext
+	}
+	if in.client, err = tiered.New(in.rdb, opts); err != nil {
 		in.disconnect()
 		return nil, err
 	}

@@ -13,6 +13,8 @@ type Limit string
 // The limits, as docs/chaos.md defines them.
 const (
 	WriteUndone      Limit = "write_undone"
+	WriterDied       Limit = "writer_died"
+	PrimaryCutOff    Limit = "primary_cut_off"
 	FenceLost        Limit = "fence_lost"
 	FenceUnreachable Limit = "fence_unreachable"
 	FenceExpired     Limit = "fence_expired"
@@ -21,18 +23,16 @@ const (
 	Overloaded       Limit = "overloaded"
 )
 
-var limits = []Limit{WriteUndone, FenceLost, FenceUnreachable, FenceExpired, WithinReplicaLag, OriginBehind, Overloaded}
+var limits = []Limit{WriteUndone, WriterDied, PrimaryCutOff, FenceLost, FenceUnreachable, FenceExpired, WithinReplicaLag, OriginBehind, Overloaded}
 
-// window is a time in which a fault put some rows under a limit: WriteUndone, FenceLost, or for one instance
-// FenceUnreachable.
+// window is a time in which a fault put some rows under a limit: FenceLost, or for one instance FenceUnreachable.
+// WriteUndone only tells the counter's ledger of a loss.
 type window struct {
 	limit    Limit
 	from, to mono.Time
 	covers   func(*row, *write) bool
 	instance int
 }
-
-func everyRow(*row, *write) bool { return true }
 
 func (w *window) overlaps(from, to mono.Time) bool { return w.from <= to && from <= w.to }
 
@@ -68,13 +68,7 @@ func (c *checker) excuse(a *answer, began mono.Time, w *write) Limit {
 			}
 		}
 	}
-	for _, u := range c.windows {
-		if u.limit == WriteUndone && u.overlaps(w.sent.get(), w.confirmed.get()) && u.covers(r, w) &&
-			u.from < began && began < u.to.Add(r.table.life()) {
-			return WriteUndone
-		}
-	}
-	return ""
+	return c.excuseLoss(r, began, w)
 }
 
 func (c *checker) excuseLoad(a *answer, began mono.Time, w *write, load lateLoad) Limit {

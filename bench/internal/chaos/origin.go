@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"math/rand/v2"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -48,7 +49,7 @@ func newOrigin(keys int) *origin {
 		t.index, t.rows = i, make([][]*row, len(t.tenants()))
 		for tenant, name := range t.tenants() {
 			for id := range keys {
-				r := &row{table: t, tenant: tenant, id: id, serial: len(o.rows), key: t.redisKey(name, id)}
+				r := &row{table: t, tenant: tenant, id: id, name: strconv.Itoa(id), serial: len(o.rows), key: t.redisKey(name, id)}
 				r.changes = []change{{longAgo, true, seeding}, {longAgo, id%8 == 7, seeding}}
 				r.version.Store(1)
 				if r.changes[1].gone {
@@ -63,21 +64,22 @@ func newOrigin(keys int) *origin {
 	return o
 }
 
-// call is the context of reads and writes by one tenant. It notes what Redis did for the read that it serves, and so
+// call is what a context carries for reads and writes by one tenant. It notes what Redis did for the read that it serves, and so
 // is replaced once a read has left the local tier.
 type call struct {
-	context.Context
-	tenant int
-	used   atomic.Bool
-	asked  moment
-	failed atomic.Bool
+	ctx          context.Context // carries it
+	tenant       int
+	drafts       map[*row]value // of an open transaction
+	used         atomic.Bool
+	asked, heard moment // of its first round trip
+	failed       atomic.Bool
 }
 
 type callKey struct{}
 
 func newCall(tenant int) *call {
 	c := &call{tenant: tenant}
-	c.Context = context.WithValue(context.Background(), callKey{}, c)
+	c.ctx = context.WithValue(context.Background(), callKey{}, c)
 	return c
 }
 
@@ -91,10 +93,14 @@ func traceRedis(ctx context.Context, op tiered.Operation) (context.Context, func
 		return ctx, nil
 	}
 	c := callOf(ctx)
-	if !c.used.Swap(true) {
+	first := !c.used.Swap(true)
+	if first {
 		c.asked.set(mono.Now())
 	}
 	return ctx, func(err error) {
+		if first {
+			c.heard.set(mono.Now())
+		}
 		if err != nil {
 			c.failed.Store(true)
 		}
@@ -108,27 +114,29 @@ type loader struct {
 	instance, schema int
 }
 
-func (l loader) load(ctx context.Context, id int) (value, error) {
-	values, err := l.loadMany(ctx, []int{id})
-	if v, found := values[id]; found || err != nil {
+func (l loader) load(ctx context.Context, key string) (value, error) {
+	values, err := l.loadMany(ctx, []string{key})
+	if v, found := values[key]; found || err != nil {
 		return v, err
 	}
 	return value{}, tiered.ErrNotFound
 }
 
 // loadMany reads first and dawdles afterwards, which is the order that makes a cache stale.
-func (l loader) loadMany(ctx context.Context, ids []int) (map[int]value, error) {
+func (l loader) loadMany(ctx context.Context, keys []string) (map[string]value, error) {
 	c, h := callOf(ctx), l.origin.health.Load()
 	c.used.Store(true)
 	var lag time.Duration
-	if l.table.routing == replicaOnly || l.table.routing == hinted && !tiered.NeedsPrimary(ctx) {
+	if c.drafts == nil && (l.table.routing == replicaOnly || l.table.routing == hinted && !tiered.NeedsPrimary(ctx)) {
 		lag = h.lag
 	}
-	values := make(map[int]value, len(ids))
-	for _, id := range ids {
-		r := l.table.rows[c.tenant][id]
-		if version, found := l.read(c, r, lag); found {
-			values[id] = value{r.serial, version, l.schema}
+	values := make(map[string]value, len(keys))
+	for _, key := range keys {
+		r := l.table.row(c.tenant, key)
+		if draft, ok := c.drafts[r]; ok {
+			values[key] = draft
+		} else if version, found := l.read(c, r, lag); found {
+			values[key] = value{Row: r.serial, Version: version, Schema: l.schema}
 		}
 	}
 	switch {
@@ -139,7 +147,7 @@ func (l loader) loadMany(ctx context.Context, ids []int) (map[int]value, error) 
 	case rand.Float64() < h.wedged:
 		time.Sleep(loadTimeout * 5 / 4)
 	case rand.Float64() < h.slow:
-		l.origin.loading.Store(l.table.rows[c.tenant][ids[0]])
+		l.origin.loading.Store(l.table.row(c.tenant, keys[0]))
 		tasks.Sleep(ctx, rand.N(h.slowBy))
 	}
 	return values, nil
@@ -158,10 +166,10 @@ func (l loader) read(c *call, r *row, lag time.Duration) (version int64, found b
 	return version, !r.changes[version].gone
 }
 
-func (l loader) list(context.Context) iter.Seq2[int, error] {
-	return func(yield func(int, error) bool) {
+func (l loader) list(context.Context) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
 		for _, r := range l.table.rows[0] {
-			if _, found := l.read(nil, r, 0); found && !yield(r.id, nil) {
+			if _, found := l.read(nil, r, 0); found && !yield(r.name, nil) {
 				return
 			}
 		}

@@ -12,6 +12,9 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
+// oneTrip is how many keys a batch read asks Redis for at once.
+const oneTrip = 1000
+
 // needsSource says that an old answer is a violation from the cache but not from the origin, which only GetEntry
 // tells apart.
 func needsSource(r *row) bool { return r.table.routing == replicaOnly }
@@ -22,36 +25,37 @@ func (w *worker) get(r *row) {
 		return
 	}
 	began := mono.Now()
-	v, err := w.cache(r).Get(w.context(r), r.id)
-	w.judge("Get", r, began, tiered.Entry[value]{Value: v}, err)
+	v, err := w.cache(r).Get(w.context(r), w.key(r))
+	w.judgeOne("Get", r, began, tiered.Entry[value]{Value: v}, err)
 }
 
 func (w *worker) getOrLoad(r *row) {
 	if !needsSource(r) {
 		began := mono.Now()
-		v, err := w.cache(r).GetOrLoad(w.context(r), r.id, w.home.loaders[r.table.index].load)
-		w.judge("GetOrLoad", r, began, tiered.Entry[value]{Value: v}, err)
+		v, err := w.cache(r).GetOrLoad(w.context(r), w.key(r), w.home.loaders[r.table.index].load)
+		w.judgeOne("GetOrLoad", r, began, tiered.Entry[value]{Value: v}, err)
 	}
 }
 
 func (w *worker) getEntry(r *row) {
 	began := mono.Now()
-	entry, err := w.cache(r).GetEntry(w.context(r), r.id)
-	w.judge("GetEntry", r, began, entry, err)
+	entry, err := w.cache(r).GetEntry(w.context(r), w.key(r))
+	w.judgeOne("GetEntry", r, began, entry, err)
 }
 
 // getImpatiently leaves loads, leases and commands behind for other reads to meet.
 func (w *worker) getImpatiently(r *row) {
-	c := newCall(r.tenant)
-	ctx, cancel := context.WithTimeout(c, time.Duration(w.rng.IntN(3000))*time.Microsecond)
+	ctx, cancel := context.WithTimeout(w.context(r), time.Duration(w.rng.IntN(3000))*time.Microsecond)
 	defer cancel()
 	began := mono.Now()
-	entry, err := w.cache(r).GetEntry(ctx, r.id)
+	entry, err := w.cache(r).GetEntry(ctx, w.key(r))
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		w.reclaim()
+		w.calls[r.tenant] = newCall(r.tenant) // its load may have yet to start
 		w.checker.record(func(f *Findings) { f.GivenUp++ })
 		return
 	}
-	w.judge("GetEntry", r, began, entry, err)
+	w.judgeOne("GetEntry", r, began, entry, err)
 }
 
 func (w *worker) getAtLeast(r *row) {
@@ -59,7 +63,8 @@ func (w *worker) getAtLeast(r *row) {
 		return
 	}
 	began, wanted := mono.Now(), r.version.Load()
-	v, err := w.cache(r).GetAtLeast(w.context(r), r.id, wanted)
+	v, err := w.cache(r).GetAtLeast(w.context(r), w.key(r), wanted)
+	defer w.reclaim()
 	switch behind := errors.Is(err, tiered.ErrBehind); {
 	case behind && r.lastGone.Load() >= wanted:
 		w.reads++
@@ -68,7 +73,7 @@ func (w *worker) getAtLeast(r *row) {
 	case behind, errors.Is(err, tiered.ErrNotFound), err == nil && v.Version < wanted:
 		w.checker.wrong("GetAtLeast of %s at v%d, which the primary has, got %+v, %v", r.key, wanted, v, err)
 	default:
-		w.judge("GetAtLeast", r, began, tiered.Entry[value]{Value: v}, err)
+		w.judgeOne("GetAtLeast", r, began, tiered.Entry[value]{Value: v}, err)
 	}
 }
 
@@ -80,12 +85,13 @@ func (w *worker) readMany(rows []*row) {
 		return
 	}
 	began := mono.Now()
-	values, err := w.cache(rows[0]).GetMany(w.context(rows[0]), idsOf(rows))
+	values, err := w.cache(rows[0]).GetMany(w.context(rows[0]), w.keys(rows))
+	defer w.reclaim() // the result has the keys that were lent
 	if err != nil {
 		w.failed("GetMany", rows[0], err)
 	}
 	for _, r := range rows {
-		if v, found := values[r.id]; found {
+		if v, found := values[r.name]; found {
 			w.judge("GetMany", r, began, tiered.Entry[value]{Value: v}, nil)
 		} else if err == nil {
 			w.judge("GetMany", r, began, tiered.Entry[value]{}, tiered.ErrNotFound)
@@ -93,10 +99,31 @@ func (w *worker) readMany(rows []*row) {
 	}
 }
 
+func (w *worker) getEntries(r *row) { w.readEntries(w.around(r)) }
+
+func (w *worker) readEntries(rows []*row) {
+	began := mono.Now()
+	entries, err := w.cache(rows[0]).GetEntries(w.context(rows[0]), w.keys(rows))
+	defer w.reclaim()
+	c := w.calls[rows[0].tenant]
+	for _, r := range rows {
+		if entry, found := entries[r.name]; found {
+			w.judge("GetEntries", r, began, entry, nil)
+			w.judgeBehind("GetEntries", r, c, entry, len(rows))
+		} else if err == nil && !needsSource(r) { // a key that is left out has no source
+			w.judge("GetEntries", r, began, tiered.Entry[value]{}, tiered.ErrNotFound)
+		}
+	}
+	if err != nil {
+		w.failed("GetEntries", rows[0], err)
+	}
+}
+
 func (w *worker) warm(r *row) { w.warmAndRead(w.around(r)) }
 
 func (w *worker) warmAndRead(rows []*row) {
-	if err := w.cache(rows[0]).Warm(w.context(rows[0]), slices.Values(idsOf(rows))); err != nil {
+	err := w.cache(rows[0]).Warm(w.context(rows[0]), slices.Values(w.keys(rows)))
+	if w.reclaim(); err != nil {
 		w.failed("Warm", rows[0], err)
 	}
 	for _, r := range rows {
@@ -104,18 +131,44 @@ func (w *worker) warmAndRead(rows []*row) {
 	}
 }
 
-func (w *worker) judge(method string, r *row, began mono.Time, entry tiered.Entry[value], err error) {
+// judgeOne follows a call for one key.
+func (w *worker) judgeOne(method string, r *row, began mono.Time, entry tiered.Entry[value], err error) {
+	w.reclaim()
+	c, counted := w.calls[r.tenant], w.pastLocal
+	if w.judge(method, r, began, entry, err) && w.pastLocal == counted && entry.Source == 0 && c.used.Load() {
+		w.pastLocal++
+	}
+	w.judgeBehind(method, r, c, entry, 1)
+}
+
+func (w *worker) judgeBehind(method string, r *row, c *call, entry tiered.Entry[value], keys int) {
+	if !entry.Behind || entry.Value.Row != r.serial {
+		return
+	}
+	seen := c.heard.get()
+	if c.failed.Load() || keys > oneTrip {
+		seen = never
+	}
+	w.checker.checkBehind(&answer{row: r, instance: w.home.id, method: method, version: entry.Value.Version}, min(seen, mono.Now()))
+}
+
+// judge reports whether there was an answer.
+func (w *worker) judge(method string, r *row, began mono.Time, entry tiered.Entry[value], err error) bool {
 	v, notFound := entry.Value, err != nil && errors.Is(err, tiered.ErrNotFound)
 	if err != nil && !notFound {
 		w.failed(method, r, err)
-		return
+		return false
 	}
 	w.reads++
-	if !notFound && (v.Row != r.serial || v.Schema != w.home.schema || v.Version > r.version.Load()) {
+	if entry.Source > tiered.SourceLocal || r.table.admit == tiered.AdmitNone {
+		w.pastLocal++
+	}
+	if !notFound && (v.Draft != 0 || v.Row != r.serial || v.Schema != w.home.schema || v.Version > r.version.Load()) {
 		w.checker.wrong("%s of %s, which is row %d in schema %d, got %+v", method, r.key, r.serial, w.home.schema, v)
-		return
+		return true
 	}
 	w.checker.check(&answer{r, w.home.id, method, v.Version, notFound, entry.Source, entry.Behind}, began)
+	return true
 }
 
 // failed blames Redis for every error that the origin does not explain. These reads have no deadline, so

@@ -12,7 +12,9 @@ import (
 
 // Findings is what one round, or many, came to.
 type Findings struct {
-	Reads         int64 `json:"reads"`  // answers that were checked, one for each key
+	Reads         int64 `json:"reads"`            // answers that were checked, one for each key
+	PastLocal     int64 `json:"reads_past_local"` // those that the local tier is known not to have given
+	Failovers     int64 `json:"failovers_and_restores"`
 	Writes        int64 `json:"writes"` // keys and namespaces
 	Violations    int64 `json:"violations"`
 	FailedByRedis int64 `json:"failed_by_redis"` // reads whose error came from neither the origin nor the caller
@@ -64,8 +66,8 @@ type Round struct {
 }
 
 func (r Round) String() string {
-	return fmt.Sprintf("seed %d on %s: %d reads, %d writes, %d violations, %d failed by Redis, in %.0f s",
-		r.Seed, r.Topology, r.Reads, r.Writes, r.Violations, r.FailedByRedis, r.Seconds)
+	return fmt.Sprintf("seed %d on %s: %d reads, %d past the local tier, %d writes, %d failovers and restores, %d violations, %d failed by Redis, in %.0f s",
+		r.Seed, r.Topology, r.Reads, r.PastLocal, r.Writes, r.Failovers, r.Violations, r.FailedByRedis, r.Seconds)
 }
 
 // Report sums its rounds.
@@ -78,6 +80,8 @@ type Report struct {
 func (r *Report) add(round Round) {
 	r.Rounds = append(r.Rounds, round)
 	r.Reads += round.Reads
+	r.PastLocal += round.PastLocal
+	r.Failovers += round.Failovers
 	r.Writes += round.Writes
 	r.Violations += round.Violations
 	r.FailedByRedis += round.FailedByRedis
@@ -119,6 +123,8 @@ func (r *Report) Print(out io.Writer) error {
 	}
 	fmt.Fprintf(w, "seeds\t%s\n", strings.Join(rounds, ", "))
 	fmt.Fprintf(w, "reads checked\t%d (instances count %d local hits, %d Redis hits, %d misses)\n", r.Reads, r.LocalHits, r.RedisHits, r.Misses)
+	fmt.Fprintf(w, "of those, past the local tier\t%d\n", r.PastLocal)
+	fmt.Fprintf(w, "failovers and restores\t%d\n", r.Failovers)
 	fmt.Fprintf(w, "writes\t%d in %d calls, %d of those deferred\n", r.Writes, r.WriteCalls, r.DeferredCalls)
 	fmt.Fprintf(w, "violations\t%d\n", r.Violations)
 	fmt.Fprintf(w, "reads failed by Redis\t%d\n", r.FailedByRedis)

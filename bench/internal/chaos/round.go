@@ -37,6 +37,9 @@ func play(ctx context.Context, cfg Config, topology Topology, seed uint64) (Roun
 		return Round{}, err
 	}
 	r.checker.start = mono.Now()
+	watching := tasks.NewGroup()
+	defer watching.Stop(patience)
+	watching.Go(r.checker.watchStalls)
 	if err := r.storm(ctx); err != nil {
 		return Round{}, err
 	}
@@ -44,12 +47,14 @@ func play(ctx context.Context, cfg Config, topology Topology, seed uint64) (Roun
 	if err := r.calm(ctx); err != nil {
 		return Round{}, err
 	}
+	watching.Stop(patience)
 	for _, in := range r.instances {
 		r.checker.record(in.addStats)
 		if err := in.client.Close(); err != nil {
 			return Round{}, err
 		}
 	}
+	r.checker.record(r.servers.countFailovers)
 	return Round{seed, topology, seconds, r.checker.verdict()}, nil
 }
 
@@ -102,16 +107,19 @@ func (r *round) storm(ctx context.Context) error {
 		group.Go(func() error { return l.run(ctx, injecting, rng, r.checker) })
 	}
 	run(r.servers.lane())
-	run(r.origin.lane())
-	run(r.writer.lane(r.servers.Addrs()))
-	for _, in := range r.instances {
-		run(in.lane(r.servers.Addrs()))
+	if r.onlyFault == "" {
+		run(r.origin.lane())
+		run(r.visitors())
+		run(r.writer.lane(r.servers.Addrs()))
+		for _, in := range r.instances {
+			run(in.lane(r.servers.Addrs()))
+		}
 	}
 	working := tasks.NewGroup()
 	finished := make(chan struct{}, r.Instances*r.Workers)
 	for _, in := range r.instances {
-		for range r.Workers {
-			w := r.newWorker(in)
+		for i := range r.Workers {
+			w := r.newWorker(in, r.random(), i%4 == 0)
 			working.Go(func(ctx context.Context) { w.run(ctx); finished <- struct{}{} })
 		}
 		working.Go(in.watchOutbox)
@@ -123,6 +131,9 @@ func (r *round) storm(ctx context.Context) error {
 
 	tasks.Sleep(ctx, r.Duration)
 	for r.everyFault && !r.checker.hasSeen(r.servers.lane().faults) && tasks.Sleep(ctx, 100*time.Millisecond) {
+	}
+	for from := mono.Now(); r.everyFault && r.onlyFault == "" && !r.checker.hasSeenStaleness() && mono.Since(from) < patience &&
+		tasks.Sleep(ctx, 100*time.Millisecond); {
 	}
 	stop()
 	err := group.Wait()
@@ -147,7 +158,7 @@ func (r *round) calm(ctx context.Context) error {
 	tasks.Sleep(ctx, maxStaleness)
 	var sweeping sync.WaitGroup
 	for _, in := range r.instances {
-		sweeping.Go(r.newWorker(in).sweep)
+		sweeping.Go(r.newWorker(in, r.random(), false).sweep)
 	}
 	sweeping.Wait()
 	if r.Counters {

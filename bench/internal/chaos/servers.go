@@ -19,8 +19,8 @@ type servers struct {
 	testbed.Redis
 	round *round
 	// pick chooses a shard.
-	pick func(context.Context, *rand.Rand) (shard, error)
-	own  []fault // of this topology
+	pick           func(context.Context, *rand.Rand) (shard, error)
+	own, failovers []fault // of this topology; a restore counts as a failover
 }
 
 // shard is a primary, and what it holds.
@@ -43,8 +43,12 @@ func startServers(ctx context.Context, r *round, topology Topology) (*servers, e
 		err = s.startSentinel()
 	case Cluster:
 		err = s.startCluster(ctx)
+	case Named:
+		err = s.startNamed()
+	case OneAddress:
+		err = s.startAlone(testbed.StartOneAddress)
 	default:
-		err = s.startSingle()
+		err = s.startAlone(testbed.StartServer)
 	}
 	if err != nil {
 		return nil, err
@@ -64,7 +68,7 @@ func (s *servers) on(name string, inject func(context.Context, *rand.Rand, shard
 }
 
 func (s *servers) lane() lane {
-	return lane{"Redis", time.Second, slices.Concat(s.own, []fault{
+	faults := slices.Concat(slices.Repeat(s.failovers, s.round.FailoverWeight), s.own, []fault{
 		s.on("paused server", func(ctx context.Context, rng *rand.Rand, sh shard) error {
 			err := sh.primary.Pause()
 			linger(ctx, rng)
@@ -84,7 +88,17 @@ func (s *servers) lane() lane {
 		s.on("out of memory", func(ctx context.Context, rng *rand.Rand, sh shard) error {
 			return squeeze(ctx, rng, sh.primary.Admin(), "noeviction", 0.5)
 		}),
-	})}
+	})
+	if only := s.round.onlyFault; only != "" {
+		faults = slices.DeleteFunc(faults, func(f fault) bool { return f.name != only })
+	}
+	return lane{"Redis", time.Second, faults}
+}
+
+func (s *servers) countFailovers(f *Findings) {
+	for _, failover := range s.failovers {
+		f.Failovers += f.Faults[failover.name]
+	}
 }
 
 // squeeze sets maxmemory to a share of what is in use, for a while.
@@ -102,92 +116,4 @@ func squeeze(ctx context.Context, rng *rand.Rand, admin *redis.Client, policy st
 // lose notes that a shard may have lost keys since from. A record's tokens are on its own shard.
 func (s *servers) lose(sh shard, from mono.Time) {
 	s.round.checker.allow(window{limit: FenceLost, from: from, to: mono.Now(), covers: func(r *row, _ *write) bool { return sh.holds(r) }})
-}
-
-// undo notes that a shard may have forgotten what it acknowledged since from: tombstones, tokens, or the bus's position.
-func (s *servers) undo(sh shard, from mono.Time) {
-	s.round.checker.allow(window{limit: WriteUndone, from: from, to: mono.Now(), covers: func(r *row, _ *write) bool {
-		return sh.holds(r) || sh.holdsBus
-	}})
-}
-
-// killPrimary has promote replace it, and brings it back. Only what the replica had yet to get can be undone.
-func (s *servers) killPrimary(ctx context.Context, sh shard, promote, settle func(context.Context) error) error {
-	safe := mono.Now()
-	if err := sh.replica.CatchUp(ctx, sh.primary); err != nil {
-		return err
-	}
-	sh.primary.Kill()
-	s.undo(sh, safe)
-	if err := promote(ctx); err != nil {
-		return err
-	}
-	if err := sh.primary.Restart(); err != nil {
-		return err
-	}
-	return settle(ctx)
-}
-
-func (s *servers) startSingle() error {
-	server, err := testbed.StartServer()
-	if err != nil {
-		return err
-	}
-	s.Redis = server
-	s.pick = func(context.Context, *rand.Rand) (shard, error) { return wholeShard(server, nil), nil }
-	restart := func(end func()) func(context.Context, *rand.Rand, shard) error {
-		return func(ctx context.Context, rng *rand.Rand, sh shard) error {
-			defer s.lose(sh, mono.Now())
-			end()
-			linger(ctx, rng)
-			return errors.Join(server.DropSnapshot(), server.Restart())
-		}
-	}
-	s.own = []fault{
-		s.on("killed server", restart(server.Kill)),
-		s.on("stopped server", restart(server.Stop)),
-		s.on("restore from a snapshot", func(ctx context.Context, rng *rand.Rand, sh shard) error {
-			safe := mono.Now()
-			if err := server.Admin().Save(ctx).Err(); err != nil {
-				return err
-			}
-			linger(ctx, rng)
-			server.Kill()
-			s.undo(sh, safe)
-			return errors.Join(server.Restart(), server.AwaitLoaded(ctx))
-		}),
-	}
-	return nil
-}
-
-func (s *servers) startSentinel() error {
-	group, err := testbed.StartSentinel()
-	if err != nil {
-		return err
-	}
-	s.Redis = group
-	s.pick = func(ctx context.Context, _ *rand.Rand) (shard, error) {
-		primary, replica, err := group.Roles(ctx)
-		return wholeShard(primary, replica), err
-	}
-	s.own = []fault{
-		s.on("failover from a killed primary", func(ctx context.Context, _ *rand.Rand, sh shard) error {
-			return s.killPrimary(ctx, sh, group.Failover, group.Settle)
-		}),
-		s.on("failover from a live primary", func(ctx context.Context, _ *rand.Rand, sh shard) error {
-			defer s.undo(sh, mono.Now()) // both take writes until the old one is demoted
-			if err := sh.replica.CatchUp(ctx, sh.primary); err != nil {
-				return err
-			}
-			if err := group.Failover(ctx); err != nil {
-				return err
-			}
-			err := group.Settle(ctx)
-			for _, in := range s.round.instances {
-				in.proxy.Cut(sh.primary.Addr()) // as a sentinel does to the clients of a server that it demotes
-			}
-			return err
-		}),
-	}
-	return nil
 }

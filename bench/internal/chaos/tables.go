@@ -54,7 +54,7 @@ func newTables() []*table {
 		{name: "hot", admit: tiered.AdmitHot, versioned: true, grouped: true, ttl: s / 2, whileRevalidating: 2 * s},
 		{name: "plain", admit: tiered.AdmitAll, grouped: true, ttl: s, ifError: 2 * s},
 		{name: "listed", admit: tiered.AdmitAll, versioned: true, listed: true, ttl: 4 * s},
-		{name: "tenanted", admit: tiered.AdmitAll, versioned: true, grouped: true, perTenant: true, ttl: 4 * s},
+		{name: "tenanted", admit: tiered.AdmitAll, versioned: true, grouped: true, perTenant: true, ttl: s, whileRevalidating: 3 * s},
 		{name: "hinted", admit: tiered.AdmitHot, routing: hinted, versioned: true, grouped: true, ttl: 4 * s},
 		{name: "lagging", admit: tiered.AdmitAll, routing: replicaOnly, versioned: true, grouped: true, ttl: 4 * s},
 		{name: "strict", admit: tiered.AdmitNone, versioned: true, grouped: true, ttl: s / 2, whileRevalidating: s, ifError: 2 * s},
@@ -81,10 +81,28 @@ func (t *table) redisKey(tenant string, id int) string {
 	return fmt.Sprintf("%s:%s:%d", service, t.name, id)
 }
 
+func idOf(key string) int {
+	id, _ := strconv.Atoi(key) // even a key that was scribbled over is digits
+	return id
+}
+
+// row finds some row for any key, so that a load for the wrong one shows in its value.
+func (t *table) row(tenant int, key string) *row {
+	rows := t.rows[tenant%len(t.rows)]
+	return rows[idOf(key)%len(rows)]
+}
+
+func (t *table) kindOfSet() writeKind {
+	if t.versioned {
+		return storing
+	}
+	return blind
+}
+
 func groupOf(id int) string { return "g" + strconv.Itoa(id%groups) }
 
-func (t *table) writerOptions() tiered.CacheWriterOptions[int] {
-	opts := tiered.CacheWriterOptions[int]{Name: t.name, Scope: tiered.ScopeGlobal, FenceTTL: fenceTTL}
+func (t *table) writerOptions() tiered.CacheWriterOptions[string] {
+	opts := tiered.CacheWriterOptions[string]{Name: t.name, Scope: tiered.ScopeGlobal, FenceTTL: fenceTTL}
 	if t.perTenant {
 		opts.Scope = tiered.ScopeTenant
 	}
@@ -94,9 +112,9 @@ func (t *table) writerOptions() tiered.CacheWriterOptions[int] {
 	return opts
 }
 
-func (t *table) options(l loader) tiered.CacheOptions[int, value] {
+func (t *table) options(l loader) tiered.CacheOptions[string, value] {
 	shared := t.writerOptions()
-	opts := tiered.CacheOptions[int, value]{
+	opts := tiered.CacheOptions[string, value]{
 		Name: shared.Name, Scope: shared.Scope, FenceTTL: shared.FenceTTL, ReplicaLag: shared.ReplicaLag,
 		Load: l.load, LoadMany: l.loadMany, Schema: l.schema, Admit: t.admit,
 		TTL: t.ttl, NotFoundTTL: t.ttl, StaleWhileRevalidate: t.whileRevalidating, StaleIfError: t.ifError,
@@ -106,7 +124,7 @@ func (t *table) options(l loader) tiered.CacheOptions[int, value] {
 		opts.Version = func(v value) int64 { return v.Version }
 	}
 	if t.grouped {
-		opts.Namespaces = func(id int) []string { return []string{groupOf(id)} }
+		opts.Namespaces = func(key string) []string { return []string{groupOf(idOf(key))} }
 	}
 	if t.listed {
 		opts.ListKeys, opts.ListKeysEvery = l.list, t.ttl/2

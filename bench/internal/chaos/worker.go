@@ -26,6 +26,7 @@ var actions = []action{
 	{40, (*worker).getOrLoad},
 	{40, (*worker).getEntry},
 	{20, (*worker).getMany},
+	{10, (*worker).getEntries},
 	{30, (*worker).getAtLeast},
 	{5, (*worker).warm},
 	{10, (*worker).getImpatiently},
@@ -36,6 +37,8 @@ var actions = []action{
 	{30, (*worker).markDeleted},
 	{45, (*worker).invalidateMany},
 	{30, (*worker).deleteMany},
+	{10, (*worker).setMany},
+	{15, (*worker).transact},
 	{5, (*worker).markDeletedMany},
 	{5, (*worker).bump},
 	{1, (*worker).clearOrDropTenant},
@@ -52,16 +55,20 @@ var deck = func() (deck []func(*worker, *row)) {
 // worker is one goroutine's stream of calls on one instance.
 type worker struct {
 	*round
-	home  *instance
-	rng   *rand.Rand
-	calls []*call // by tenant
-	calm  bool    // no fault is left, so no error is expected
+	home   *instance
+	rng    *rand.Rand
+	calls  []*call // by tenant
+	lender *lender // nil unless it scribbles
+	calm   bool    // no fault is left, so no error is expected
 
-	reads, writes, writeCalls int64
+	reads, pastLocal, writes, writeCalls int64
 }
 
-func (r *round) newWorker(home *instance) *worker {
-	w := &worker{round: r, home: home, rng: r.random()}
+func (r *round) newWorker(home *instance, rng *rand.Rand, scribbles bool) *worker {
+	w := &worker{round: r, home: home, rng: rng}
+	if scribbles {
+		w.lender = newLender()
+	}
 	for tenant := range tenants {
 		w.calls = append(w.calls, newCall(tenant))
 	}
@@ -75,6 +82,10 @@ func (w *worker) run(ctx context.Context) {
 		for range polledRows {
 			w.poll(w.target(8))
 		}
+		if w.Scan > 0 {
+			rows := w.pickRows()
+			w.readEntries(rows[w.rng.IntN(len(rows)-w.Scan+1):][:w.Scan])
+		}
 		time.Sleep(w.workerRest)
 	}
 }
@@ -85,7 +96,7 @@ func (w *worker) poll(r *row) {
 	if r.table.admit == tiered.AdmitNone {
 		return
 	}
-	for c, left := w.context(r), w.Polls; left > 0 && c == w.context(r); left-- {
+	for c, left := w.call(r), w.Polls; left > 0 && c == w.call(r); left-- {
 		w.get(r)
 	}
 }
@@ -105,6 +116,7 @@ func (w *worker) sweep() {
 
 func (w *worker) addCounts(f *Findings) {
 	f.Reads += w.reads
+	f.PastLocal += w.pastLocal
 	f.Writes += w.writes
 	f.WriteCalls += w.writeCalls
 }
@@ -146,20 +158,12 @@ func (w *worker) around(r *row) []*row {
 	return rows
 }
 
-func idsOf(rows []*row) []int {
-	ids := make([]int, len(rows))
-	for i, r := range rows {
-		ids[i] = r.id
-	}
-	return ids
-}
-
-// context returns a context that no load has seen.
-func (w *worker) context(r *row) *call {
+// call returns one that no load has seen.
+func (w *worker) call(r *row) *call {
 	if w.calls[r.tenant].used.Load() {
 		w.calls[r.tenant] = newCall(r.tenant)
 	}
 	return w.calls[r.tenant]
 }
 
-func (w *worker) cache(r *row) *tiered.Cache[int, value] { return w.home.caches[r.table.index] }
+func (w *worker) cache(r *row) *tiered.Cache[string, value] { return w.home.caches[r.table.index] }

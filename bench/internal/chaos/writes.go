@@ -20,8 +20,8 @@ type plan struct {
 	count int // keys and namespaces; the default is one for each row
 }
 
-// send makes a plan's call. versions are the ones just committed, by id.
-type send func(ctx context.Context, to invalidator, versions map[int]int64) error
+// send makes a plan's call. versions are the ones just committed, by key.
+type send func(ctx context.Context, to invalidator, versions map[string]int64) error
 
 // anySender is usually the worker's instance, and sometimes the write-only handle.
 func (w *worker) anySender() *sender {
@@ -36,56 +36,68 @@ func (w *worker) sometimesGone() bool { return w.rng.IntN(8) == 0 }
 
 func (w *worker) invalidate(r *row) {
 	w.write(plan{name: "Invalidate", kind: versioned, by: w.anySender(), rows: []*row{r}},
-		func(ctx context.Context, to invalidator, versions map[int]int64) error {
-			return to.Invalidate(ctx, r.id, versions[r.id])
+		func(ctx context.Context, to invalidator, versions map[string]int64) error {
+			return to.Invalidate(ctx, w.key(r), versions[r.name])
 		})
 }
 
 func (w *worker) invalidateMany(r *row) {
 	w.write(plan{name: "InvalidateMany", kind: versioned, by: w.anySender(), rows: w.around(r)},
-		func(ctx context.Context, to invalidator, versions map[int]int64) error {
-			return to.InvalidateMany(ctx, versions)
+		func(ctx context.Context, to invalidator, versions map[string]int64) error {
+			return to.InvalidateMany(ctx, w.lendAll(versions))
 		})
 }
 
 func (w *worker) delete(r *row) {
 	w.write(plan{name: "Delete", kind: blind, by: w.anySender(), rows: []*row{r}, gone: w.sometimesGone()},
-		func(ctx context.Context, to invalidator, _ map[int]int64) error { return to.Delete(ctx, r.id) })
+		func(ctx context.Context, to invalidator, _ map[string]int64) error { return to.Delete(ctx, w.key(r)) })
 }
 
 func (w *worker) deleteMany(r *row) {
 	rows := w.around(r)
 	w.write(plan{name: "DeleteMany", kind: blind, by: w.anySender(), rows: rows, gone: w.sometimesGone()},
-		func(ctx context.Context, to invalidator, _ map[int]int64) error {
-			return to.DeleteMany(ctx, idsOf(rows))
+		func(ctx context.Context, to invalidator, _ map[string]int64) error {
+			return to.DeleteMany(ctx, w.keys(rows))
 		})
 }
 
 func (w *worker) set(r *row) {
-	kind := storing
-	if !r.table.versioned {
-		kind = blind
-	}
-	w.write(plan{name: "Set", kind: kind, by: w.home.sender, rows: []*row{r}},
-		func(ctx context.Context, _ invalidator, versions map[int]int64) error {
-			return w.cache(r).Set(ctx, r.id, value{r.serial, versions[r.id], w.home.schema})
+	w.write(plan{name: "Set", kind: r.table.kindOfSet(), by: w.home.sender, rows: []*row{r}},
+		func(ctx context.Context, _ invalidator, versions map[string]int64) error {
+			return w.cache(r).Set(ctx, w.key(r), value{Row: r.serial, Version: versions[r.name], Schema: w.home.schema})
 		})
+}
+
+func (w *worker) setMany(r *row) {
+	rows := w.around(r)
+	w.write(plan{name: "SetMany", kind: r.table.kindOfSet(), by: w.home.sender, rows: rows},
+		func(ctx context.Context, _ invalidator, versions map[string]int64) error {
+			return w.cache(r).SetMany(ctx, w.valuesOf(rows, versions))
+		})
+}
+
+func (w *worker) valuesOf(rows []*row, versions map[string]int64) map[string]value {
+	values := make(map[string]value, len(rows))
+	for _, r := range rows {
+		values[w.key(r)] = value{Row: r.serial, Version: versions[r.name], Schema: w.home.schema}
+	}
+	return values
 }
 
 func (w *worker) markDeleted(r *row) {
 	w.write(plan{name: "MarkDeleted", kind: storing, by: w.anySender(), rows: []*row{r}, gone: true},
-		func(ctx context.Context, to invalidator, versions map[int]int64) error {
-			return to.MarkDeleted(ctx, r.id, versions[r.id]-1)
+		func(ctx context.Context, to invalidator, versions map[string]int64) error {
+			return to.MarkDeleted(ctx, w.key(r), versions[r.name]-1)
 		})
 }
 
 func (w *worker) markDeletedMany(r *row) {
 	w.write(plan{name: "MarkDeletedMany", kind: versioned, by: w.writer.sender, rows: w.around(r), gone: true},
-		func(ctx context.Context, to invalidator, versions map[int]int64) error {
-			for id := range versions {
-				versions[id]--
+		func(ctx context.Context, to invalidator, versions map[string]int64) error {
+			for key := range versions {
+				versions[key]--
 			}
-			return to.(*tiered.CacheWriter[int]).MarkDeletedMany(ctx, versions)
+			return to.(*tiered.CacheWriter[string]).MarkDeletedMany(ctx, w.lendAll(versions))
 		})
 }
 
@@ -101,31 +113,33 @@ func (w *worker) bump(r *row) {
 		}
 	}
 	w.write(plan{name: "Bump", kind: grouped, by: w.anySender(), rows: rows, gone: w.sometimesGone(), count: 1},
-		func(ctx context.Context, to invalidator, _ map[int]int64) error { return to.Bump(ctx, groupOf(r.id)) })
+		func(ctx context.Context, to invalidator, _ map[string]int64) error {
+			return to.Bump(ctx, groupOf(r.id))
+		})
 }
 
 func (w *worker) clearOrDropTenant(r *row) {
 	p := plan{name: "Clear", kind: grouped, by: w.anySender(), rows: w.around(r), count: 1}
 	if r.table.perTenant && w.rng.IntN(3) > 0 {
 		p.name = "DropTenant"
-		w.write(p, func(ctx context.Context, _ invalidator, _ map[int]int64) error {
+		w.write(p, func(ctx context.Context, _ invalidator, _ map[string]int64) error {
 			return p.by.dropTenant(ctx, tenantOf(ctx))
 		})
 		return
 	}
-	w.write(p, func(ctx context.Context, to invalidator, _ map[int]int64) error { return to.Clear(ctx) })
+	w.write(p, func(ctx context.Context, to invalidator, _ map[string]int64) error { return to.Clear(ctx) })
 }
 
 // write commits, tells the cache, and reads back at once.
 func (w *worker) write(p plan, send send) {
 	record := &write{name: p.name, kind: p.kind, instance: p.by.id}
-	versions := make(map[int]int64, len(p.rows))
+	versions := make(map[string]int64, len(p.rows))
 	for _, r := range p.rows {
-		versions[r.id] = r.commit(record, p.gone)
+		versions[r.name] = r.commit(record, p.gone)
 	}
 	first := p.rows[0]
 	w.origin.written.Store(first)
-	var ctx context.Context = w.context(first)
+	ctx := w.context(first)
 	switch w.rng.IntN(64) {
 	case 0, 1: // lets a later commit's write overtake this one
 		time.Sleep(time.Duration(w.rng.IntN(20)) * time.Millisecond)
@@ -137,6 +151,7 @@ func (w *worker) write(p plan, send send) {
 
 	record.sent.set(mono.Now())
 	err := send(ctx, p.by.handles[first.table.index], versions)
+	w.reclaim()
 	switch now := mono.Now(); {
 	case err == nil:
 		record.acknowledge(now)
