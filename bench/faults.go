@@ -13,6 +13,7 @@ import (
 	"github.com/nearcache/nearcache/bench/internal/chaos"
 	"github.com/nearcache/nearcache/bench/internal/cli"
 	"github.com/nearcache/nearcache/bench/internal/outage"
+	"github.com/nearcache/nearcache/bench/internal/overload"
 )
 
 // faultFlags is the flags of a scenario that injects faults.
@@ -44,7 +45,7 @@ func (f faultFlags) parse(args []string) error {
 	}
 	f.Visit(func(given *flag.Flag) {
 		if given.Name == "redis" {
-			err = errors.New("-redis is refused: this scenario injects faults, and only into servers that it has started itself; " +
+			err = errors.New("-redis is refused: this scenario injects faults or overload, and only into servers that it has started itself; " +
 				"to choose the server program, set NEARCACHE_REDIS_SERVER")
 		}
 	})
@@ -106,6 +107,25 @@ func runOutage(ctx context.Context, args []string, stdout, stderr io.Writer) err
 		return err
 	}
 	report, err := outage.Run(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	return flags.print(report, stdout)
+}
+
+func runOverload(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	var cfg overload.Config
+	flags := newFaultFlags("overload", &cfg.Seed, stderr)
+	flags.StringVar(&cfg.Server, "server", "real", "real, or embedded, which shares the heap that is measured")
+	flags.DurationVar(&cfg.Step, "step", 3*time.Second, "how long each rate is offered")
+	flags.IntVar(&cfg.InFlight, "in-flight", 10_000, "reads that the instance admits at once; the rest are refused")
+	flags.IntVar(&cfg.Keys, "keys", 200_000, "keys, all in Redis and read evenly")
+	flags.DurationVar(&cfg.Deadline, "deadline", time.Second, "deadline of each read, from when it was due")
+	flags.DurationVar(&cfg.OriginLatency, "origin-latency", 5*time.Millisecond, "time that a load takes")
+	if err := flags.parse(args); err != nil {
+		return err
+	}
+	report, err := overload.Run(ctx, cfg)
 	if err != nil {
 		return err
 	}
