@@ -87,12 +87,16 @@ func (f *fleet) awaitPrice(ids []int, price int) {
 	}
 }
 
+func isHeartbeat(c testbed.Command) bool {
+	return c[0] == "evalsha" && c.Script() == "pulse" || c[0] == "getex" && strings.Contains(c[1], "#pulse")
+}
+
 // heartbeats waits until an instance has had the answer to a heartbeat that began after the call, on a lone server.
 func (in *instance) heartbeats() {
 	in.t.Helper()
 	var n atomic.Int32
 	defer in.proxy.Watch(func(c testbed.Command) {
-		if c.Script() == "pulse" && c[0] == "evalsha" {
+		if isHeartbeat(c) {
 			n.Add(1)
 		}
 	})()

@@ -13,6 +13,7 @@ var (
 	//go:embed pulse.lua
 	pulseLua    string
 	pulseScript = link.Script("pulse", pulseLua)
+	getEx       = link.Command("getex") // unlike GET, it fails on a replica
 )
 
 // The modes of pulse.lua.
@@ -70,6 +71,12 @@ func parsePulse(text string) (pulse, bool) {
 	}
 	p.replicas, _ = strconv.Atoi(fields[12]) // none, if the server did not tell
 	return p, ok
+}
+
+// follows reports whether nothing but heartbeats, if any, lies between was and p.
+func (p pulse) follows(was pulse) bool {
+	return p.born == was.born && p.beats >= was.beats && p.at >= was.at &&
+		p.quietTo == was.quietTo && p.leftAt == was.leftAt && p.restartedAt == was.restartedAt
 }
 
 // signs is what else a sender has noticed on a shard since its last heartbeat there.

@@ -17,6 +17,8 @@ import (
 const (
 	// maxStrays is how many wait for a heartbeat. More are repeated at once.
 	maxStrays = 1024
+	// glanceFor is how long an idle sender goes without advancing its witness. It is well within shallow.
+	glanceFor = 10 * time.Second
 	// replicaPatience is how long a sender that shuts down waits for replicas.
 	replicaPatience = 500 * time.Millisecond
 )
@@ -29,6 +31,8 @@ type shard struct {
 	retire     context.CancelFunc
 	kick       chan struct{} // asks for a heartbeat now
 	tried      chan struct{} // closed after the first heartbeat, even one that failed
+
+	heard uint64 // Watch.heard at the last heartbeat, whose goroutine alone uses it
 
 	beating chan struct{} // holds a token during a heartbeat, and guards pulse and pulseAt
 	pulse   pulse
@@ -68,21 +72,52 @@ func nudge(c chan struct{}) {
 
 func (s *shard) heartbeat(ctx context.Context) {
 	w, tried := s.watch, sync.OnceFunc(func() { close(s.tried) })
-	for {
+	for idle := false; ; {
 		began, gap := mono.Now(), w.idleGap
-		if _, ok := s.beat(ctx, beating); !ok {
+		if !idle || !s.glance(ctx) {
+			_, idle = s.beat(ctx, beating)
+		}
+		if !idle {
 			gap = min(w.busyGap, worriedGap)
 		} else if s.hasWrites() {
 			gap = w.busyGap
 		}
+		nudge(w.listDue)
 		tried()
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.kick:
+			idle = false
 		case <-time.After(mono.Until(began.Add(gap))):
 		}
 	}
+}
+
+// glance reports whether reading the pulse, with no script, will do for a heartbeat: nobody has written since the last
+// one, and the pulse has only gone on.
+func (s *shard) glance(ctx context.Context) bool {
+	before := s.heard
+	if s.heard = s.watch.heard.Load(); s.heard != before || s.hasWrites() {
+		return false
+	}
+	select {
+	case s.beating <- struct{}{}:
+		defer func() { <-s.beating }()
+	case <-ctx.Done():
+		return false
+	}
+	if !s.pulseAt.Within(glanceFor, mono.Now()) {
+		return false
+	}
+	var reply [1]link.Reply
+	l := s.watch.opts.Link
+	l.Do(ctx, link.Beat, l.Timeout(link.Beat), []link.Op{{Verb: getEx, Key: s.pulseKey}}, reply[:])
+	is, ok := parsePulse(reply[0].Text + "|") // the server has told nothing else
+	if ok = ok && is.follows(s.pulse); ok {
+		s.pulse = is
+	}
+	return ok
 }
 
 // beat advances the pulse and the witness, and acts on what they show.
@@ -119,7 +154,6 @@ func (s *shard) beat(ctx context.Context, mode string) (is pulse, ok bool) {
 	} else if signs.lost {
 		w.caches.doubt()
 	}
-	nudge(w.listDue)
 	if is.denied {
 		w.toldOfACL.Do(func() {
 			w.opts.Log.Always(slog.LevelInfo, "Redis forbids INFO or WAIT, so a restart from a recent snapshot may pass for a failover, "+

@@ -86,7 +86,8 @@ type Watch struct {
 	surveyedAt mono.Time
 	tagged     []string // on Cluster, the pulse's key with each hash tag
 
-	farewellAt       atomic.Int64 // a mono.Time
+	heard            atomic.Uint64 // marks
+	farewellAt       atomic.Int64  // a mono.Time
 	repaired, clears atomic.Uint64
 	toldOfACL        sync.Once
 }
@@ -239,6 +240,7 @@ func (w *Watch) listCaches(ctx context.Context) {
 
 // Heard takes each mark that comes over the bus.
 func (w *Watch) Heard(mark local.Mark) {
+	w.heard.Add(1)
 	if mark != w.farewell {
 		return
 	}
