@@ -32,10 +32,10 @@ type Write struct {
 	Hold  time.Duration // how long Redis remembers that there was a write
 	Set   *Set
 
-	replaced copies       // of a bump's token, as Redis has confirmed so far
-	shard    link.ShardID // that confirmed it; zero if any part was redirected
-	landed   int64        // when, in microseconds of Redis's clock; zero if that does not tell it from an earlier write
-	unless   int64        // if not zero, Redis skips it where it has a write from then or later that does as much
+	replaced  copies       // of a bump's token, as Redis has confirmed so far
+	shard     link.ShardID // that confirmed it; zero if any part was redirected
+	appliedAt int64        // when, in microseconds of Redis's clock; zero if that does not tell it from an earlier write
+	unless    int64        // if not zero, Redis skips it where it has a write from then or later that does as much
 }
 
 // Set is a value that a Write stores, if Redis knows of nothing newer.
@@ -65,7 +65,7 @@ func (w Write) Unless(micros int64) Write {
 
 // Afresh returns the invalidation that w was before it was first sent.
 func (w Write) Afresh() Write {
-	w.Set, w.replaced, w.shard, w.landed = nil, 0, 0, 0
+	w.Set, w.replaced, w.shard, w.appliedAt = nil, 0, 0, 0
 	return w
 }
 
@@ -73,7 +73,7 @@ func (w Write) Afresh() Write {
 // write, or a later one that does as much.
 func (w Write) Again(sparing bool) Write {
 	if sparing && w.unless == 0 {
-		w.unless = w.landed
+		w.unless = w.appliedAt
 	}
 	return w.Afresh()
 }
@@ -117,7 +117,7 @@ func (w *Write) bumpOp(token string) link.Op {
 func (w *Write) confirm(reply *link.Reply, copy int) {
 	if !w.Bump {
 		millis, _ := strconv.ParseUint(reply.Text, 10, 50) // zero if there is none
-		w.shard, w.landed = reply.Shard, 1000*int64(millis)
+		w.shard, w.appliedAt = reply.Shard, 1000*int64(millis)
 		return
 	}
 	if w.replaced == 0 || w.shard != 0 {
@@ -126,7 +126,7 @@ func (w *Write) confirm(reply *link.Reply, copy int) {
 	w.replaced.add(copy)
 	id := reply.Text[:max(strings.LastIndexByte(reply.Text, '|'), 0)]
 	micros, _ := strconv.ParseUint(id[max(len(id)-stampDigits, 0):], 10, 60)
-	w.landed = max(w.landed, int64(micros))
+	w.appliedAt = max(w.appliedAt, int64(micros))
 }
 
 func flag(set bool) string {

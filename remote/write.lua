@@ -28,7 +28,7 @@ local function set(r, rank, fence, spec, bytes)
   end
 end
 
--- covered reports whether a record has the write that landed at a given time, or a later one that does as much. It
+-- covered reports whether a record has the write that was applied at a given time, or a later one that does as much. It
 -- looks at times that have run out too, which parse leaves out.
 local function covered(raw, rank, blind, at)
   local _, _, _, floor, _, wroteAt, blindAt = string.find(type(raw) == 'string' and raw or '', PREFIX)
@@ -50,7 +50,7 @@ local function write(key, rank, blind, fence, hold, spec, bytes)
     r = read(key)
     set(r, rank, fence, spec, bytes)
   end
-  local landed = r.wroteAt < now and text(now) or ''
+  local appliedAt = r.wroteAt < now and text(now) or ''
   if rank ~= '' and not below(rank, r.floor) then
     r.floor, r.floorUntil = rank, math.max(r.floorUntil, now + fence)
   end
@@ -60,7 +60,7 @@ local function write(key, rank, blind, fence, hold, spec, bytes)
   r.wroteAt, r.holdUntil = now, math.max(r.holdUntil, now + tonumber(hold))
   r.nonce, r.leaseUntil, r.retryAt = '', 0, 0
   force(key, render(r))
-  return landed
+  return appliedAt
 end
 
 for i, key in ipairs(KEYS) do

@@ -121,6 +121,8 @@ func (p *Path) Write(ctx context.Context, cache string, writes []Write) (err err
 	c := call{path: p, ctx: context.WithoutCancel(ctx)}
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) > 0 {
 		c.deadline = mono.Now().Add(min(time.Until(deadline), 24*time.Hour))
+	} else if ok && len(writes) > chunkWrites { // the caller waits as long as for one write, not for them all
+		c.deadline = mono.Now().Add(p.opts.Link.Timeout(link.Write))
 	}
 	return c.run(writes)
 }
