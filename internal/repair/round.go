@@ -63,8 +63,12 @@ func (r Round) End(ctx context.Context, until mono.Time, replies []link.Reply, c
 		r.watch.doubt(confirmed)
 		return
 	}
-	shares, strays := r.share(replies, confirmed)
-	r.legs[0].shard.stray(strays)
+	shares := [][]Write{confirmed}
+	if r.watch.opts.Link.Sharded() {
+		var strays []Write
+		shares, strays = r.share(replies, confirmed)
+		r.legs[0].shard.stray(strays)
+	}
 	for i, l := range r.legs {
 		if seen, ok := l.shard.end(l.trip, replies[i], shares[i]); ok && l.trip.early(seen) {
 			l.shard.adopt(ctx, mono.Until(until), replies[i].Shard, slices.Clone(shares[i]))
@@ -74,9 +78,6 @@ func (r Round) End(ctx context.Context, until mono.Time, replies []link.Reply, c
 
 // share gives each leg the writes that its witness followed on the same server.
 func (r Round) share(replies []link.Reply, confirmed []Write) (shares [][]Write, strays []Write) {
-	if !r.watch.opts.Link.Sharded() {
-		return [][]Write{confirmed}, nil
-	}
 	shares = make([][]Write, len(r.legs))
 	for _, write := range confirmed {
 		at := slices.IndexFunc(replies, func(reply link.Reply) bool { return reply.Shard == write.Shard() })

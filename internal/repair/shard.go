@@ -28,6 +28,7 @@ type shard struct {
 	watch      *Watch
 	witnessKey string
 	pulseKey   string
+	parser     witnessParser
 	retire     context.CancelFunc
 	kick       chan struct{} // asks for a heartbeat now
 	tried      chan struct{} // closed after the first heartbeat, even one that failed
@@ -174,7 +175,7 @@ func (s *shard) begin() trip {
 // end takes the reply to a trip's op, and the writes that came before it on its server. Whatever the witness lacks is
 // repeated. With no witness the writes are strays.
 func (s *shard) end(t trip, reply link.Reply, writes []Write) (seen witness, ok bool) {
-	seen, ok = parseWitness(reply.Text)
+	seen, ok = s.parser.parse(reply.Text)
 	bytes := int(unsafe.Sizeof(entry[Write]{})) + cap(writes)*int(unsafe.Sizeof(Write{}))
 	for i := range writes {
 		bytes += len(writes[i].Key)
