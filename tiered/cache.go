@@ -81,6 +81,7 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 	}
 	cache := wire(c, &opts, ks)
 	c.caches[opts.Name] = cache
+	c.announcer.Add(opts.description())
 	return cache, nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/filter"
 	"github.com/nearcache/nearcache/internal/logs"
 	"github.com/nearcache/nearcache/internal/tasks"
@@ -37,11 +38,13 @@ type instance struct {
 // Client holds one subscription, one local memory budget and one view of Redis's health.
 type Client struct {
 	instance
-	listener *pubsub.Listener
-	filters  watchers[*filter.Filter]
-	flushes  atomic.Uint64
-	txs      *transactions
-	ending   ending
+	rdb       redis.UniversalClient // for Check
+	announcer *describe.Announcer
+	listener  *pubsub.Listener
+	filters   watchers[*filter.Filter]
+	flushes   atomic.Uint64
+	txs       *transactions
+	ending    ending
 
 	mu     sync.Mutex // guards caches
 	caches map[string]inspected
@@ -57,6 +60,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		return nil, err
 	}
 	c.service, c.log = s, s.log
+	c.rdb, c.announcer = rdb, describe.NewAnnouncer(s.link, s.keys, s.log)
 	c.sketch = hotkey.NewSketch(s.opts.LocalBytes / sketchShare)
 	c.tier = local.New(s.opts.LocalBytes-s.opts.LocalBytes/sketchShare, s.opts.MaxStaleness)
 	c.txs = &transactions{writes: s.writes}
@@ -93,6 +97,7 @@ func (c *Client) flush(why string) {
 	c.tier.Drop(local.Everything)
 	if why != "" {
 		c.flushes.Add(1)
+		c.announcer.Renew()
 		c.log.Log(slog.LevelInfo, "dropped every local copy", slog.String("because", why))
 	}
 }
@@ -118,6 +123,7 @@ func (c *Client) WaitConnected(ctx context.Context) error {
 	case err != nil:
 		return fmt.Errorf("tiered: not connected: %w", err)
 	}
+	c.announcer.Await(ctx)
 	return nil
 }
 

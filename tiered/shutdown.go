@@ -73,6 +73,7 @@ func (c *Client) stop(ctx context.Context) {
 	c.tier.Close()
 	var stopping sync.WaitGroup
 	stopping.Go(c.listener.Close)
+	stopping.Go(c.announcer.Close)
 	if !c.tasks.Shutdown(ctx) {
 		c.log.Always(slog.LevelWarn, "shut down while a loader was still running")
 	}

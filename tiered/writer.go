@@ -9,12 +9,14 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/local"
 )
 
 // Writer invalidates a service's caches from outside it. It has no subscription and no local tier.
 type Writer struct {
 	service *service
+	matcher *describe.Matcher
 	ending  ending
 }
 
@@ -27,7 +29,8 @@ func NewWriter(rdb redis.UniversalClient, opts Options) (*Writer, error) {
 		return nil, err
 	}
 	s.writes.Watch.Start(nil)
-	return &Writer{s, ending{flush: s.writes.Shutdown, stop: func(context.Context) {}, last: s.link.Close}}, nil
+	matcher := describe.NewMatcher(s.link, s.keys, s.log)
+	return &Writer{s, matcher, ending{flush: s.writes.Shutdown, stop: matcher.Close, last: s.link.Close}}, nil
 }
 
 // DropTenant invalidates everything that the service has cached for one tenant.
@@ -64,6 +67,7 @@ func NewCacheWriter[K comparable](w *Writer, opts CacheWriterOptions[K]) (*Cache
 		return nil, fmt.Errorf("tiered: cache %q: %w", opts.Name, err)
 	}
 	w.service.writes.Watch.AddCache(opts.Name, 0)
+	opts.match(w.matcher, keys)
 	mayHaveFilter := opts.Scope != ScopeTenant
 	return &CacheWriter[K]{newInvalidator(w.service, keys, new(counts), opts.FenceTTL, opts.ReplicaLag, mayHaveFilter)}, nil
 }

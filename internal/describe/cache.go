@@ -1,0 +1,150 @@
+// Package describe keeps a description of each cache in Redis, for writers and people outside the service.
+// docs/formats.md has the format.
+package describe
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/keys"
+	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// Cache is one cache as some instance has it. Readers ignore fields that they do not know, and take a missing one
+// as zero, so a later release may add any whose zero means what today's caches do.
+type Cache struct {
+	Name       string     `json:"name"`
+	Tenant     bool       `json:"tenant,omitempty"`
+	Key        keys.Shape `json:"key"`
+	Schema     int        `json:"schema"`
+	Versioned  bool       `json:"versioned,omitempty"`
+	Namespaces bool       `json:"namespaces,omitempty"`
+
+	TTL                  Millis `json:"ttl_ms"`
+	LocalTTL             Millis `json:"local_ttl_ms"`
+	NotFoundTTL          Millis `json:"not_found_ttl_ms,omitempty"`
+	StaleWhileRevalidate Millis `json:"stale_while_revalidate_ms,omitempty"`
+	StaleIfError         Millis `json:"stale_if_error_ms,omitempty"`
+	FenceTTL             Millis `json:"fence_ttl_ms"`
+	ReplicaLag           Millis `json:"replica_lag_ms,omitempty"`
+}
+
+// Millis is a duration in milliseconds.
+type Millis int64
+
+// InMillis takes a negative duration, which turns an option off, as zero.
+func InMillis(d time.Duration) Millis { return Millis(max(d.Milliseconds(), 0)) }
+
+// Duration converts m.
+func (m Millis) Duration() time.Duration { return time.Duration(m) * time.Millisecond }
+
+func (m Millis) String() string { return m.Duration().String() }
+
+// Scope is "tenant" or "global".
+func (c Cache) Scope() string {
+	if c.Tenant {
+		return "tenant"
+	}
+	return "global"
+}
+
+// Catalog is the descriptions of a service, by name and schema. A name has several while its instances differ.
+type Catalog []Cache
+
+// Key is where a service's descriptions are. On Cluster it shares the bus's slot, so they can be read whenever a write
+// can be published, and instances notice when they are lost.
+func Key(service keys.Service, sharded bool) string {
+	if sharded {
+		return service.Own("descriptions:{" + service.Own("bus:0") + "}")
+	}
+	return service.Own("descriptions")
+}
+
+var get = link.Command("get")
+
+// Read fetches a service's descriptions.
+func Read(ctx context.Context, l *link.Link, service keys.Service) (Catalog, error) {
+	reply := do(ctx, l, link.Op{Verb: get, Key: Key(service, l.Sharded())})
+	if reply.Err != nil {
+		return nil, reply.Err
+	}
+	return parse(reply.Text, time.UnixMilli(reply.Clock.Millis(mono.Now()))), nil
+}
+
+// do goes with the heartbeats, so that no read or write waits behind it.
+func do(ctx context.Context, l *link.Link, op link.Op) link.Reply {
+	var reply [1]link.Reply
+	patience := l.Timeout(link.Beat)
+	l.AwaitRouting(ctx, link.Beat, patience)
+	l.Do(ctx, link.Beat, patience, []link.Op{op}, reply[:])
+	return reply[0]
+}
+
+// parse leaves out lines that have expired or make no sense.
+func parse(text string, now time.Time) (catalog Catalog) {
+	for line := range strings.Lines(text) {
+		rest, ours := strings.CutPrefix(line, "nc1|")
+		digits, object, _ := strings.Cut(rest, "|")
+		until, err := strconv.ParseInt(digits, 10, 64)
+		var c Cache
+		if ours && err == nil && until > now.UnixMilli() && json.Unmarshal([]byte(object), &c) == nil && c.Name != "" {
+			catalog = append(catalog, c)
+		}
+	}
+	slices.SortStableFunc(catalog, func(a, b Cache) int { return cmp.Or(strings.Compare(a.Name, b.Name), a.Schema-b.Schema) })
+	return catalog
+}
+
+// Named is the descriptions of one cache.
+func (c Catalog) Named(name string) Catalog {
+	name = string([]rune(name)) // as JSON has kept it
+	return slices.DeleteFunc(slices.Clone(c), func(d Cache) bool { return d.Name != name })
+}
+
+// Names lists each cache once.
+func (c Catalog) Names() (names []string) {
+	for _, d := range c {
+		names = append(names, d.Name)
+	}
+	return slices.Compact(names)
+}
+
+// Near lists the caches that name may have been meant for, the nearest first.
+func (c Catalog) Near(name string) []string {
+	const most, shortest = 5, 3
+	name = strings.ToLower(name)
+	distances := map[string]int{}
+	near := slices.DeleteFunc(c.Names(), func(real string) bool {
+		lower := strings.ToLower(real)
+		distances[real] = distance([]rune(name), []rune(lower))
+		within := min(len(name), len(lower)) >= shortest && (strings.Contains(name, lower) || strings.Contains(lower, name))
+		return !within && distances[real] > max(2, len(lower)/3)
+	})
+	slices.SortStableFunc(near, func(a, b string) int { return distances[a] - distances[b] })
+	return near[:min(len(near), most)]
+}
+
+// distance is Levenshtein's.
+func distance(a, b []rune) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range a {
+		diagonal := row[0]
+		row[0]++
+		for j := range b {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

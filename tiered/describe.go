@@ -1,0 +1,33 @@
+package tiered
+
+import (
+	"github.com/nearcache/nearcache/internal/describe"
+	"github.com/nearcache/nearcache/internal/keys"
+)
+
+// description is for completed options.
+func (o *CacheOptions[K, V]) description() describe.Cache {
+	return describe.Cache{
+		Name: o.Name, Tenant: o.Scope == ScopeTenant, Key: keys.ShapeOf(o.Key), Schema: o.Schema,
+		Versioned: o.Version != nil, Namespaces: o.Namespaces != nil,
+		TTL: describe.InMillis(o.TTL), LocalTTL: describe.InMillis(o.LocalTTL), NotFoundTTL: describe.InMillis(o.NotFoundTTL),
+		StaleWhileRevalidate: describe.InMillis(o.StaleWhileRevalidate), StaleIfError: describe.InMillis(o.StaleIfError),
+		FenceTTL: describe.InMillis(o.FenceTTL), ReplicaLag: describe.InMillis(o.ReplicaLag),
+	}
+}
+
+// match has m compare completed options, and the first key that ks spells, with what the instances describe.
+func (o *CacheWriterOptions[K]) match(m *describe.Matcher, ks *keyspace[K]) {
+	claim := m.Add(describe.Cache{
+		Name: o.Name, Tenant: o.Scope == ScopeTenant, Key: keys.ShapeOf(o.Key),
+		FenceTTL: describe.InMillis(o.FenceTTL), ReplicaLag: describe.InMillis(o.ReplicaLag),
+	})
+	spell := ks.spell
+	ks.spell = func(key K) (string, error) {
+		spelled, err := spell(key)
+		if err == nil {
+			claim.Sample(spelled)
+		}
+		return spelled, err
+	}
+}
