@@ -12,6 +12,7 @@ import (
 const (
 	// After each action a worker polls a few busy rows, so that the instant at which a copy goes stale is seen.
 	polledRows = 4
+	redisPolls = 7
 	maxBatch   = 24
 )
 
@@ -83,8 +84,7 @@ func (w *worker) run(ctx context.Context) {
 			w.poll(w.target(8))
 		}
 		if w.Scan > 0 {
-			rows := w.pickRows()
-			w.readEntries(rows[w.rng.IntN(len(rows)-w.Scan+1):][:w.Scan])
+			w.scan(w.pickRows())
 		}
 		time.Sleep(w.workerRest)
 	}
@@ -98,6 +98,15 @@ func (w *worker) poll(r *row) {
 	}
 	for c, left := w.call(r), w.Polls; left > 0 && c == w.call(r); left-- {
 		w.get(r)
+	}
+}
+
+// scan reads neighbouring rows in one call. Under AdmitNone it polls them, since the first read fills Redis.
+func (w *worker) scan(rows []*row) {
+	rows = rows[w.rng.IntN(len(rows)-w.Scan+1):][:w.Scan]
+	w.readEntries(rows)
+	for i := 0; i < redisPolls && rows[0].table.admit == tiered.AdmitNone; i++ {
+		w.readEntries(rows)
 	}
 }
 
