@@ -67,8 +67,18 @@ type Group[T any] struct {
 // since any read may join that.
 type keyLoads[T any] struct {
 	loads   []*Load[T]
-	running int           // loaders that have not returned, even if their loads have timed out
+	running []*Batch[T]   // whose loaders have not returned, even if they have timed out
 	freed   chan struct{} // if not nil, closed when one returns
+}
+
+// blockers is the loaders that keep a key from having another; zero if it has room. Keys with the same get room together.
+type blockers[T any] [maxPerKey]*Batch[T]
+
+func (k *keyLoads[T]) blockers(perKey int) (by blockers[T]) {
+	if len(k.running) >= perKey {
+		copy(by[:], k.running)
+	}
+	return by
 }
 
 // NewGroup returns an empty Group.
@@ -80,7 +90,10 @@ func NewGroup[T any](opts Options) *Group[T] {
 // loads go into batches of at most batchSize.
 func (g *Group[T]) Enter(wants []Want, batchSize int, work Work[T]) []*Load[T] {
 	entered := make([]*Load[T], len(wants))
-	var ready, queued []*Batch[T] // those that wait for a key's other loads must not hold up the rest
+	var ready, queued []*Batch[T]
+	// A batch waits until all its keys have room, and so do all reads of those keys. So a key whose loaders hang shares
+	// one only with keys that wait for the same loaders.
+	filling := map[blockers[T]]*Batch[T]{}
 	g.mu.Lock()
 	for i := range wants {
 		w, k := &wants[i], g.keys[wants[i].Key]
@@ -93,14 +106,15 @@ func (g *Group[T]) Enter(wants []Want, batchSize int, work Work[T]) []*Load[T] {
 				l.Data = work.Data(i)
 			}
 		} else if w.mayStart(len(k.loads)) {
-			batches := &ready
-			if k.running >= g.perKey {
-				batches = &queued
+			by := k.blockers(g.perKey)
+			if b := filling[by]; b == nil || len(b.Loads) == batchSize {
+				if filling[by] = newBatch[T](work.Context(), &g.opts); by[0] == nil {
+					ready = append(ready, filling[by])
+				} else {
+					queued = append(queued, filling[by])
+				}
 			}
-			if n := len(*batches); n == 0 || len((*batches)[n-1].Loads) == batchSize {
-				*batches = append(*batches, newBatch[T](work.Context(), &g.opts))
-			}
-			l = &Load[T]{Key: w.Key, Terms: w.Terms, Data: work.Data(i), Batch: (*batches)[len(*batches)-1]}
+			l = &Load[T]{Key: w.Key, Terms: w.Terms, Data: work.Data(i), Batch: filling[by]}
 			l.Batch.Loads, k.loads, g.keys[w.Key] = append(l.Batch.Loads, l), append(k.loads, l), k
 		} else {
 			continue
@@ -158,7 +172,7 @@ func (g *Group[T]) whenFreed(key string) <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	k := g.keys[key]
-	if k.running < g.perKey {
+	if len(k.running) < g.perKey {
 		return nil
 	}
 	if k.freed == nil {
@@ -180,14 +194,16 @@ func (g *Group[T]) begin(b *Batch[T], permit *Permit) *Permit {
 		return nil
 	}
 	for _, l := range b.Loads {
-		g.keys[l.Key].running++
+		k := g.keys[l.Key]
+		k.running = append(k.running, b)
 	}
 	return &Permit{permit.limiter, func() { permit.release(); g.returned(b) }, &b.waiter}
 }
 
 func (g *Group[T]) returned(b *Batch[T]) {
 	g.changeKeys(b, func(k *keyLoads[T], _ *Load[T]) {
-		if k.running--; k.freed != nil {
+		k.running = slices.DeleteFunc(k.running, func(other *Batch[T]) bool { return other == b })
+		if k.freed != nil {
 			close(k.freed)
 			k.freed = nil
 		}
@@ -205,7 +221,7 @@ func (g *Group[T]) changeKeys(b *Batch[T], change func(*keyLoads[T], *Load[T])) 
 	defer g.mu.Unlock()
 	for _, l := range b.Loads {
 		k := g.keys[l.Key]
-		if change(k, l); len(k.loads) == 0 && k.running == 0 {
+		if change(k, l); len(k.loads) == 0 && len(k.running) == 0 {
 			delete(g.keys, l.Key)
 		}
 	}

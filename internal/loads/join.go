@@ -58,6 +58,15 @@ func LeaseOf(s *reads.State) Lease {
 
 func (w *Want) granted() bool { return w.State.Trust == reads.Online && w.State.Seen.Granted }
 
+// owesUntil is the time of the last write that the read may hold against a load. The floor that it saw first may be
+// that of a write which came while it waited for Redis, and an earlier load would pass for a lagging origin.
+func (w *Want) owesUntil() mono.Time {
+	if w.State.Owed.Set {
+		return max(w.Began, w.State.OwedAt)
+	}
+	return w.Began
+}
+
 func (w *Want) mayStart(others int) bool {
 	return w.State.Start == reads.StartAlways || w.State.Start == reads.StartIfFirst && others == 0
 }
@@ -93,7 +102,7 @@ func useful(w *Want, load *Terms, p progress) bool {
 // missesNoWrite reports whether the load began after every write that the promise owes the read.
 func (o *Options) missesNoWrite(w *Want, load *Terms, p progress) bool {
 	switch {
-	case p.began > w.Began && (p.primary || !w.Terms.Primary):
+	case p.began > w.owesUntil() && (p.primary || !w.Terms.Primary):
 		return true
 	case w.State.Trust == reads.Online:
 		return load.Online() && load.Lease == w.Terms.Lease

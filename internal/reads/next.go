@@ -15,7 +15,7 @@ func Next(c *Call, s State, e *Event) State {
 		s.answered(c, e)
 	case Covered:
 		if s.Trust, s.Floor = Deferred, s.Floor.Max(e.Floor); !s.screened {
-			s.Owed = s.Floor
+			s.Owed, s.OwedAt = s.Floor, e.Now
 		}
 		s.missed(c, e.Now)
 	case Unanswered:
@@ -70,7 +70,7 @@ func (s *State) answered(c *Call, e *Event) {
 	s.Seen, s.Floor = *seen, seen.FloorAt(now)
 	value := &seen.Value
 	if !s.screened {
-		if s.Owed = s.Floor; seen.Valid(now) && !value.NotFound {
+		if s.Owed, s.OwedAt = s.Floor, now; seen.Valid(now) && !value.NotFound {
 			s.Owed = s.Owed.Max(remote.Floor{Set: true, Version: value.Version})
 		}
 	}

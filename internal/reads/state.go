@@ -100,8 +100,9 @@ type State struct {
 	Seen  Record // what Redis showed last
 
 	Floor remote.Floor // in force, or last known to be
-	// Owed is the floor that it saw first. A write that came later than that came after the read began.
-	Owed remote.Floor
+	// Owed is the floor that it saw first, at OwedAt. A write that came later than that came after the read began.
+	Owed   remote.Floor
+	OwedAt mono.Time
 	// Value is what to serve, or an expired value to fall back on. Its ID is empty if there is neither.
 	Value Value
 	// Rejected is the ID of the value that did not answer the read, so that Lease does not return it again.
