@@ -28,7 +28,7 @@ func newOrigin[K comparable, V any](p *parts[K, V]) *origin[K, V] {
 }
 
 // NeedsPrimary tells a loader that a replica may be too old for this load: one of its keys was invalidated
-// within FenceTTL, by any kind of write, or GetAtLeast came up short.
+// within FenceTTL, by any kind of write, or a read has met a version that is too old for it.
 func NeedsPrimary(ctx context.Context) bool { return loads.NeedsPrimary(ctx) }
 
 func (o *origin[K, V]) batchSize(q *request[K, V]) int {

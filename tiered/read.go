@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/lent"
+	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/loads"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
@@ -72,6 +73,15 @@ type read[K comparable, V any] struct {
 
 	entry Entry[V]
 	err   error
+}
+
+// memo is for decoding state.Value. After a reply that failed in part, that value is from an earlier reply, and must
+// not reach the readers of this one.
+func (r *read[K, V]) memo() *link.Memo {
+	if r.answer.kind != reads.Answered {
+		return nil
+	}
+	return r.query.Memo()
 }
 
 // outcome describes the read's result. If that is an error, the read gets it.
