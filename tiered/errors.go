@@ -16,7 +16,8 @@ var (
 	ErrBehind = errors.New("tiered: origin is behind the wanted version")
 	// ErrNoTenant means that a tenant-scoped cache was used with a context that names no tenant.
 	ErrNoTenant = errors.New("tiered: no tenant in context")
-	// ErrOverloaded means that a load found no free permit under MaxLoads in time.
+	// ErrOverloaded means that a load found no free permit under MaxLoads in time, or that its key had too many
+	// loaders running all that time.
 	ErrOverloaded = loads.ErrOverloaded
 	// ErrDeferred means that Redis did not confirm a write. This instance has dropped its copy and keeps retrying.
 	ErrDeferred = writes.ErrDeferred

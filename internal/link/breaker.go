@@ -23,8 +23,9 @@ func (s *shard) report(e *errand, err error) {
 	switch {
 	case e.givenUp.Load(): // the watch has counted it
 	case unreachable(err):
-		// Running out of time while the shard was heard says more of the errand than of the shard.
-		if !e.over() || s.lastHeard() < e.began {
+		// Running out of time while the shard was heard says more of the errand than of the shard. So it may in a burst,
+		// when nothing gets to run: while reads wait, the watch is the better judge.
+		if !e.over() || s.lastHeard() < e.began && !s.watch.busy() {
 			s.failed(err)
 		}
 	case took <= s.link.opts.Timeout:

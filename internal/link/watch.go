@@ -64,6 +64,13 @@ func (w *watch) add(b *batch) {
 	}
 }
 
+// busy reports whether it is timing any batch.
+func (w *watch) busy() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.batches) > 0
+}
+
 func (w *watch) end(b *batch) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
