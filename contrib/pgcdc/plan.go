@@ -77,15 +77,17 @@ func (p *plan) checkIdentity(m *member) identity {
 		return identity{index: key}
 	}
 	if !m.Logged {
-		p.addAt(columnStage, "ALTER TABLE "+m.Name+" SET LOGGED", "Table %s is not logged.", m.Name)
+		// This puts it in any publication of all tables, or of its schema, so it must come with an identity that suits those.
+		p.addAt(publishStage, "ALTER TABLE "+m.Name+" SET LOGGED", "Table %s is not logged.", m.Name)
 	}
 	now, _ := m.identity()
-	if m.suffices(m.wanted) {
+	suits := m.Logged || p.server.allows(m.table, now) == nil
+	if suits && m.suffices(m.wanted) {
 		return now
 	}
 	// Rule.Columns is worth asking for while a table is being set up, and no reason to stop a follower afterwards.
 	id, err := p.server.chooseIdentity(m.table, m.wanted)
-	if m.suffices(m.needed) && (err != nil || len(m.Listings) > 0) {
+	if suits && m.suffices(m.needed) && (err != nil || len(m.Listings) > 0) {
 		p.warn("the replica identity of %s lacks some of the rule's Columns, so updates that change none of them invalidate too", m.Name)
 		return now
 	}
@@ -135,10 +137,16 @@ func (p *plan) buildIndex(m *member, columns []string) (name string) {
 		"on one new row, a second unique index can fail the loser: use REPLICA IDENTITY FULL then, and check again."
 	if m.Large {
 		// An attempt that fails leaves an invalid index. ALTER TABLE takes one, and the table then has no identity.
-		valid := fmt.Sprintf("DO $$ BEGIN IF EXISTS (SELECT FROM pg_index JOIN pg_class c ON c.oid = indexrelid "+
-			"WHERE relname = '%s' AND NOT indisvalid) THEN RAISE 'index %[1]s was not built'; END IF; END $$", name)
-		p.addAt(publishStage, valid, "Stop here if the index of %s was not built.", m.Name)
-		p.addAt(indexStage, fmt.Sprintf("DROP INDEX CONCURRENTLY IF EXISTS %s.%s;\nCREATE UNIQUE INDEX CONCURRENTLY %[2]s %s", m.Schema, name, on), cause, m.Name)
+		// A valid one is never dropped: if the script is run again, it is the identity of a published table.
+		index := "'" + strings.ReplaceAll(m.Schema, "'", "''") + "." + name + "'"
+		ifInvalid := func(then string) string {
+			body := "DECLARE i regclass := to_regclass(" + index + "); BEGIN " +
+				"IF (SELECT NOT indisvalid FROM pg_index WHERE indexrelid = i) THEN " + then + "; END IF; END"
+			return "DO $" + name + "$ " + body + " $" + name + "$" // a schema's name may hold "$$"
+		}
+		p.addAt(columnStage, ifInvalid("EXECUTE 'DROP INDEX ' || i"), "Drop what a failed attempt to index %s has left.", m.Name)
+		p.addAt(indexStage, fmt.Sprintf("CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS %s %s", name, on), cause, m.Name)
+		p.addAt(publishStage, ifInvalid("RAISE 'index % was not built', i"), "Stop here if the index of %s was not built.", m.Name)
 	} else {
 		p.addAt(publishStage, fmt.Sprintf("CREATE UNIQUE INDEX %s %s", name, on), cause, m.Name)
 	}

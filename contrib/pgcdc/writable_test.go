@@ -158,12 +158,29 @@ func TestLargeTableIsIndexedWithoutALockAndAFailurePublishesNothing(t *testing.T
 	w.sql("\\set ON_ERROR_STOP off\n" + strings.Replace(script, `("id", "version")`, `("version")`, 1))
 	w.sql(raise + "WHERE id = 1")
 	w.sql(w.refusal(w.options(productRule), "CREATE PUBLICATION"))
+	w.sql("\\set ON_ERROR_STOP off\n" + script) // once more, as after a restart for some setting
+	w.sql(raise + "WHERE id = 3")
 
 	w.follow(productRule)
 	rows := watchKeys(w, "product", five...)
 	w.change(raise + "WHERE id = 1; DELETE FROM products WHERE id = 2")
 	rows.lost(1, 2)
 	w.wantFloor("2", 1, true)
+}
+
+// A table joins a publication of all tables as soon as it is logged.
+func TestUnloggedTableStaysWritableInAnotherPublication(t *testing.T) {
+	w := newWorld(t, "")
+	conn, f := w.session(), w.newFollower(w.options(pgcdc.Rule{Table: "t", Cache: "c", Key: []string{"id"}}))
+	const table = "CREATE PUBLICATION theirs FOR ALL TABLES; CREATE UNLOGGED TABLE t (id int NOT NULL, part int, price int, version int"
+	for _, rest := range []string{")", ", g int GENERATED ALWAYS AS (price) STORED, PRIMARY KEY (id)); ALTER TABLE t REPLICA IDENTITY FULL"} {
+		if !tryAdvice(t, conn, f, table+rest) {
+			t.Errorf("%s: not set up", rest)
+		}
+	}
+	w.sql(reset + table + ")")
+	w.sql("\\set ON_ERROR_STOP off\n" + strings.Replace(advice(t, f), "CREATE PUBLICATION", "FAIL", 1))
+	w.sql("DELETE FROM t")
 }
 
 func TestGeneratedColumns(t *testing.T) {
