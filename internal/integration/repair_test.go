@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nearcache/nearcache/internal/testbed"
 	"github.com/nearcache/nearcache/tiered"
@@ -268,6 +269,67 @@ func TestRestoreWhoseWriterIsGoneClearsOnce(t *testing.T) {
 // toldOfRestarts reports whether a server's INFO shows that it came from disk.
 func toldOfRestarts(server *testbed.Server) bool {
 	return strings.Contains(server.Admin().Info(context.Background(), "stats").Val(), "total_net_repl_input_bytes")
+}
+
+// Under the ACL only the count of shutdowns tells of this loss, and those that follow it make up the number.
+func TestRestoreIsNotHiddenByLaterShutdowns(t *testing.T) {
+	t.Parallel()
+	server := testbed.RunServer(t)
+	setUser(t, server, documentedRules(t, 0))
+	f := newFleet(t, server, 1, maxStaleness(shortBound), asUser)
+	ids, survivor := f.cacheAll(1), f.instances[0]
+	writeAndLeave := func(id int) {
+		in := f.start()
+		f.update(in, id, 2)
+		check(t, in.client.Close())
+	}
+	save(t, server)
+	writeAndLeave(0)
+	survivor.heartbeats()
+	heal := survivor.proxy.Refuse()
+	restart(t, server)
+	setUser(t, server, documentedRules(t, 0))
+	writeAndLeave(1)
+	writeAndLeave(2)
+	heal()
+	f.awaitHeld(ids, false)
+}
+
+// Only the first sender learns of the restart. This one knows no cache, and has had no answer about them when it ends.
+func TestRestoreFoundByAShortLivedWriter(t *testing.T) {
+	t.Parallel()
+	server := testbed.RunServer(t)
+	f := newFleet(t, server, 1)
+	f.cacheAll(1)
+	save(t, server)
+	f.update(f.instances[0], 0, 2)
+	check(t, f.instances[0].client.Close())
+	restart(t, server)
+
+	proxy := testbed.RunProxy(t)
+	var asked atomic.Bool
+	first := proxy.HoldRequests(func(c testbed.Command) bool { return c.Script() == "caches" && !asked.Swap(true) })
+	w, err := tiered.NewWriter(testbed.Connect(t, server, testbed.ClientOptions{Proxy: proxy}), tiered.Options{Service: "shop", RedisTimeout: time.Minute})
+	check(t, err)
+	await(t, "the question", first.Reached)
+	check(t, w.Shutdown(t.Context()))
+	want := 1 // the limit on Redis 6.2
+	if toldOfRestarts(server) {
+		want = 2
+	}
+	f.add().want(0, want)
+}
+
+func TestShutdownDuringAnOutageIsLogged(t *testing.T) {
+	f := embeddedFleet(t, 2)
+	a, b := f.pair()
+	f.update(a, 1, 1)
+	f.update(b, 2, 1)
+	a.proxy.Refuse()
+	for _, in := range f.instances {
+		check(t, in.client.Close())
+		equal(t, "whether it warns", in.logs.contains("nobody will repeat the last writes"), in == a)
+	}
 }
 
 func TestRestoreIsNoticedByAWhollyNewFleet(t *testing.T) {

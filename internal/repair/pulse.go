@@ -39,6 +39,7 @@ type pulse struct {
 
 	left   int64 // senders that shut down soon after a write
 	leftAt redisTime
+	closed bool // the last heartbeat was its sender's last, so a snapshot of it passes for a clean stop
 
 	restartedAt redisTime // when the shard was last found to have come from disk
 	finder      string    // who found that, if the data was saved while a sender ran
@@ -67,7 +68,7 @@ func parsePulse(text string) (pulse, bool) {
 	moment := func(i int) redisTime { return redisTime(number(i)) }
 	p := pulse{
 		born: moment(0), beats: number(1), at: moment(2), quietFrom: moment(3), quietTo: moment(4), left: number(5), leftAt: moment(6),
-		restartedAt: moment(9), finder: fields[10], denied: fields[12] == "denied",
+		closed: fields[7] == "0", restartedAt: moment(9), finder: fields[10], denied: fields[12] == "denied",
 	}
 	p.replicas, _ = strconv.Atoi(fields[12]) // none, if the server did not tell
 	return p, ok
@@ -75,7 +76,7 @@ func parsePulse(text string) (pulse, bool) {
 
 // follows reports whether nothing but heartbeats, if any, lies between was and p.
 func (p pulse) follows(was pulse) bool {
-	return p.born == was.born && p.beats >= was.beats && p.at >= was.at &&
+	return !p.closed && p.born == was.born && p.beats >= was.beats && p.at >= was.at &&
 		p.quietTo == was.quietTo && p.leftAt == was.leftAt && p.restartedAt == was.restartedAt
 }
 
@@ -85,6 +86,7 @@ type signs struct {
 	deep     bool // that the journal has forgotten
 	vanished bool // its witness was gone, and had stood for more than the journal holds
 	farewell bool // the bus said that a writer has shut down
+	unseen   bool // its witness lacked the trip on which it first saw the last such shutdown in the pulse
 }
 
 // judge says why a shard's loss is beyond repair, if it is, given the pulse before and now. A token that was made at
@@ -111,7 +113,8 @@ func judge(was, is pulse, s signs, self string, horizon time.Duration) (why stri
 	switch {
 	case is.quietTo > was.quietTo && was.at.sub(quietFrom) > horizon:
 		return "Redis has gone back further than a replica lags", was.at
-	case was.left > 0 && (older || is.left <= was.left && is.leftAt != was.leftAt):
+	// Writers that leave after the loss can carry the count past what was lost.
+	case was.left > 0 && (older || is.leftAt != was.leftAt && (is.left <= was.left || s.unseen)):
 		return "Redis has lost the last moments of a writer that has shut down", was.at
 	case is.restartedAt > was.restartedAt && (behind || s.lost || s.farewell):
 		return restarted, is.restartedAt

@@ -36,6 +36,9 @@ func TestJudge(t *testing.T) {
 		"an old backup, found by other": {was, func(p *pulse) { p.quietFrom, p.quietTo = now-hour, now+s }, signs{}, now},
 		"a leave is undone":             {was, func(p *pulse) { p.left, p.leftAt = 2, now-hour }, signs{}, now},
 		"another leave hides that":      {was, func(p *pulse) { p.leftAt = now + s }, signs{}, now},
+		"two more leaves may hide that": {was, func(p *pulse) { p.left, p.leftAt = 4, now+s }, signs{lost: true, unseen: true}, now},
+		"only its sighting was lost":    {was, func(*pulse) {}, signs{lost: true, unseen: true}, 0},
+		"a failover, and then a leave":  {was, func(p *pulse) { p.left, p.leftAt = 4, now+s }, signs{lost: true}, 0},
 		"the journal was too small":     {was, func(*pulse) {}, signs{lost: true, deep: true}, now + 2*s},
 		"gone, and older data is there": {was, func(p *pulse) { p.beats = 10 }, signs{lost: true, vanished: true}, now},
 	} {

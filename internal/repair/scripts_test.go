@@ -114,6 +114,9 @@ func TestPulseScript(t *testing.T) {
 				t.Fatalf("got %+v, then %+v", first, second)
 			}
 		}
+		if was := beat(beating); !beat(beating).follows(was) || beat(closing).follows(was) {
+			t.Fatal("a sender that lives on must answer another's close with a heartbeat, and only that")
+		}
 		rdb.Set(t.Context(), "p", "nc1|5|7|1000|0|0|0|0|1||0||0", 0)
 		if p := beat(beating); p.quietFrom != 1000 || p.quietTo != p.at || beat(beating).quietTo != p.at || rdb.PTTL(t.Context(), "p").Val() <= 0 {
 			t.Fatalf("a quiet time is not noted, or not kept: %+v", p)

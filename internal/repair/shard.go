@@ -42,9 +42,18 @@ type shard struct {
 	mu      sync.Mutex // guards what follows
 	journal journal[Write]
 	signs   signs
+	sawLeft sighting
 	strays  []Write // confirmed, but with no witness after them
 	wroteAt mono.Time
 	retired bool
+}
+
+// sighting is the trip on which a sender first saw a recent shutdown in the pulse. A server that has the trip has that too.
+type sighting struct{ number, born uint64 }
+
+// lostBy reports whether the same witness has since gone back to before the sighting. Eviction makes another witness.
+func (at sighting) lostBy(t trip, seen witness) bool {
+	return seen.born == at.born && t.before.has(at.number) && !seen.numbers.has(at.number)
 }
 
 func (w *Watch) newShard(pulseKey string) *shard {
@@ -133,13 +142,16 @@ func (s *shard) beat(ctx context.Context, mode string) (is pulse, ok bool) {
 	ops := []link.Op{pulseOp(s.pulseKey, w.id, mode, w.caches.longestLife()), t.op(s.witnessKey)}
 	var replies [2]link.Reply
 	w.opts.Link.Do(ctx, link.Beat, w.opts.Link.Timeout(link.Beat), ops, replies[:])
-	_, witnessed := s.end(t, replies[1], nil)
+	seen, witnessed := s.end(t, replies[1], nil)
 	is, ok = parsePulse(replies[0].Text)
 
 	s.mu.Lock()
 	signs, strays := s.signs, s.strays
 	if s.strays = nil; ok {
 		s.signs = noSigns
+	}
+	if ok && witnessed && is.leftAt != s.pulse.leftAt && is.at.sub(is.leftAt) < w.horizon {
+		s.sawLeft = sighting{t.number, seen.born}
 	}
 	s.mu.Unlock()
 	w.doubt(strays)
@@ -187,6 +199,9 @@ func (s *shard) end(t trip, reply link.Reply, writes []Write) (seen witness, ok 
 		l = s.journal.confirm(t, seen, writes, bytes, now)
 		s.journal.shrink(limit)
 		s.signs.lost = s.signs.lost || l.trips
+		if s.sawLeft.lostBy(t, seen) {
+			s.signs.unseen, s.sawLeft = true, sighting{}
+		}
 		s.signs.deep = s.signs.deep || l.deep && !l.gone
 		s.signs.vanished = s.signs.vanished || l.deep && l.gone
 	} else {

@@ -278,16 +278,29 @@ func (w *Watch) Check(ctx context.Context) {
 // Stop ends the heartbeats with one that says so. If others should hear of that, it returns the mark to publish.
 func (w *Watch) Stop(ctx context.Context) (farewell []uint64) {
 	w.tasks.Stop(closePatience)
-	var wrote atomic.Bool
+	var noted atomic.Int32 // shards with recent writes whose pulse now says that this sender has left
+	written := 0
+	for _, s := range w.current() {
+		if s.hasWrites() {
+			written++
+		}
+	}
 	w.onEach(func(s *shard) {
 		if !s.hasWrites() {
 			s.beat(ctx, closing)
 		} else if p, ok := s.beat(ctx, leaving); ok {
-			wrote.Store(true)
+			noted.Add(1)
 			s.awaitReplicas(ctx, p.replicas)
 		}
 	})
-	if !wrote.Load() {
+	if int(noted.Load()) < written {
+		w.opts.Log.Log(slog.LevelWarn, "shutting down while Redis does not answer; if it is failing over, "+
+			"nobody will repeat the last writes", slog.Attr{})
+	}
+	if w.clears.Load() > 0 {
+		w.listCaches(ctx) // nobody else may know of the loss, and the clear has reached only the caches known so far
+	}
+	if noted.Load() == 0 {
 		return nil
 	}
 	return []uint64{uint64(w.farewell)}
