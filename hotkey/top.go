@@ -64,17 +64,17 @@ type Ranked[K comparable] struct {
 // Offer takes a count that Sketch.Add has just returned, and reports whether the key is among the top. It locks only
 // to let a new key in.
 func (t *Top[K]) Offer(hash uint64, key K, count float64, now, window time.Duration) bool {
-	slot, fades := &t.buckets[hash>>32%topBuckets], int64(fadesAt(count, now, window))
-	b := slot.Load()
+	cell, fades := &t.buckets[hash>>32%topBuckets], int64(fadesAt(count, now, window))
+	b := cell.Load()
 	if b != nil && b.refresh(hash, fades) || t.spare.refresh(hash, fades) {
 		return true
 	}
 	memory := cmp.Or(t.shared, &t.own)
 	if size := heapsize.Allocation(int64(unsafe.Sizeof(*b))); b == nil && memory.take(size) {
-		if !slot.CompareAndSwap(nil, new(topBucket[K])) {
+		if !cell.CompareAndSwap(nil, new(topBucket[K])) {
 			memory.take(-size)
 		}
-		b = slot.Load()
+		b = cell.Load()
 	}
 	if b != nil {
 		if entered, unaffordable := b.enter(hash, key, fades, memory); !unaffordable {

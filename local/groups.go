@@ -17,11 +17,11 @@ func (r *recentGroups) share(marks []Mark) (shared *[]Mark, bytes int64) {
 	for _, m := range marks {
 		hash = mix(hash ^ uint64(m))
 	}
-	slot := &r[hash%uint64(len(r))]
-	if shared = slot.Load(); shared != nil && slices.Equal(*shared, marks) {
+	cell := &r[hash%uint64(len(r))]
+	if shared = cell.Load(); shared != nil && slices.Equal(*shared, marks) {
 		return shared, 0
 	}
 	shared = new(slices.Clone(marks))
-	slot.Store(shared)
+	cell.Store(shared)
 	return shared, int64(unsafe.Sizeof(marks)) + heapsize.Allocation(8*int64(len(marks)))
 }

@@ -54,15 +54,15 @@ func (w *window) wants(c *header) int64 {
 // lately remembers about as many of the last hashes as it is long.
 type lately []uint32
 
-func (l lately) slot(hash uint64) *uint32 { return &l[hash%uint64(len(l))] }
+func (l lately) cell(hash uint64) *uint32 { return &l[hash%uint64(len(l))] }
 
-func (l lately) add(hash uint64) { *l.slot(hash) = uint32(hash >> 32) }
+func (l lately) add(hash uint64) { *l.cell(hash) = uint32(hash >> 32) }
 
 func (l lately) take(hash uint64) bool {
-	slot := l.slot(hash)
-	found := *slot == uint32(hash>>32)
+	cell := l.cell(hash)
+	found := *cell == uint32(hash>>32)
 	if found {
-		*slot = 0
+		*cell = 0
 	}
 	return found
 }

@@ -26,7 +26,7 @@ var (
 	publishLua string
 
 	positionScript = link.Script("position", positionLua+beatLua)
-	publishScript  = link.Script("publish", positionLua+publishLua).After()
+	publishScript  = link.Script("publish", positionLua+publishLua).After().Joined()
 	// GETEX renews the key as it reads it and, being a write, fails on a replica, whose position may be old.
 	getEx = link.Command("getex")
 )

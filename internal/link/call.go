@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -27,6 +28,7 @@ type Verb struct {
 	command     string
 	source, sha string
 	last, after bool
+	joined      bool
 }
 
 // Command is a plain command that takes a key and returns a string or nil.
@@ -53,6 +55,13 @@ func (v *Verb) After() *Verb {
 	return v.Last()
 }
 
+// Joined makes the ops of v on one key into one, whose reply they share. It has the first's arguments, and as its last
+// argument all of theirs, end to end.
+func (v *Verb) Joined() *Verb {
+	v.joined = true
+	return v
+}
+
 // call is one command on the wire, serving one or more ops.
 type call struct {
 	verb  *Verb
@@ -60,6 +69,7 @@ type call struct {
 	args  []string
 	bytes int
 	once  bool
+	tails []string // the last arguments of joined ops
 
 	texts      []string
 	err        error
@@ -106,9 +116,13 @@ func plan(ops []Op, sp spans) (calls []*call, places []place) {
 			at, filling = len(filling), append(filling, nil)
 		}
 		c := filling[at]
+		if c != nil && c.joins(op) {
+			places[i], c.tails, c.bytes = place{call: c}, append(c.tails, op.Args[len(op.Args)-1]), c.bytes+op.size()
+			continue
+		}
 		if c == nil || !c.takes(op, sp) {
 			c = &call{verb: op.Verb}
-			if sp.allows(op.Verb) {
+			if sp.allows(op.Verb) && !op.Verb.isJoined() {
 				c.keys = make([]string, 0, len(ops)-i)
 			}
 			filling[at], calls = c, append(calls, c)
@@ -117,13 +131,24 @@ func plan(ops []Op, sp spans) (calls []*call, places []place) {
 		c.keys, c.args, c.bytes = append(c.keys, op.Key), append(c.args, op.Args...), c.bytes+op.size()
 		c.once = c.once || op.Once
 	}
+	for _, c := range calls {
+		if len(c.tails) > 0 {
+			c.args[len(c.args)-1] += strings.Join(c.tails, "")
+		}
+	}
 	slices.SortStableFunc(calls, func(a, b *call) int { return a.rank() - b.rank() })
 	return calls, places
 }
 
+func (v *Verb) isJoined() bool { return v != nil && v.joined }
+
+func (c *call) joins(op *Op) bool {
+	return c.verb.isJoined() && c.keys[0] == op.Key && c.bytes < maxScriptBytes
+}
+
 func (c *call) takes(op *Op, sp spans) bool {
 	switch {
-	case !sp.allows(c.verb) && c.keys[0] != op.Key:
+	case c.verb.isJoined(), !sp.allows(c.verb) && c.keys[0] != op.Key:
 		return false
 	case c.verb == nil:
 		return len(c.keys) < fullBatchOps
