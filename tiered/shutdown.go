@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +18,7 @@ type ending struct {
 	last  func() // follows both
 
 	once    sync.Once
+	begun   atomic.Bool
 	err     error
 	flushed chan struct{}
 	ended   chan struct{}
@@ -24,6 +26,7 @@ type ending struct {
 
 func (e *ending) begin(ctx context.Context) {
 	e.once.Do(func() {
+		e.begun.Store(true)
 		e.flushed, e.ended = make(chan struct{}), make(chan struct{})
 		var stopping sync.WaitGroup
 		stopping.Go(func() { e.stop(ctx) })

@@ -72,22 +72,34 @@ func (c *Cache[K, V]) Stats() Stats {
 
 // Stats returns this instance's health, and the counts of each cache.
 func (c *Client) Stats() ClientStats {
-	s := c.service
-	stats := ClientStats{
-		Service: s.opts.Service, Mode: c.mode.current(), LocalBytes: c.tier.Bytes() + c.sketch.Bytes(),
-		Vouching: !c.mode.closed.Load() && c.tier.Vouched(mono.Now().Raw()), Flushes: c.flushes.Load(), Outbox: s.writes.Deferred(),
-		Caches: map[string]Stats{},
+	stats := c.service.stats()
+	stats.Mode, stats.LocalBytes, stats.Flushes = c.mode.current(), c.tier.Bytes()+c.sketch.Bytes(), c.flushes.Load()
+	stats.Vouching = !c.mode.closed.Load() && c.tier.Vouched(mono.Now().Raw())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name, cache := range c.caches {
+		stats.Caches[name] = cache.Stats()
 	}
+	return stats
+}
+
+// Stats returns the writer's outbox, its repairs and the health of Redis. What concerns reads stays zero, but for
+// Mode, which is ModeBypass once it is closed, as a Client's is.
+func (w *Writer) Stats() ClientStats {
+	stats := w.service.stats()
+	if w.ending.begun.Load() {
+		stats.Mode = ModeBypass
+	}
+	return stats
+}
+
+func (s *service) stats() ClientStats {
+	stats := ClientStats{Service: s.opts.Service, Outbox: s.writes.Deferred(), Caches: map[string]Stats{}}
 	repairs := s.writes.Watch.Stats()
 	stats.RepairedWrites, stats.Restores, stats.JournalBytes = repairs.Repaired, repairs.Clears, repairs.JournalBytes
 	breakers := s.link.Breakers()
 	for _, addr := range slices.Sorted(maps.Keys(breakers)) {
 		stats.Shards = append(stats.Shards, ShardStats{addr, breakers[addr]})
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for name, cache := range c.caches {
-		stats.Caches[name] = cache.Stats()
 	}
 	return stats
 }

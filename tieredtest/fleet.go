@@ -108,7 +108,7 @@ func (f *Fleet) Settle() {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	if f.writer != nil {
-		if err := waitWriterSent(ctx, f.writer); err != nil && !errors.Is(err, tiered.ErrClosed) {
+		if err := waitWriterSent(ctx, f.writer); err != nil {
 			f.tb.Fatalf("tieredtest: the writer did not settle within %v: %v", patience, err)
 		}
 	}
@@ -128,10 +128,11 @@ func waitSent(client *tiered.Client, ctx context.Context) error {
 	if err := client.WaitConnected(ctx); err != nil {
 		return err
 	}
-	return poll(ctx, func() bool {
-		stats := client.Stats()
-		return stats.Outbox == 0 && !slices.ContainsFunc(stats.Shards, func(s tiered.ShardStats) bool { return s.BreakerOpen })
-	})
+	return poll(ctx, func() bool { return hasSent(client.Stats()) })
+}
+
+func hasSent(stats tiered.ClientStats) bool {
+	return stats.Outbox == 0 && !slices.ContainsFunc(stats.Shards, func(s tiered.ShardStats) bool { return s.BreakerOpen })
 }
 
 func poll(ctx context.Context, done func() bool) error {

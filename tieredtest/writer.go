@@ -2,12 +2,7 @@ package tieredtest
 
 import (
 	"context"
-	"maps"
-	"reflect"
-	"slices"
 
-	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -21,20 +16,10 @@ func (f *Fleet) Writer() *tiered.Writer {
 	return f.writer
 }
 
-// waitWriterSent is waitSent for a Writer. That has no Stats, so this reads the parts that a Client's come from.
+// waitWriterSent leaves out a Writer that is closed.
 func waitWriterSent(ctx context.Context, w *tiered.Writer) error {
-	service := reflect.ValueOf(w).Elem().FieldByName("service").Elem()
-	path, redis := field[writes.Path](service, "writes"), field[link.Link](service, "link")
-	if err := path.Write(ctx, "", nil); err != nil { // sends nothing, but tells of Close
-		return err
-	}
 	return poll(ctx, func() bool {
-		return path.Deferred() == 0 && !slices.Contains(slices.Collect(maps.Values(redis.Breakers())), true)
+		stats := w.Stats()
+		return stats.Mode == tiered.ModeBypass || hasSent(stats)
 	})
-}
-
-// field returns an unexported field, and panics if that is not a *T.
-func field[T any](of reflect.Value, name string) *T {
-	pointer := of.FieldByName(name)
-	return reflect.NewAt(pointer.Type().Elem(), pointer.UnsafePointer()).Interface().(*T)
 }
