@@ -94,9 +94,10 @@ func TestASlowReaderCannotPutTheOldPriceBack(t *testing.T) {
 		})
 		check(t, err)
 
-		// Redis refused the old price, so B loaded again.
+		// B's read began before the write, so it may have the old price. Redis refused that, so nobody else gets it.
+		a.want(1, 5900, tiered.SourceOrigin)
+		b.want(1, 5900, tiered.SourceRedis)
 		s.wantLoads(2)
-		a.want(1, 5900, tiered.SourceRedis)
 	})
 }
 

@@ -11,7 +11,7 @@ type fuzzKey struct {
 	n     int16
 	on    bool
 	bytes [2]byte
-	addr  netip.Addr
+	Addr  netip.Addr
 }
 
 // FuzzKey holds that every key comes back, and that a text is read only if it is its key's one spelling.

@@ -95,7 +95,7 @@ func (t *target) open(ctx context.Context) (redis.UniversalClient, error) {
 // servesCluster reports whether the service has a Cluster client. Its tokens then have other keys, which a plain client's
 // bump would miss. One address that owns every slot serves either kind, so there the descriptions' key decides.
 func (t *target) servesCluster(ctx context.Context, plain *redis.Client) bool {
-	slots, err := plain.ClusterSlots(ctx).Result()
+	slots, err := plain.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	if err != nil {
 		return false // any fault shows again
 	}

@@ -167,17 +167,17 @@ func (e *exam) judgeState(trials []trial) {
 		if seen[code] {
 			continue
 		}
-		switch seen[code] = true; {
-		case code == "READONLY" || code == "MASTERDOWN":
+		switch seen[code] = true; code {
+		case "READONLY", "MASTERDOWN":
 			e.report(Error, "The server is a replica, which takes no writes and is never read. Point the client at the primary.")
-		case code == "MOVED" || code == "ASK": // a Cluster client follows these
-		case code == "NOREPLICAS":
+		case "MOVED", "ASK": // a Cluster client follows these
+		case "NOREPLICAS":
 			e.report(Error, "The primary has fewer replicas than min-replicas-to-write, so it takes no writes and is not read. "+
 				"Bring a replica back, or lift the rule once you are sure that no other server has become the primary.",
 				"CONFIG SET min-replicas-to-write 0")
-		case code == "OOM":
+		case "OOM":
 			e.report(Error, "The server is out of memory and evicts nothing, so no new value is stored. Raise maxmemory, or allow eviction.", allowEviction)
-		case code == "MISCONF":
+		case "MISCONF":
 			e.report(Error, "The server cannot save to disk, and takes no writes until it can.", "CONFIG SET stop-writes-on-bgsave-error no")
 		default:
 			e.report(Error, fmt.Sprintf("The server answers %s with: %v", strings.ToUpper(t.name), t.err))

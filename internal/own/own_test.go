@@ -36,7 +36,7 @@ func TestCopySurvivesAScribble(t *testing.T) {
 	copy(buffer, "bert")
 	lent.tags[0], lent.text = "x", "x"
 	clear(lent.filter)
-	if want := build([]byte("anna")); !whole || !reflect.DeepEqual(copied, want) || copied.next != copied || copied.at != want.at || copied.from != want.from { //nolint:staticcheck // keys are compared with ==
+	if want := build([]byte("anna")); !whole || !reflect.DeepEqual(copied, want) || copied.next != copied || copied.at != want.at || copied.from != want.from {
 		t.Errorf("got %+v (whole: %v), want %+v", copied, whole, want)
 	}
 }

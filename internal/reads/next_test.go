@@ -62,16 +62,16 @@ func then(history []Event, more ...Event) []Event {
 func TestNext(t *testing.T) {
 	type tweak = func(*Call)
 	var (
-		noLoader   tweak = func(c *Call) { c.CanLoad = false }
-		revalidate tweak = func(c *Call) { c.StaleWhileRevalidate = time.Minute }
-		ifError    tweak = func(c *Call) { c.StaleIfError = time.Minute }
-		atLeast6   tweak = func(c *Call) { c.AtLeast, c.HasAtLeast = 6, true }
-		waitedOut  tweak = func(c *Call) { c.WaitUntil = now }
-		strict     tweak = func(c *Call) { c.Strict = true }
-		hurried    tweak = func(c *Call) { c.Strict, c.Deadline = true, now+second }
-		refresh    tweak = func(c *Call) { c.Refresh = true }
-		inTx       tweak = func(c *Call) { c.InTx, c.StaleWhileRevalidate = true, time.Minute }
-		tooLate    tweak = func(c *Call) { atLeast6(c); waitedOut(c) }
+		noLoader   = func(c *Call) { c.CanLoad = false }
+		revalidate = func(c *Call) { c.StaleWhileRevalidate = time.Minute }
+		ifError    = func(c *Call) { c.StaleIfError = time.Minute }
+		atLeast6   = func(c *Call) { c.AtLeast, c.HasAtLeast = 6, true }
+		waitedOut  = func(c *Call) { c.WaitUntil = now }
+		strict     = func(c *Call) { c.Strict = true }
+		hurried    = func(c *Call) { c.Strict, c.Deadline = true, now+second }
+		refresh    = func(c *Call) { c.Refresh = true }
+		inTx       = func(c *Call) { c.InTx, c.StaleWhileRevalidate = true, time.Minute }
+		tooLate    = func(c *Call) { atLeast6(c); waitedOut(c) }
 	)
 	// The fields of a State that tell its loop what to do.
 	type outcome struct {
