@@ -106,7 +106,7 @@ func TestCatchesAMissingRule(t *testing.T) {
 		"a write raises the floor":     {script: "write", old: "rank ~= '' and not below(rank, r.floor)", new: "false"},
 		"a Set yields to a newer one":  {script: "write", old: "not (outdated or unordered or late or full)", new: "true"},
 		"a bump replaces the token":    {script: "token", old: "mode == 'bump'", new: "false"},
-		"a write is published":         {script: "publish", old: "table.concat(marks)", new: "''"},
+		"a write is published":         {script: "publish", old: "ARGV[4]", new: "''"},
 		"a message moves the position": {script: "publish", old: "seq, id = string.format", new: "local _ = string.format"},
 	} {
 		t.Run(rule, func(t *testing.T) {
