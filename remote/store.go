@@ -8,6 +8,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -80,18 +81,27 @@ type Query struct {
 	Polite   bool // take no lease before RetryAt
 }
 
+// usualOps is a record and its tokens.
+const usualOps = 4
+
+var spareReplies = sync.Pool{New: func() any { return new([usualOps]link.Reply) }}
+
 // Read fetches records and their tokens, in one round trip to each shard. It waits at most patience, and only while
 // the shard is not silent.
 func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Query) {
-	const usual = 4
-	ops, replies := make([]link.Op, 0, usual), make([]link.Reply, usual)
+	spare := spareReplies.Get().(*[usualOps]link.Reply)
+	defer func() {
+		clear(spare[:])
+		spareReplies.Put(spare)
+	}()
+	ops, replies := make([]link.Op, 0, usualOps), spare[:]
 	for _, q := range queries {
 		ops = append(ops, link.Op{Key: q.Key})
 		for _, token := range q.Tokens {
 			ops = append(ops, link.Op{Key: token})
 		}
 	}
-	if len(ops) > usual {
+	if len(ops) > usualOps {
 		replies = make([]link.Reply, len(ops))
 	}
 	s.link.Do(ctx, link.Read, patience, ops, replies[:len(ops)])

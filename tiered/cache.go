@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/nearcache/nearcache/internal/jsonvalue"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads"
 )
@@ -27,7 +28,7 @@ type Cache[K comparable, V any] struct {
 	auditor     *auditor[K, V] // nil without AuditRate
 	invalidator *invalidator[K]
 	setter      *setter[K, V]
-	spare       sync.Pool // of zero reads
+	spare       sync.Pool // of zero loneReads
 }
 
 // parts is what a cache's reader, origin and auditor work with. None of them knows the Cache.
@@ -87,10 +88,10 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 
 func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *keyspace[K]) *Cache[K, V] {
 	in, n := &client.instance, new(counts)
-	vs := &values[K, V]{opts: opts, keys: ks, log: in.log}
+	vs := &values[K, V]{opts: opts, keys: ks, log: in.log, sparesInput: jsonvalue.SparesInput(reflect.TypeFor[V]())}
 	c := &Cache[K, V]{copies: newCopies(in, opts, ks, vs), keys: ks, txs: client.txs, client: client}
 	c.simple = !c.copies.indirect && opts.Clone == nil && opts.AuditRate == 0 && opts.Admit != AdmitNone
-	c.spare.New = func() any { return new(read[K, V]) }
+	c.spare.New = func() any { return new(loneRead[K, V]) }
 	c.parts = &parts[K, V]{
 		instance: in, opts: opts, schema: strconv.Itoa(opts.Schema), keys: ks, values: vs, copies: &c.copies, counts: n,
 		loader: &loader[K, V]{opts: opts, keys: ks, values: vs, counts: n, hooks: in.service.hooks, log: in.log},

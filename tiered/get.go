@@ -108,22 +108,29 @@ func (c *Cache[K, V]) local(q *request[K, V], key K) *local.Copy[K, V] {
 }
 
 // getRemote reads a key that has no local copy.
-func (c *Cache[K, V]) getRemote(q request[K, V], key K, now mono.Time) (Entry[V], error) {
-	c.reader.begin(&q, now)
-	// A read is most of what a Redis hit would allocate. Whatever outlives the call has taken a copy.
-	r := c.spare.Get().(*read[K, V])
+func (c *Cache[K, V]) getRemote(asked request[K, V], key K, now mono.Time) (Entry[V], error) {
+	// These are most of what a Redis hit would allocate. Whatever outlives the call has taken a copy.
+	spare := c.spare.Get().(*loneRead[K, V])
+	q, r := &spare.request, &spare.read
 	defer func() {
 		q.giveBack()
-		*r = read[K, V]{}
-		c.spare.Put(r)
+		*spare = loneRead[K, V]{}
+		c.spare.Put(spare)
 	}()
-	if err := c.beginRead(&q, r, key); err != nil {
+	*q = asked
+	c.reader.begin(q, now)
+	if err := c.beginRead(q, r, key); err != nil {
 		return Entry[V]{}, err
 	}
 	batch := []*read[K, V]{r}
-	c.reader.finish(&q, c.reader.advance(&q, batch))
-	c.followUp(&q, batch)
+	c.reader.finish(q, c.reader.advance(q, batch))
+	c.followUp(q, batch)
 	return r.entry, r.err
+}
+
+type loneRead[K comparable, V any] struct {
+	request request[K, V]
+	read    read[K, V]
 }
 
 // beginRead makes a zero read one of key.

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"time"
+	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/deep"
 	"github.com/nearcache/nearcache/internal/guard"
@@ -28,6 +29,8 @@ type values[K comparable, V any] struct {
 	opts *CacheOptions[K, V]
 	keys *keyspace[K]
 	log  *logs.Logger
+
+	sparesInput bool // encoding/json will not hand a V's bytes to users' code
 }
 
 func (vs *values[K, V]) marshal(value V) (_ []byte, err error) {
@@ -38,13 +41,16 @@ func (vs *values[K, V]) marshal(value V) (_ []byte, err error) {
 	return vs.opts.Codec.Marshal(value)
 }
 
-// decode copies bytes even for encoding/json, which hands them to unmarshalers that may change or keep them.
+// decode gives users' code its own copy of bytes, to change or keep.
 func (vs *values[K, V]) decode(bytes string) (value V, err error) {
 	defer guard.Recover("decoding", &err)
-	if vs.opts.Codec == nil {
-		err = json.Unmarshal([]byte(bytes), &value)
-	} else {
+	switch {
+	case vs.opts.Codec != nil:
 		err = vs.opts.Codec.Unmarshal([]byte(bytes), &value)
+	case vs.sparesInput:
+		err = json.Unmarshal(unsafe.Slice(unsafe.StringData(bytes), len(bytes)), &value)
+	default:
+		err = json.Unmarshal([]byte(bytes), &value)
 	}
 	return value, err
 }

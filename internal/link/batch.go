@@ -122,7 +122,7 @@ func (s *shard) submit(c *caller, ops []Op, w weight) (b *batch, at int, err err
 	if c.class.reads() {
 		s.watch.add(b)
 	}
-	if !s.link.tasks.Go(func(context.Context) { b.lead(ahead, doublings) }) {
+	if opened := b; !s.link.leaders.Go(func() { opened.lead(ahead, doublings) }) {
 		b.lead(ahead, doublings)
 	}
 	return b, 0, nil

@@ -78,6 +78,7 @@ type Link struct {
 	opts     Options
 	timeouts [classes]time.Duration
 	tasks    *tasks.Group
+	leaders  *tasks.Crew // send batches
 	db       int
 	shardIDs atomic.Uint32
 	sizes    sizes
@@ -99,6 +100,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 	}
 	long := writePatience * opts.Timeout
 	l := &Link{opts: opts, tasks: tasks.NewGroup(), started: time.Now()}
+	l.leaders = tasks.NewCrew(l.tasks, onWire)
 	l.timeouts = [classes]time.Duration{Read: opts.Timeout, Lease: long, Fill: long, Write: long, Beat: min(long, closePatience)}
 	switch rdb := rdb.(type) {
 	case *redis.Client:
