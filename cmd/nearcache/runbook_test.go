@@ -85,7 +85,7 @@ func withYes(args []string) []string {
 }
 
 func TestTheRunbookCoversEveryAlert(t *testing.T) {
-	files := must(filepath.Glob("../../contrib/*/alerts.yml"))
+	files := append(must(filepath.Glob("../../contrib/*/alerts.yml")), must(filepath.Glob("../../contrib/*/*/alerts.yml"))...)
 	if len(files) == 0 {
 		t.Fatal("no alert rules found")
 	}

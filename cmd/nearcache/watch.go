@@ -179,6 +179,9 @@ func (c watchCmd) Run(s *session) error {
 		case <-end:
 			return nil
 		case err := <-faults:
+			if strings.Contains(err.Error(), "NOPERM") { // waiting will not mend that
+				return fmt.Errorf("cannot hear the bus: %w", err)
+			}
 			s.note("the bus is failing: %v", err)
 		case <-again:
 			catalog, _ := describe.Read(ctx, s.link, s.keys) // the listener reports a fault

@@ -101,6 +101,9 @@ func (bumpCmd) Help() string {
 }
 
 func (c bumpCmd) Run(s *session) error {
+	if slices.Contains(c.Namespaces, "") {
+		return badInput("a namespace is empty, as an unset variable would leave it")
+	}
 	tenant, none := s.line.Tenant, "no global cache has namespaces, and a tenant's cache needs --tenant"
 	if tenant != "" {
 		none = "no tenant's cache has namespaces, and a global cache takes no --tenant"

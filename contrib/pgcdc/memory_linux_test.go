@@ -11,7 +11,8 @@ import (
 )
 
 func TestMillionRowTransactionInBoundedMemory(t *testing.T) {
-	const rows, limit = 1_000_000, 64 << 20
+	// The Writer's journal fills its 16 MiB here, and the garbage collector doubles that.
+	const rows, limit = 1_000_000, 128 << 20
 	w := newWorld(t, products+"ALTER TABLE products DROP CONSTRAINT products_pkey")
 	p := w.command().start().until("pgcdc_active 1")
 	cached := watchKeys(w, "product", 1, 6, rows/2, rows+5)

@@ -83,6 +83,9 @@ func (s *State) answered(c *Call, e *Event) {
 	case !seen.Valid(now):
 	case !c.Accepts(value.Version, value.NotFound):
 		s.SawTooOld = true
+	case seen.Granted:
+		// The value may look fresh again, if Redis's clock has just been learned better. The lease must still be used.
+		s.Value = *value
 	case now < value.Expires:
 		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeFresh
 		return

@@ -145,6 +145,8 @@ func TestNext(t *testing.T) {
 		"a paced read gets one try": {atLeast6, []Event{answer(), is(Paced), answer(granted), is(Joined), gave(5)}, outcome{Step: TooOld, Start: StartAlways, SawTooOld: true}},
 		"a refused one gets none":   {atLeast6, []Event{answer(), is(Refused)}, outcome{Step: TooOld}},
 
+		"a lease is used, whatever came with it": {refresh, []Event{answer(expired), is(Revalidate), answer(fresh, granted)}, outcome{Step: Load, Start: StartAlways}},
+
 		"a Tx takes a hit":          {inTx, []Event{answer(fresh)}, outcome{Step: ServeFresh}},
 		"but starts no refresh":     {inTx, []Event{answer(expired)}, outcome{Step: ServeExpired}},
 		"and takes no lease":        {inTx, []Event{answer(), is(Passed)}, outcome{Step: LoadAlone}},
