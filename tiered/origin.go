@@ -117,7 +117,7 @@ func (o *origin[K, V]) wait(q *request[K, V], r *read[K, V]) reads.Event {
 	}
 	r.result = &l.loaded
 	e := r.outcome()
-	e.Result.Primary, e.Result.Began = b.Primary, b.Began()
+	e.Result.Primary, e.Result.Began, e.Result.Floor = b.Primary, b.Began(), l.floor
 	return e
 }
 

@@ -150,3 +150,27 @@ func TestReadsThatShareAReplyShareItsDecoding(t *testing.T) {
 	got["a"][0] = 2
 	equal(t, "another caller's clone", got["b"][0], 1)
 }
+
+// The read never sees the floor itself, but the load that it joins did.
+func TestReadWithoutRedisOwesTheFloorOfTheLoadThatItJoins(t *testing.T) {
+	onEach(t, 2, func(t *testing.T, f *fleet) {
+		a, b := f.pair()
+		f.origin.commit(1, 4900)
+		f.origin.lag()
+		f.origin.obeyNeedsPrimary()
+		f.update(a, 1, 5900)
+		f.settle()
+		g := newGate(t)
+		first := later(t, func() (product, error) {
+			return b.cache.GetOrLoad(b.ctx, 1, func(ctx context.Context, _ int) (product, error) { return product{1, 4900, 1}, g.pass(ctx) })
+		})
+		g.wait()
+		b.proxy.Refuse()
+		second := b.joinGet(1)
+		g.open()
+		if got := second.must(); got.Value.Price != 5900 && !got.Behind {
+			t.Errorf("got %+v, not marked Behind", got)
+		}
+		first.must()
+	}, maxWait(20*time.Millisecond))
+}

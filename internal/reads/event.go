@@ -44,6 +44,7 @@ type Result struct {
 	NotFound bool
 	Primary  bool // the loader was told to use the primary
 	Began    mono.Time
+	Floor    remote.Floor // that it began under
 }
 
 // Value is a record's value for this instance's schema.

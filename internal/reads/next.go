@@ -159,6 +159,9 @@ func (s *State) pause(c *Call) {
 
 // loaded serves a load's value, unless that is too old and there is time to ask again.
 func (s *State) loaded(c *Call, r *Result) {
+	if s.Trust != Online {
+		s.Owed = s.Owed.Max(r.Floor) // it may have seen none itself
+	}
 	behind := c.Versioned && !r.NotFound && s.Owed.Excludes(r.Version)
 	accepted := c.Accepts(r.Version, r.NotFound)
 	switch {

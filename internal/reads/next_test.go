@@ -147,6 +147,11 @@ func TestNext(t *testing.T) {
 
 		"a lease is used, whatever came with it": {refresh, []Event{answer(expired), is(Revalidate), answer(fresh, granted)}, outcome{Step: Load, Start: StartAlways}},
 
+		"without Redis, its load's floor is owed": {
+			waitedOut, []Event{is(Unanswered), is(Passed), is(Joined), {Kind: Loaded, Result: Result{Version: 5, Floor: remote.Floor{Set: true, Version: 6}}}},
+			outcome{Step: ServeLoaded, Trust: Offline, Start: StartAlways, Behind: true},
+		},
+
 		"a Tx takes a hit":          {inTx, []Event{answer(fresh)}, outcome{Step: ServeFresh}},
 		"but starts no refresh":     {inTx, []Event{answer(expired)}, outcome{Step: ServeExpired}},
 		"and takes no lease":        {inTx, []Event{answer(), is(Passed)}, outcome{Step: LoadAlone}},
