@@ -1,9 +1,11 @@
 package main
 
 import (
+	"fmt"
 	"image/color"
 	"io"
 	"slices"
+	"strings"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/font"
@@ -14,11 +16,12 @@ import (
 	"gonum.org/v1/plot/vg/vgsvg"
 )
 
-// The chart shows the smallest values, where decoding costs the peers least.
-var (
-	charted     = []string{"local/200B/zipf/2cpu", "redis/200B/64/2cpu"}
-	chartTitles = []string{"Local hits a second (Zipf)", "Redis hits a second (64 goroutines)"}
-)
+// The chart has a panel for each trace, with the values and the memory that the hit ratio is judged by.
+const charted = "/2KB/8MiB/2cpu"
+
+func isCharted(name string) bool {
+	return strings.HasPrefix(name, "trace/") && strings.HasSuffix(name, charted)
+}
 
 // The background is clear, and these stand out from both white and near black.
 var (
@@ -27,14 +30,14 @@ var (
 )
 
 func (r *results) chart(w io.Writer) error {
-	const panelWidth, height = 340, 180
+	const panelWidth, height = 500, 200
 	var panels []*plot.Plot
-	for i, name := range charted {
-		rows := slices.DeleteFunc(slices.Clone(r.Rows), func(r row) bool { return r.Case != name })
-		if len(rows) == 0 {
+	for _, rows := range groups(r.Rows, func(r row) string { return r.Case }) {
+		if !isCharted(rows[0].Case) {
 			continue
 		}
-		p, err := panel(chartTitles[i], rows)
+		trace := strings.TrimSuffix(strings.TrimPrefix(rows[0].Case, "trace/"), charted)
+		p, err := panel(trace+": reads a second on 8 instances (local hits)", rows)
 		if err != nil {
 			return err
 		}
@@ -49,11 +52,10 @@ func (r *results) chart(w io.Writer) error {
 	return err
 }
 
-// panel draws one bar for each row, from zero on a linear scale, the longest on top. The first row is nearcache's.
+// panel draws one bar for each row, from zero on a linear scale, in their order: a library's settings stay side by side.
 func panel(title string, rows []row) (*plot.Plot, error) {
 	rate := func(r row) float64 { return r.figure(readRate).Median }
-	ours := rows[0].Subject
-	slices.SortFunc(rows, func(a, b row) int { return int(rate(a) - rate(b)) })
+	slices.Reverse(rows)
 
 	p := plot.New()
 	p.BackgroundColor = color.Transparent
@@ -66,12 +68,13 @@ func panel(title string, rows []row) (*plot.Plot, error) {
 			return nil, err
 		}
 		bar.Horizontal, bar.XMin, bar.Color, bar.LineStyle.Width = true, float64(i), ink, 0
-		if r.Subject == ours {
+		if strings.HasPrefix(r.Subject, "nearcache") {
 			bar.Color = accent
 		}
 		p.Add(bar)
 		names = append(names, r.Subject)
-		values.XYs, values.Labels = append(values.XYs, plotter.XY{X: rate(r), Y: float64(i)}), append(values.Labels, readRate.format(rate(r)))
+		values.XYs = append(values.XYs, plotter.XY{X: rate(r), Y: float64(i)})
+		values.Labels = append(values.Labels, fmt.Sprintf("%s (%.0f%%)", readRate.format(rate(r)), r.figure(localShare).Median))
 	}
 	labels, err := plotter.NewLabels(values)
 	if err != nil {

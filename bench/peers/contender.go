@@ -18,12 +18,28 @@ type contender struct {
 	goal *goal // for nearcache's figure divided by this contender's
 }
 
-// setup is what every contender in a trial is given alike.
+// fast gives a contender the decoder of codec/fastjson.
+func fast(c contender) contender {
+	return contender{c.name + ", fastjson", func(r *rig, s setup) (*instance, error) {
+		s.fastJSON = true
+		return c.open(r, s)
+	}, c.goal}
+}
+
+// setup is what a contender is opened with.
 type setup struct {
 	origin     *origin
 	localBytes int64
+	fastJSON   bool
 	// heard, if set, is called after a message from another instance has been applied.
 	heard func()
+}
+
+func (s setup) decode(data string) (*product, error) {
+	if s.fastJSON {
+		return decodeFast(data)
+	}
+	return decode(data)
 }
 
 // entries is localBytes for a cache that can only count its entries, each of which holds valueBytes.
@@ -70,7 +86,11 @@ func (in *instance) warm(o *origin, n, goroutines int) error {
 
 // goRedis returns a client with a connection for each goroutine that wants one.
 func (r *rig) goRedis(cache *redis.ClientSideCacheConfig) *redis.Client {
-	rdb := redis.NewClient(&redis.Options{Addr: r.server.Addr(), PoolSize: many, ReadTimeout: time.Minute, ClientSideCacheConfig: cache})
+	options := &redis.Options{Addr: r.server.Addr(), PoolSize: many, ReadTimeout: time.Minute, ClientSideCacheConfig: cache}
+	if r.distance > 0 {
+		options.Dialer = r.distance.dial
+	}
+	rdb := redis.NewClient(options)
 	r.onClose(func() { rdb.Close() })
 	return rdb
 }

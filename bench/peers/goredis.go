@@ -11,17 +11,17 @@ import (
 )
 
 // cacheAside is the code that people write by hand.
-func cacheAside(rdb redis.Cmdable, o *origin) *instance {
+func cacheAside(rdb redis.Cmdable, s setup) *instance {
 	return &instance{
 		read: func(keys []string) (int64, error) {
 			return sum(keys, func(key string) (*product, error) {
 				data, err := rdb.Get(ctx, key).Result()
 				if err == nil {
-					return decode(data)
+					return s.decode(data)
 				} else if !errors.Is(err, redis.Nil) {
 					return nil, err
 				}
-				p, err := o.load(ctx, key)
+				p, err := s.origin.load(ctx, key)
 				if err != nil {
 					return nil, err
 				}
@@ -33,7 +33,7 @@ func cacheAside(rdb redis.Cmdable, o *origin) *instance {
 }
 
 func openGoRedis(r *rig, s setup) (*instance, error) {
-	return cacheAside(r.goRedis(nil), s.origin), nil
+	return cacheAside(r.goRedis(nil), s), nil
 }
 
 func openAutoPipeline(r *rig, s setup) (*instance, error) {
@@ -42,12 +42,12 @@ func openAutoPipeline(r *rig, s setup) (*instance, error) {
 		return nil, err
 	}
 	r.onClose(func() { pipeliner.Close() })
-	return cacheAside(pipeliner, s.origin), nil
+	return cacheAside(pipeliner, s), nil
 }
 
 func openClientSideCache(r *rig, s setup) (*instance, error) {
 	rdb := r.goRedis(&redis.ClientSideCacheConfig{MaxMemoryBytes: s.localBytes, MaxStaleness: ttl})
-	in := cacheAside(rdb, s.origin)
+	in := cacheAside(rdb, s)
 	in.fetches = func() uint64 { return rdb.CSCStats().Misses }
 	return in, nil
 }

@@ -1,12 +1,7 @@
 package main
 
 import (
-	"bufio"
-	"compress/gzip"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -54,33 +49,13 @@ func hitRatios(r *rig, valueBytes int, localBytes int64) error {
 	for _, path := range r.traces {
 		keys, err := readTrace(path)
 		if err == nil {
-			err = compare(strings.TrimSuffix(filepath.Base(path), ".txt.gz"), keys)
+			err = compare(traceName(path), keys)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
 	return compare("Zipf", drawn)
-}
-
-func readTrace(path string) (keys []string, _ error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := gzip.NewReader(file)
-	if err != nil {
-		return nil, err
-	}
-	lines := bufio.NewScanner(text)
-	for lines.Scan() {
-		keys = append(keys, lines.Text())
-	}
-	if len(keys) == 0 && lines.Err() == nil {
-		return nil, errors.New("it has no keys")
-	}
-	return keys, lines.Err()
 }
 
 // replayOnTier does to the local tier and the sketch what a cache does under AdmitAll, without the trips to Redis.

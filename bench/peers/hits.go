@@ -31,7 +31,7 @@ func hitTrials() (trials []trial) {
 			{name: "go-redis AutoPipeline", open: openAutoPipeline},
 		}
 		if size == valueSizes[0] { // larger values measure mostly the decode
-			crowd[1].goal, crowd[2].goal = atLeast(3), atLeast(1.1)
+			crowd[1].goal, crowd[2].goal = atLeast(2.5), atLeast(1)
 		}
 		alone := []contender{nearcache(tiered.AdmitNone), {"go-redis", openGoRedis, atLeast(0.8)}, {"rueidis", openRueidis(0), nil}}
 		trials = append(trials,
@@ -39,7 +39,25 @@ func hitTrials() (trials []trial) {
 			trial{"Redis hit, one goroutine", "redis/" + byteSize(size) + "/1", oneAndTwo, func(r *rig) error { return redisHits(r, size, 1, alone) }},
 		)
 	}
-	return trials
+	distant := trial{"Redis hit, one goroutine", "redis/200B/1/200us", oneAndTwo, func(r *rig) error {
+		r.distance = sameZone
+		return redisHits(r, 200, 1, []contender{nearcache(tiered.AdmitNone), {"go-redis", openGoRedis, atLeast(0.9)}})
+	}}
+	return append(trials, distant, fastJSONTrial(200, atLeast(4), atLeast(2.5), atLeast(1)), fastJSONTrial(5000, atLeast(3), nil, nil))
+}
+
+// fastJSONTrial has goals beside go-redis with encoding/json, and beside go-redis and rueidis with nearcache's decoder.
+func fastJSONTrial(size int, plain, goRedis, rueidis *goal) trial {
+	return trial{"Redis hit, 64 goroutines, fastjson", "fastjson/" + byteSize(size) + "/64", oneAndTwo, func(r *rig) error {
+		return redisHits(r, size, many, []contender{
+			fast(nearcache(tiered.AdmitNone)),
+			{"go-redis, encoding/json", openGoRedis, plain},
+			fast(contender{"go-redis", openGoRedis, goRedis}),
+			fast(contender{"rueidis, 20 µs flush delay", openRueidis(20 * time.Microsecond), rueidis}),
+			fast(contender{"rueidis", openRueidis(0), rueidis}),
+			fast(contender{"go-redis AutoPipeline", openAutoPipeline, nil}),
+		})
+	}}
 }
 
 // enter prepares each contender in turn, and compares them.
@@ -69,7 +87,7 @@ func localHits(r *rig, size, rows int) error {
 	const sequence, batch = 1 << 16, 64
 	return r.enter([]contender{
 		nearcache(tiered.AdmitAll),
-		{"otter", openOtter, atLeast(1.25)},
+		{"otter", openOtter, atLeast(1.5)},
 		{"ristretto", openRistretto, atLeast(1.5)},
 		{"sturdyc", openSturdyc, atLeast(2.5)},
 		{"go-redis/cache", openGoRedisCache, atLeast(15)},

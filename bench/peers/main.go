@@ -13,7 +13,6 @@ import (
 	"regexp"
 	"runtime/pprof"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -41,7 +40,7 @@ func parse(args []string, usage io.Writer) (config, error) {
 		c.only, err = regexp.Compile(s)
 		return err
 	})
-	flags.Func("traces", "replay each *.txt.gz in `DIR`, which has a key on each line, in the hitratio cases", func(dir string) (err error) {
+	flags.Func("traces", "replay each *.txt.gz in `DIR`, which has a key on each line, in the trace and hitratio cases", func(dir string) (err error) {
 		if c.traces, err = filepath.Glob(filepath.Join(dir, "*.txt.gz")); err == nil && len(c.traces) == 0 {
 			err = errors.New("it has no *.txt.gz")
 		}
@@ -54,7 +53,7 @@ func parse(args []string, usage io.Writer) (config, error) {
 	flags.IntVar(&c.shrink, "shrink", 1, "divide keys, tenants and local memory by `N`, to try a case out")
 	flags.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to `FILE`; timed work has the label \"timed\"")
 	flags.StringVar(&c.json, "json", "", "write every round's figures to `FILE`")
-	flags.StringVar(&c.chart, "chart", "", "draw the cases "+strings.Join(charted, " and ")+" as SVG in `FILE`")
+	flags.StringVar(&c.chart, "chart", "", "draw the cases trace/*"+charted+" as SVG in `FILE`")
 	switch err := flags.Parse(args); {
 	case err != nil:
 		return c, err
@@ -62,8 +61,8 @@ func parse(args []string, usage io.Writer) (config, error) {
 		return c, fmt.Errorf("unexpected argument %q: choose cases with -only", flags.Arg(0))
 	case c.rounds < 1 || c.round <= 0 || c.shrink < 1:
 		return c, errors.New("-rounds, -time and -shrink must be positive")
-	case c.chart != "" && !slices.ContainsFunc(charted, c.only.MatchString):
-		return c, fmt.Errorf("-chart needs the case %s, which -only leaves out", strings.Join(charted, " or "))
+	case c.chart != "" && !slices.ContainsFunc(choose(c), func(t trial) bool { return isCharted(t.caseName(2)) }):
+		return c, fmt.Errorf("-chart needs -traces, and an -only that matches a case trace/*%s", charted)
 	}
 	return c, nil
 }
@@ -73,7 +72,7 @@ func run(args []string, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	chosen := choose(c.only)
+	chosen := choose(c)
 	if len(chosen) == 0 {
 		return fmt.Errorf("no case matches %q: -list prints their names", c.only)
 	}

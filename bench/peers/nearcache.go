@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/nearcache/nearcache/codec/fastjson"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -57,8 +58,16 @@ func (n *near) settle() error {
 
 // nearcache keeps every key that fits, for as long as its peers do, or none.
 func nearcache(admit tiered.Admission) contender {
-	return contender{name: "nearcache", open: func(r *rig, s setup) (*instance, error) {
-		n, err := r.near(s.origin, tiered.Options{LocalBytes: s.localBytes}, cacheOptions{Admit: admit, LocalTTL: ttl})
+	return contender{name: "nearcache", open: openNearcache(cacheOptions{Admit: admit, LocalTTL: ttl})}
+}
+
+func openNearcache(opts cacheOptions) func(*rig, setup) (*instance, error) {
+	return func(r *rig, s setup) (*instance, error) {
+		opts := opts
+		if s.fastJSON {
+			opts.Codec = fastjson.Codec()
+		}
+		n, err := r.near(s.origin, tiered.Options{LocalBytes: s.localBytes}, opts)
 		if err != nil {
 			return nil, err
 		}
@@ -66,5 +75,5 @@ func nearcache(admit tiered.Admission) contender {
 			n.client.Observe(tiered.Hooks{Heard: func(time.Duration) { s.heard() }})
 		}
 		return &n.instance, nil
-	}}
+	}
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"unsafe"
+
+	gojson "github.com/goccy/go-json"
 )
 
 // product is the value that everyone caches.
@@ -55,6 +57,12 @@ func encode(p *product) []byte {
 func decode(data string) (*product, error) {
 	p := new(product)
 	return p, json.Unmarshal(unsafe.Slice(unsafe.StringData(data), len(data)), p)
+}
+
+// decodeFast spares the peers the copy of the input that nearcache makes for a codec.
+func decodeFast(data string) (*product, error) {
+	p := new(product)
+	return p, gojson.Unmarshal(unsafe.Slice(unsafe.StringData(data), len(data)), p)
 }
 
 // An origin is one contender's database, which answers at once. Row i starts at version i+1, so a sum of versions

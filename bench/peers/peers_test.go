@@ -1,8 +1,12 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
 	"encoding/json"
 	"encoding/xml"
+	"errors"
+	"fmt"
 	"io"
 	"math"
 	"os"
@@ -28,10 +32,11 @@ func TestEveryCaseRuns(t *testing.T) {
 	testbed.RequireServer(t)
 	figures, chart := filepath.Join(t.TempDir(), "figures.json"), filepath.Join(t.TempDir(), "chart.svg")
 	var names, tables strings.Builder
-	if err := run([]string{"-list"}, &names, io.Discard); err != nil {
+	traces := writeTrace(t)
+	if err := run([]string{"-list", "-traces", traces}, &names, io.Discard); err != nil {
 		t.Fatal(err)
 	}
-	if err := run(append(instant, "-json", figures, "-chart", chart), &tables, t.Output()); err != nil {
+	if err := run(append(instant, "-traces", traces, "-json", figures, "-chart", chart), &tables, t.Output()); err != nil {
 		t.Fatal(err)
 	}
 
@@ -58,11 +63,27 @@ func TestEveryCaseRuns(t *testing.T) {
 	if err := xml.Unmarshal(contents(t, chart), &svg); err != nil {
 		t.Fatal(err)
 	}
+	if !slices.ContainsFunc(svg.Text, func(text string) bool { return strings.HasPrefix(text, "drawn: ") }) {
+		t.Errorf("the chart's labels %q leave out the trace", svg.Text)
+	}
 	for _, r := range got.Rows {
-		if slices.Contains(charted, r.Case) && !slices.Contains(svg.Text, r.Subject) {
+		if isCharted(r.Case) && !slices.Contains(svg.Text, r.Subject) {
 			t.Errorf("the chart's labels %q leave out %s", svg.Text, r.Subject)
 		}
 	}
+}
+
+// writeTrace returns a folder with the trace "drawn".
+func writeTrace(t *testing.T) string {
+	var packed bytes.Buffer
+	text, dir := gzip.NewWriter(&packed), t.TempDir()
+	for _, id := range zipf(100, 1000, 1) {
+		fmt.Fprintln(text, id)
+	}
+	if err := errors.Join(text.Close(), os.WriteFile(filepath.Join(dir, "drawn.txt.gz"), packed.Bytes(), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	return dir
 }
 
 func contents(t *testing.T, path string) []byte {
@@ -121,20 +142,62 @@ func TestStaleReadsAreCounted(t *testing.T) {
 		stale bool
 	}{{contender{name: "go-redis/cache", open: openGoRedisCache}, true}, {nearcache(tiered.AdmitNone), false}} {
 		if err := onRig(t, func(r *rig) error {
-			f := &fleet{origin: r.origin(1, sized(200)), invalidated: make([]atomic.Int64, 1)}
-			if err := f.start(r, c.contender, setup{origin: f.origin, localBytes: 1 << 20}, []int{0}); err != nil {
+			f := newFleet(r.origin(1, sized(200)))
+			if _, err := f.start(r, c.contender, 1<<20, []int{0}); err != nil {
 				return err
 			}
 			if err := f.write(f.instances[0], 0); err != nil {
 				return err
 			}
-			reads, err := f.worker(f.instances[1], []int{0}, 0, 0)()
+			reads, err := f.serve(f.instances[1], []int{0, 0}, 0)
 			if got := int(f.stale.Load()); got != map[bool]int{true: reads}[c.stale] {
 				t.Errorf("%s: %d of %d reads were stale", c.name, got, reads)
 			}
 			return err
 		}); err != nil {
 			t.Error(err)
+		}
+	}
+}
+
+func TestAReplayMakesEachAccessOnce(t *testing.T) {
+	const from, to = 5, 3*writeEvery + 2
+	f := newFleet(new(rig).origin(to+1, sized(200)))
+	ids, _ := number(f.origin.keys)
+	var reads, writes atomic.Int64
+	f.instances = []*instance{{
+		read:       func([]string) (int64, error) { reads.Add(1); return 0, nil },
+		invalidate: func(string, int64) error { writes.Add(1); return nil },
+	}}
+	done, err := f.replay(ids, from, to)
+	if want := int64(to - from - 3); err != nil || writes.Load() != 3 || reads.Load() != want || int64(done.ops) != want {
+		t.Errorf("%d reads, counted as %v, and %d writes: %v", reads.Load(), done.ops, writes.Load(), err)
+	}
+}
+
+func TestDistanceDelaysEachTrip(t *testing.T) {
+	const delay = 20 * time.Millisecond
+	if err := onRig(t, func(r *rig) error {
+		r.distance = distance(delay)
+		rdb := r.goRedis(nil)
+		err, began := rdb.Ping(ctx).Err(), time.Now()
+		if err = errors.Join(err, rdb.Ping(ctx).Err()); time.Since(began) < delay {
+			t.Errorf("a trip took %v", time.Since(began))
+		}
+		return err
+	}); err != nil {
+		t.Error(err)
+	}
+}
+
+// A peer's cache holds the very text that is decoded.
+func TestDecodersLeaveTheirInputAlone(t *testing.T) {
+	want := sized(5000)
+	want.Name = "a \"kettle\"\n"
+	for _, s := range []setup{{}, {fastJSON: true}} {
+		text := string(encode(&want))
+		if got, err := s.decode(text); err != nil || text != string(encode(&want)) || text != string(encode(got)) {
+			t.Errorf("fastjson %v: %.80s, %v", s.fastJSON, text, err)
 		}
 	}
 }

@@ -27,7 +27,7 @@ func openRueidis(flushDelay time.Duration) func(*rig, setup) (*instance, error) 
 			return sum(keys, func(key string) (*product, error) {
 				data, err := client.Do(ctx, client.B().Get().Key(key).Build()).ToString()
 				if err == nil {
-					return decode(data)
+					return s.decode(data)
 				} else if !rueidis.IsRedisNil(err) {
 					return nil, err
 				}
@@ -42,7 +42,21 @@ func openRueidis(flushDelay time.Duration) func(*rig, setup) (*instance, error) 
 }
 
 func openRueidisAside(r *rig, s setup) (*instance, error) {
-	options, counter := r.rueidisOptions(), new(fetchCounter)
+	return newRueidisAside(r, s, r.rueidisOptions())
+}
+
+// openLeanRueidisAside has buffers to suit a few goroutines, which leaves over a megabyte more of a small heap for copies.
+func openLeanRueidisAside(flushDelay time.Duration) func(*rig, setup) (*instance, error) {
+	return func(r *rig, s setup) (*instance, error) {
+		options := r.rueidisOptions()
+		options.ReadBufferEachConn, options.WriteBufferEachConn, options.RingScaleEachConn = 32<<10, 32<<10, 8
+		options.MaxFlushDelay = flushDelay
+		return newRueidisAside(r, s, options)
+	}
+}
+
+func newRueidisAside(r *rig, s setup, options rueidis.ClientOption) (*instance, error) {
+	counter := new(fetchCounter)
 	options.CacheSizeEachConn = int(s.localBytes)
 	client, err := rueidisaside.NewClient(rueidisaside.ClientOption{
 		ClientOption: options,
@@ -62,7 +76,7 @@ func openRueidisAside(r *rig, s setup) (*instance, error) {
 		return nil, err
 	}
 	r.onClose(client.Close)
-	typed := rueidisaside.NewTypedCacheAsideClient(client, func(p *product) (string, error) { return string(encode(p)), nil }, decode)
+	typed := rueidisaside.NewTypedCacheAsideClient(client, func(p *product) (string, error) { return string(encode(p)), nil }, s.decode)
 	load := s.origin.load
 	return &instance{
 		read: func(keys []string) (int64, error) {

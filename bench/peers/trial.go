@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -31,9 +30,9 @@ type trial struct {
 
 func (t trial) caseName(cores int) string { return fmt.Sprintf("%s/%dcpu", t.name, cores) }
 
-func choose(only *regexp.Regexp) (chosen []trial) {
-	for _, t := range slices.Concat(hitTrials(), writeTrials(), mixedTrials(), hitRatioTrials(), growthTrials(), memoryTrials(), admissionTrials(), busTrials()) {
-		t.cores = slices.DeleteFunc(slices.Clone(t.cores), func(cores int) bool { return !only.MatchString(t.caseName(cores)) })
+func choose(c config) (chosen []trial) {
+	for _, t := range slices.Concat(hitTrials(), writeTrials(), mixedTrials(), traceTrials(c.traces), hitRatioTrials(), growthTrials(), memoryTrials(), admissionTrials(), busTrials()) {
+		t.cores = slices.DeleteFunc(slices.Clone(t.cores), func(cores int) bool { return !c.only.MatchString(t.caseName(cores)) })
 		if len(t.cores) > 0 {
 			chosen = append(chosen, t)
 		}
@@ -45,11 +44,12 @@ func choose(only *regexp.Regexp) (chosen []trial) {
 type rig struct {
 	config
 	trial
-	server  *testbed.Server
-	results *results
-	origins int
-	closers []func()
-	fault   error // of a request for usage
+	server   *testbed.Server
+	results  *results
+	distance distance // of go-redis clients from the server
+	origins  int
+	closers  []func()
+	fault    error // of a request for usage
 }
 
 // runTrials goes on after a trial fails, and returns what the others measured.

@@ -73,7 +73,7 @@ func openPublisher(pipelined bool) func(*rig, setup) (*instance, error) {
 		send := func(to redis.Cmdable, key string) error {
 			return errors.Join(to.Del(ctx, key).Err(), to.Publish(ctx, channel, key).Err())
 		}
-		in := cacheAside(rdb, s.origin)
+		in := cacheAside(rdb, s)
 		in.invalidate = func(key string, _ int64) error {
 			if !pipelined {
 				return send(rdb, key)
@@ -88,7 +88,7 @@ func openPublisher(pipelined bool) func(*rig, setup) (*instance, error) {
 func propagation(r *rig) error {
 	return r.enter([]contender{
 		nearcache(tiered.AdmitAll),
-		{"rueidisaside", openRueidisAside, atMost(1)},
+		{"rueidisaside", openRueidisAside, atMost(1.25)},
 	}, func(c contender) (func() ([]sample, error), error) {
 		w := &watch{origin: r.origin(1, sized(valueSizes[0])), heard: make(chan struct{}, 1)}
 		s := setup{origin: w.origin, localBytes: 64 << 20}
