@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/internal/admission"
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/filter"
 	"github.com/nearcache/nearcache/internal/logs"
@@ -19,9 +20,6 @@ import (
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
 )
-
-// sketchShare is the part of LocalBytes that counts reads.
-const sketchShare = 32
 
 // instance is what the caches of a Client share.
 type instance struct {
@@ -61,8 +59,8 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	}
 	c.service, c.log = s, s.log
 	c.rdb, c.announcer = rdb, describe.NewAnnouncer(s.link, s.keys, s.log)
-	c.sketch = hotkey.NewSketch(s.opts.LocalBytes / sketchShare)
-	c.tier = local.New(s.opts.LocalBytes-s.opts.LocalBytes/sketchShare, s.opts.MaxStaleness)
+	sketchBytes, tierBytes := admission.Split(s.opts.LocalBytes)
+	c.sketch, c.tier = hotkey.NewSketch(sketchBytes), local.New(tierBytes, s.opts.MaxStaleness)
 	c.txs = &transactions{writes: s.writes}
 	c.ending = ending{flush: s.writes.Shutdown, stop: c.stop, last: s.link.Close}
 	s.writes.Watch.Start(c.listCaches)

@@ -5,6 +5,7 @@ import (
 	"reflect"
 
 	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/internal/admission"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/own"
@@ -67,16 +68,10 @@ func (cs *copies[K, V]) foundBy(key K, tenant, redisKey string) (shelfKey K, sco
 	return key, tenant
 }
 
-// sample feeds a local hit to the sketch, so that a hot key stays hot. That costs several hits' time, so a key gets
-// about the same few samples in each LocalTTL however often it is read, and more only if HotKeys may report its rate.
+// sample feeds a local hit to the sketch, so that a hot key stays hot.
 func (cs *copies[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Raw) {
-	const few, many, rarest = 4, 64, 4096
 	count, top := cs.count(hit.Hash(), key, tenant, hit.Weight(), now)
-	every := count / few
-	if top {
-		every = count / many
-	}
-	cs.shelf.Note(hit, min(every, rarest))
+	cs.shelf.Note(hit, admission.SampleEvery(count, top))
 }
 
 // count returns about how often the key has been read within LocalTTL, and whether it is among the hottest.
@@ -90,9 +85,8 @@ func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, 
 
 // admit counts a read that no copy could answer, and decides whether it earns one.
 func (cs *copies[K, V]) admit(q *request[K, V], t *target[K]) bool {
-	const decayed = 0.9 // of one read, which a burst may lose before its last
 	count, _ := cs.count(cs.shelf.Hash(cs.foundBy(t.key, t.tenant, t.query.Key)), t.key, t.tenant, 1, q.Began.Raw())
-	return q.warm || cs.opts.Admit == AdmitAll || count > float64(cs.opts.HotReads)-decayed
+	return q.warm || cs.opts.Admit == AdmitAll || admission.Hot(count, cs.opts.HotReads)
 }
 
 // keep makes a copy under the target's ticket, for no longer than Redis holds the value.
