@@ -84,17 +84,22 @@ type Query struct {
 // usualOps is a record and its tokens.
 const usualOps = 4
 
-var spareReplies = sync.Pool{New: func() any { return new([usualOps]link.Reply) }}
+type usualRead struct {
+	ops     [usualOps]link.Op
+	replies [usualOps]link.Reply
+}
+
+var usualReads = sync.Pool{New: func() any { return new(usualRead) }}
 
 // Read fetches records and their tokens, in one round trip to each shard. It waits at most patience, and only while
 // the shard is not silent.
 func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Query) {
-	spare := spareReplies.Get().(*[usualOps]link.Reply)
+	spare := usualReads.Get().(*usualRead)
 	defer func() {
-		clear(spare[:])
-		spareReplies.Put(spare)
+		*spare = usualRead{}
+		usualReads.Put(spare)
 	}()
-	ops, replies := make([]link.Op, 0, usualOps), spare[:]
+	ops, replies := spare.ops[:0], spare.replies[:]
 	for _, q := range queries {
 		ops = append(ops, link.Op{Key: q.Key})
 		for _, token := range q.Tokens {

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/nearcache/nearcache/internal/jsonvalue"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads"
 )
@@ -88,7 +87,7 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 
 func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *keyspace[K]) *Cache[K, V] {
 	in, n := &client.instance, new(counts)
-	vs := &values[K, V]{opts: opts, keys: ks, log: in.log, sparesInput: jsonvalue.SparesInput(reflect.TypeFor[V]())}
+	vs := &values[K, V]{opts: opts, keys: ks, log: in.log, sparesInput: sparesInput[V](opts.Codec)}
 	c := &Cache[K, V]{copies: newCopies(in, opts, ks, vs), keys: ks, txs: client.txs, client: client}
 	c.simple = !c.copies.indirect && opts.Clone == nil && opts.AuditRate == 0 && opts.Admit != AdmitNone
 	c.spare.New = func() any { return new(loneRead[K, V]) }

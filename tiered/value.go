@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"log/slog"
 	"math/rand/v2"
+	"reflect"
 	"time"
 	"unsafe"
 
@@ -30,7 +31,15 @@ type values[K comparable, V any] struct {
 	keys *keyspace[K]
 	log  *logs.Logger
 
-	sparesInput bool // encoding/json will not hand a V's bytes to users' code
+	sparesInput bool // decoding neither changes nor keeps the bytes
+}
+
+func sparesInput[V any](codec Codec) bool {
+	if codec == nil {
+		return jsonvalue.SparesInput(reflect.TypeFor[V]())
+	}
+	copier, ok := codec.(interface{ CopiesInput() bool })
+	return ok && copier.CopiesInput()
 }
 
 func (vs *values[K, V]) marshal(value V) (_ []byte, err error) {
@@ -44,13 +53,14 @@ func (vs *values[K, V]) marshal(value V) (_ []byte, err error) {
 // decode gives users' code its own copy of bytes, to change or keep.
 func (vs *values[K, V]) decode(bytes string) (value V, err error) {
 	defer guard.Recover("decoding", &err)
-	switch {
-	case vs.opts.Codec != nil:
-		err = vs.opts.Codec.Unmarshal([]byte(bytes), &value)
-	case vs.sparesInput:
-		err = json.Unmarshal(unsafe.Slice(unsafe.StringData(bytes), len(bytes)), &value)
-	default:
-		err = json.Unmarshal([]byte(bytes), &value)
+	data := unsafe.Slice(unsafe.StringData(bytes), len(bytes))
+	if !vs.sparesInput {
+		data = []byte(bytes)
+	}
+	if vs.opts.Codec != nil {
+		err = vs.opts.Codec.Unmarshal(data, &value)
+	} else {
+		err = json.Unmarshal(data, &value)
 	}
 	return value, err
 }

@@ -20,6 +20,9 @@ type codec struct{}
 
 func (codec) DecodesPlainly() bool { return true }
 
+// CopiesInput spares the cache a copy of its own.
+func (codec) CopiesInput() bool { return true }
+
 func (codec) Marshal(v any) ([]byte, error) { return jsonvalue.MarshalAny(deep.AddressOf(v)) }
 
 func (codec) Unmarshal(data []byte, v any) (err error) {

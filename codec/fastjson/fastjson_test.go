@@ -221,3 +221,32 @@ func BenchmarkDecode(b *testing.B) {
 		}
 	}
 }
+
+type scribbledText struct{}
+
+func (*scribbledText) UnmarshalText(text []byte) error { clear(text); return nil }
+
+type scribbledJSON struct{}
+
+func (*scribbledJSON) UnmarshalJSON(data []byte) error { clear(data); return nil }
+
+// The cache lends this codec bytes that other readers share.
+func TestUnmarshalersNeverGetTheInput(t *testing.T) {
+	const record = `{"Text":"abc","Keys":{"def":1},"JSON":[1,2],"Raw":{"a":1},"Name":"ghi","Bytes":"YWJj"}`
+	var value struct {
+		Text  scribbledText
+		Keys  map[scribbledText]int
+		JSON  scribbledJSON
+		Raw   json.RawMessage
+		Name  string
+		Bytes []byte
+	}
+	data := []byte(record)
+	if err := fastjson.Codec().Unmarshal(data, &value); err != nil || string(data) != record {
+		t.Fatalf("the input became %q: %v", data, err)
+	}
+	clear(data)
+	if got := fmt.Sprintf("%s %s %s", value.Raw, value.Name, value.Bytes); got != `{"a":1} ghi abc` {
+		t.Errorf("the value points into the input: %q", got)
+	}
+}

@@ -15,6 +15,8 @@ const (
 	// Errands that start within this fraction of a timeout share one deadline. Setting a timer can wake a thread, which
 	// would cost a lone read more than all else here.
 	deadlineSteps = 32
+	// So few readers gain less from sharing a round trip than they lose by waiting for each other's.
+	fewReaders = 2
 )
 
 // deadline hands out contexts that end after a timeout, or a little sooner.
@@ -32,8 +34,8 @@ func (d *deadline) after(timeout time.Duration, now mono.Time) context.Context {
 	return d.ctx
 }
 
-// sendAlone has a caller that finds its lane idle send for itself, which spares it a handoff, and reports whether that
-// settled the call. Only the socket's deadline can end such a wait, and that ends the connection too. So this is for
+// sendAlone has a caller that finds its lane all but idle send for itself, which spares it a handoff, and reports whether
+// that settled the call. Only the socket's deadline can end such a wait, and that ends the connection too. So this is for
 // small commands to a near shard, and a read that runs out of time although the shard was not silent goes on in a batch.
 func (c *caller) sendAlone(s *shard, w weight, ops []Op, out []Reply) bool {
 	timeout := s.link.timeouts[c.class]
@@ -43,13 +45,15 @@ func (c *caller) sendAlone(s *shard, w weight, ops []Op, out []Reply) bool {
 	}
 	ln := s.lane(c.class, w)
 	ln.mu.Lock()
-	if ln.newest != nil {
+	few := c.class == Read && ln.unfinished == ln.senders && ln.senders < fewReaders && ln.lastCrowd <= fewReaders
+	if ln.newest != nil && !few {
 		ln.mu.Unlock()
 		return false
 	}
 	ctx, gaveWay := ln.alone.after(timeout, c.began), make(chan struct{})
 	ln.newest = gaveWay
 	ln.unfinished++
+	ln.senders++
 	ln.mu.Unlock()
 
 	e := s.newErrand(ctx, c.class)
@@ -57,6 +61,7 @@ func (c *caller) sendAlone(s *shard, w weight, ops []Op, out []Reply) bool {
 
 	ln.mu.Lock()
 	ln.unfinished--
+	ln.senders--
 	ln.giveWay(gaveWay)
 	ln.mu.Unlock()
 	if c.class != Read || !unreachable(err) || !e.over() {

@@ -33,7 +33,8 @@ type lane struct {
 	sharing    map[string]*batch // by a large record that it reads, which its other readers get for nothing
 	newest     chan struct{}     // of the last batch opened; nil once that has given way
 	unfinished int
-	lastSize   int
+	senders    int // of the unfinished, the callers that send for themselves
+	lastCrowd  int // the callers of the last batch
 
 	alone, batched deadline
 }
@@ -56,8 +57,8 @@ func (ln *lane) giveWay(gaveWay chan struct{}) {
 type batch struct {
 	errand
 	lane *lane
+	*cargo
 
-	ops      []Op
 	bytes    int
 	shared   string // its key in lane.sharing
 	callers  int
@@ -71,7 +72,6 @@ type batch struct {
 	gaveWay  chan struct{} // closed when the next need not wait for it; it has its replies by then
 
 	hasTurn  atomic.Bool
-	replies  []Reply
 	answered atomic.Bool
 	watched
 }
@@ -106,7 +106,7 @@ func (s *shard) submit(c *caller, ops []Op, w weight) (b *batch, at int, err err
 	}
 	b = &batch{
 		errand: errand{shard: s, client: s.client, class: c.class, began: mono.Now()},
-		lane:   ln, ops: make([]Op, 0, max(ln.lastSize, len(ops))), gaveWay: make(chan struct{}), deserted: make(chan struct{}),
+		lane:   ln, cargo: newCargo(), gaveWay: make(chan struct{}), deserted: make(chan struct{}),
 		watched: watched{roused: make(chan struct{}), ended: make(chan struct{}), carried: c.quiet},
 	}
 	b.add(ops, w.bytes)
@@ -167,6 +167,7 @@ func (b *batch) add(ops []Op, bytes int) (at int) {
 	at = len(b.ops)
 	b.callers++
 	b.waiting++
+	b.users.Add(1)
 	b.ops, b.bytes = append(b.ops, ops...), b.bytes+bytes
 	return at
 }
@@ -222,7 +223,7 @@ func (b *batch) lead(ahead <-chan struct{}, doublings int) {
 	b.Context = ln.batched.after(b.allowed(), mono.Now())
 	ln.mu.Unlock()
 
-	b.replies = make([]Reply, len(b.ops))
+	b.replies = zeroed(b.replies, len(b.ops))
 	switch {
 	case b.queued && s.open.Load() && !s.sluggish.Load():
 		fail(b.replies, errOpen) // or a long queue would take a timeout for every few batches
@@ -234,6 +235,7 @@ func (b *batch) lead(ahead <-chan struct{}, doublings int) {
 	b.answered.Store(true)
 	b.endTurn()
 	s.watch.end(b)
+	b.release()
 	if !b.class.reads() {
 		s.link.backlog.Add(-int64(b.bytes))
 	}
@@ -244,7 +246,7 @@ func (b *batch) lead(ahead <-chan struct{}, doublings int) {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	ln.unfinished--
-	ln.lastSize = min(len(b.ops), fullBatchOps)
+	ln.lastCrowd = b.callers
 	ln.giveWay(b.gaveWay)
 }
 

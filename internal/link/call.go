@@ -6,9 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -74,70 +72,6 @@ type call struct {
 	texts      []string
 	err        error
 	redirected bool
-}
-
-// place is where an op's answer will be.
-type place struct {
-	call *call
-	at   int
-	memo *Memo // if several ops read it
-}
-
-// spans says which commands may name more than one key. Where a command cannot span hash slots there is a call per
-// key, since keys seldom share one.
-type spans struct{ reads, scripts bool }
-
-func (sp spans) allows(v *Verb) bool {
-	if v == nil {
-		return sp.reads
-	}
-	return sp.scripts && v.source != ""
-}
-
-// plan packs ops into as few calls as the server allows.
-func plan(ops []Op, sp spans) (calls []*call, places []place) {
-	places = make([]place, len(ops))
-	reads := make(map[string]int, len(ops)) // to the first op that reads the key
-	var filling []*call
-	for i := range ops {
-		op := &ops[i]
-		if op.Verb == nil {
-			if first, ok := reads[op.Key]; ok {
-				if places[first].memo == nil {
-					places[first].memo = new(Memo)
-				}
-				places[i] = places[first]
-				continue
-			}
-			reads[op.Key] = i
-		}
-		at := slices.IndexFunc(filling, func(c *call) bool { return c.verb == op.Verb })
-		if at < 0 {
-			at, filling = len(filling), append(filling, nil)
-		}
-		c := filling[at]
-		if c != nil && c.joins(op) {
-			places[i], c.tails, c.bytes = place{call: c}, append(c.tails, op.Args[len(op.Args)-1]), c.bytes+op.size()
-			continue
-		}
-		if c == nil || !c.takes(op, sp) {
-			c = &call{verb: op.Verb}
-			if sp.allows(op.Verb) && !op.Verb.isJoined() {
-				c.keys = make([]string, 0, len(ops)-i)
-			}
-			filling[at], calls = c, append(calls, c)
-		}
-		places[i] = place{call: c, at: len(c.keys)}
-		c.keys, c.args, c.bytes = append(c.keys, op.Key), append(c.args, op.Args...), c.bytes+op.size()
-		c.once = c.once || op.Once
-	}
-	for _, c := range calls {
-		if len(c.tails) > 0 {
-			c.args[len(c.args)-1] += strings.Join(c.tails, "")
-		}
-	}
-	slices.SortStableFunc(calls, func(a, b *call) int { return a.rank() - b.rank() })
-	return calls, places
 }
 
 func (v *Verb) isJoined() bool { return v != nil && v.joined }

@@ -122,9 +122,10 @@ const redirectsAtOnce = 16
 func (l *Link) followRedirects(e *errand, calls []*call) {
 	var moved []*call
 	var again []*redis.Cmd
+	var last []bool
 	for _, c := range calls {
 		if c.failedWith("MOVED ") || c.failedWith("ASK ") {
-			moved, again = append(moved, c), append(again, redis.NewCmd(e, c.inFull()...))
+			moved, again, last = append(moved, c), append(again, redis.NewCmd(e, c.inFull()...)), append(last, c.verb.isLast())
 		}
 	}
 	if len(moved) == 0 {
@@ -137,7 +138,7 @@ func (l *Link) followRedirects(e *errand, calls []*call) {
 		var sending errgroup.Group
 		sending.SetLimit(redirectsAtOnce)
 		for i, cmd := range again {
-			if moved[i].verb.isLast() {
+			if last[i] {
 				_ = sending.Wait() // each command holds its own error
 			}
 			sending.Go(func() error {

@@ -47,7 +47,9 @@ func (l *Link) DoOrLate(ctx context.Context, class Class, patience time.Duration
 				left = append(left, at)
 			}
 		}
-		at.deliver(out, p.err)
+		if at.deliver(out, p.err); p.err == nil {
+			p.batch.release()
+		}
 	}
 	if len(left) > 0 {
 		l.deliverLate(left, len(out), late)

@@ -26,8 +26,8 @@ func (e serverError) Is(target error) bool {
 }
 
 // parseReply takes a whole RESP2 or RESP3 reply that is one scalar or an array of them. Nil reads as "". The strings are
-// copies, so a value that is kept holds on to no other.
-func parseReply(raw []byte) ([]string, error) {
+// copies, so a value that is kept holds on to no other. They are put in room, if they fit.
+func parseReply(raw []byte, room []string) ([]string, error) {
 	count := 1
 	if line, rest, ok := bytes.Cut(raw, crlf); ok && len(line) > 0 && line[0] == '*' {
 		n, err := strconv.Atoi(string(line[1:]))
@@ -36,7 +36,7 @@ func parseReply(raw []byte) ([]string, error) {
 		}
 		count, raw = n, rest
 	}
-	texts := make([]string, count)
+	texts := zeroed(room, count)
 	for i := range texts {
 		var err error
 		if texts[i], raw, err = parseScalar(raw); err != nil {

@@ -23,7 +23,7 @@ func TestParseReply(t *testing.T) {
 		"*9223372036854775807\r\n":        `[] ` + errBadReply.Error(),
 		"$9223372036854775807\r\nabc\r\n": `[] ` + errBadReply.Error(),
 	} {
-		texts, err := parseReply([]byte(raw))
+		texts, err := parseReply([]byte(raw), nil)
 		if got := fmt.Sprintf("%q %v", texts, err); got != want {
 			t.Errorf("%q: got %s, want %s", raw, got, want)
 		}
@@ -34,12 +34,12 @@ func TestParseReply(t *testing.T) {
 func FuzzParseReply(f *testing.F) {
 	f.Add("*1\r\n$1\r\na\r\n", "\r\n", uint(9))
 	f.Fuzz(func(t *testing.T, a, b string, cut uint) {
-		_, _ = parseReply([]byte(a))
+		_, _ = parseReply([]byte(a), nil)
 		raw := fmt.Appendf(nil, "*2\r\n$%d\r\n%s\r\n$%d\r\n%s\r\n", len(a), a, len(b), b)
-		if texts, err := parseReply(raw); !slices.Equal(texts, []string{a, b}) {
+		if texts, err := parseReply(raw, nil); !slices.Equal(texts, []string{a, b}) {
 			t.Errorf("got %q, %v", texts, err)
 		}
-		if texts, err := parseReply(raw[:cut%uint(len(raw))]); err == nil {
+		if texts, err := parseReply(raw[:cut%uint(len(raw))], nil); err == nil {
 			t.Errorf("got %q from part of a reply", texts)
 		}
 	})

@@ -72,7 +72,9 @@ func (s *shard) exchange(e *errand, ops []Op, out []Reply) error {
 		return err
 	}
 	sp := s.spans()
-	calls, places := plan(ops, sp)
+	packed := newPlan(ops, sp)
+	defer packed.release()
+	calls := packed.calls
 	if err := s.persist(e, calls, func(e *errand) error { return s.send(e, calls, sp) }); err != nil {
 		fail(out, err)
 		return err
@@ -81,7 +83,7 @@ func (s *shard) exchange(e *errand, ops []Op, out []Reply) error {
 		s.link.followRedirects(e, calls)
 	}
 	clock := s.clock()
-	for i, p := range places {
+	for i, p := range packed.places {
 		if p.call.err != nil {
 			out[i] = Reply{Err: p.call.err}
 		} else if out[i] = (Reply{Text: p.call.texts[p.at], Clock: clock, Memo: p.memo, Shard: s.id}); p.call.redirected {

@@ -23,7 +23,8 @@ const hearEvery = 4 << 10
 // taking a write that changes nothing; a Cluster replica says so itself, with MOVED. Other classes write anyway.
 func (s *shard) roundTrip(e *errand, calls []*call, words func(*call) []any, check bool) error {
 	buffer := buffers.Get().(*[]byte)
-	t := &trip{errand: e, received: *buffer, cmds: make([]redis.Cmder, 0, len(calls)+2), replies: make([]reply, 0, len(calls)+2)}
+	t := &trip{errand: e, received: *buffer}
+	t.cmds, t.replies = slices.Grow(t.usualCmds[:0], len(calls)+2), slices.Grow(t.usualReplies[:0], len(calls)+2)
 	guard := !s.link.Sharded() && (check || e.class.reads())
 	if guard {
 		t.queue([]any{"del", s.link.opts.ProbeKey})
@@ -45,10 +46,10 @@ func (s *shard) roundTrip(e *errand, calls []*call, words func(*call) []any, che
 
 	var refusal, failure error
 	if guard {
-		_, failure = t.answer(0)
+		_, failure = t.answer(0, t.probed[:])
 	}
 	for i, c := range calls {
-		if c.settle(t.answer(first + i)); refusal == nil && notPrimary(c.err) {
+		if c.settle(t.answer(first+i, c.texts)); refusal == nil && notPrimary(c.err) {
 			refusal = c.err
 		}
 	}
@@ -61,7 +62,7 @@ func (s *shard) roundTrip(e *errand, calls []*call, words func(*call) []any, che
 	if failure != nil || !check {
 		return failure
 	}
-	clock, err := parseTime(t.answer(len(t.cmds) - 1))
+	clock, err := parseTime(t.answer(len(t.cmds)-1, nil))
 	if err != nil {
 		return fmt.Errorf("TIME: %w", err)
 	}
@@ -87,6 +88,11 @@ type trip struct {
 	replies  []reply // never grown, since cmds point into it
 	received []byte
 	refused  bool // the server is not the primary
+
+	// Room for a trip of one call, so that it takes one allocation.
+	usualCmds    [3]redis.Cmder
+	usualReplies [3]reply
+	probed       [1]string
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -113,13 +119,13 @@ func (t *trip) run() error {
 }
 
 // answer parses the reply to a command. If a hook has sent that twice, it is the last.
-func (t *trip) answer(i int) ([]string, error) {
+func (t *trip) answer(i int, room []string) ([]string, error) {
 	n, err := t.cmds[i].(*redis.RawWriteToCmd).Result()
 	if err != nil && !errors.Is(err, errRedial) {
 		return nil, err
 	}
 	end := t.replies[i].end
-	return parseReply(t.received[max(end-int(n), 0):end])
+	return parseReply(t.received[max(end-int(n), 0):end], room)
 }
 
 // reply receives the answer to one command of a trip.
