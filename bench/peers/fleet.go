@@ -22,7 +22,7 @@ func newFleet(o *origin) *fleet {
 	return &fleet{origin: o, invalidated: make([]atomic.Int64, len(o.keys))}
 }
 
-// fit is more rows than any contender keeps in so much memory.
+// fit is about as many rows as a contender can keep in so much memory, at best.
 func (f *fleet) fit(localBytes int64) int {
 	return setup{localBytes: localBytes}.entries(int64(len(encode(&f.origin.template))))
 }
@@ -32,22 +32,25 @@ func (f *fleet) fit(localBytes int64) int {
 func (f *fleet) prepare(r *rig, c contender, localBytes int64) (s setup, heap float64, _ error) {
 	const tries, tolerance = 4, 0.03
 	s = setup{origin: f.origin, localBytes: localBytes}
+	// All are closed together: a closed rueidis client is freed late, which would be taken off the next one's heap.
 	err := r.briefly(func() error {
-		in, err := c.open(r, setup{origin: f.origin, localBytes: 1 << 20})
-		if err != nil {
-			return err
+		filler, err := c.open(r, setup{origin: f.origin, localBytes: 1 << 20})
+		if err == nil {
+			err = filler.warm(f.origin, len(f.origin.keys), many)
 		}
-		return in.warm(f.origin, len(f.origin.keys), many)
+		var last, lastHeap float64
+		for try := 1; err == nil; try++ {
+			heap, err = heapWhenFull(r, c, s, min(f.fit(localBytes)*5/4, len(f.origin.keys)))
+			excess, setting := heap-float64(localBytes), float64(s.localBytes)
+			slope := max((heap-lastHeap)/(setting-last), 0.5) // of heap against setting
+			next := min(max(int64(setting-excess/slope), localBytes/4), 2*localBytes)
+			if try == tries || math.Abs(excess) < tolerance*float64(localBytes) || next == s.localBytes {
+				break
+			}
+			s.localBytes, last, lastHeap = next, setting, heap
+		}
+		return err
 	})
-	for try := 1; err == nil; try++ {
-		heap, err = heapWhenFull(r, c, s, min(f.fit(localBytes), len(f.origin.keys)))
-		scale := float64(localBytes) / max(heap, 1)
-		next := min(max(int64(float64(s.localBytes)*scale), localBytes/4), 2*localBytes)
-		if try == tries || math.Abs(scale-1) < tolerance || next == s.localBytes {
-			break
-		}
-		s.localBytes = next
-	}
 	return s, heap, err
 }
 
@@ -55,20 +58,16 @@ func (f *fleet) prepare(r *rig, c contender, localBytes int64) (s setup, heap fl
 func heapWhenFull(r *rig, c contender, s setup, rows int) (heap float64, _ error) {
 	const hotReads = 4
 	before := liveHeap()
-	err := r.briefly(func() error {
-		in, err := c.open(r, s)
-		if err != nil {
-			return err
-		}
-		err = forEach(rows, many/mixedInstances, func(id int) error {
-			_, err := in.read(slices.Repeat(s.origin.keys[id:id+1], hotReads))
-			return err
-		})
-		heap = liveHeap() - before
-		runtime.KeepAlive(in)
+	in, err := c.open(r, s)
+	if err != nil {
+		return 0, err
+	}
+	r.onClose(func() { runtime.KeepAlive(in) })
+	err = forEach(rows, many/mixedInstances, func(id int) error {
+		_, err := in.read(slices.Repeat(s.origin.keys[id:id+1], hotReads))
 		return err
 	})
-	return heap, err
+	return liveHeap() - before, err
 }
 
 func (f *fleet) open(r *rig, c contender, s setup) error {

@@ -56,11 +56,11 @@ func mixed(r *rig, size int, localBytes int64) error {
 
 // start has each instance read from ids until its local tier is as in service, and returns the heap of one.
 func (f *fleet) start(r *rig, c contender, localBytes int64, ids []int) (heap float64, _ error) {
+	before := liveHeap()
 	s, _, err := f.prepare(r, c, localBytes)
 	if err != nil {
 		return 0, err
 	}
-	before := liveHeap()
 	if err := f.open(r, c, s); err != nil {
 		return 0, err
 	}

@@ -45,7 +45,7 @@ func openRueidisAside(r *rig, s setup) (*instance, error) {
 	return newRueidisAside(r, s, r.rueidisOptions())
 }
 
-// openLeanRueidisAside has buffers to suit a few goroutines, which leaves over a megabyte more of a small heap for copies.
+// openLeanRueidisAside has buffers to suit a few goroutines, which leaves a megabyte more of a small heap for copies.
 func openLeanRueidisAside(flushDelay time.Duration) func(*rig, setup) (*instance, error) {
 	return func(r *rig, s setup) (*instance, error) {
 		options := r.rueidisOptions()
