@@ -7,12 +7,15 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 	"slices"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
 
+	"github.com/nearcache/nearcache/bench/internal/advice"
 	"github.com/nearcache/nearcache/bench/internal/load"
 	"github.com/nearcache/nearcache/bench/internal/report"
 	"github.com/nearcache/nearcache/bench/internal/server"
@@ -75,20 +78,22 @@ func (o *options) run(ctx context.Context, stdout, stderr io.Writer) error {
 	if err := o.checkPage(); err != nil {
 		return UsageError{fmt.Errorf("-html: %w", err)}
 	}
-	srv, err := server.Open(ctx, o.redis)
-	if err != nil {
-		return fmt.Errorf("-redis: %w", err)
-	}
-	defer srv.Close()
 	r := &report.Report{
-		Scenario: o.scenario.Name, About: o.scenario.About, Server: srv.String(), Embedded: srv.Embedded(),
+		Scenario: o.scenario.Name, About: o.scenario.About,
 		Machine: fmt.Sprintf("%s %s/%s, GOMAXPROCS %d", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0)),
 		Config:  o.Config, Flags: o.settings(),
 	}
-	if o.scenario.Caveats != nil {
-		r.Caveats = o.scenario.Caveats(o.Config)
+	if f, ok := stderr.(*os.File); o.quiet || !ok || !term.IsTerminal(int(f.Fd())) {
+		stderr = io.Discard
 	}
-	if r.Results, err = o.measure(ctx, srv, stderr); err != nil {
+	var err error
+	if !o.adviceOnly {
+		err = o.measure(ctx, r, stderr)
+	}
+	if err == nil && o.log != nil {
+		err = o.advise(ctx, r, stderr)
+	}
+	if err != nil {
 		return err
 	}
 	write := r.Table
@@ -101,21 +106,44 @@ func (o *options) run(ctx context.Context, stdout, stderr io.Writer) error {
 	return errors.Join(err, write(stdout), o.writePage(r))
 }
 
-func (o *options) measure(ctx context.Context, srv *server.Server, stderr io.Writer) (results []*load.Result, err error) {
-	const steps = 1000 // for each way
-	bar := progressbar.NewOptions(steps*len(o.ways),
-		progressbar.OptionSetWriter(stderr), progressbar.OptionSetVisibility(!o.quiet), progressbar.OptionSetWidth(30),
+// newBar is a spinner if steps is negative. A bar that cannot be drawn is no reason to stop, so its errors are ignored.
+func newBar(w io.Writer, steps int) *progressbar.ProgressBar {
+	return progressbar.NewOptions(steps,
+		progressbar.OptionSetWriter(w), progressbar.OptionSetWidth(30), progressbar.OptionSetSpinnerChangeInterval(0),
 		progressbar.OptionThrottle(200*time.Millisecond), progressbar.OptionSetPredictTime(false), progressbar.OptionClearOnFinish())
-	defer func() { _ = bar.Finish() }() // a bar that cannot be drawn is no reason to stop
+}
+
+func (o *options) measure(ctx context.Context, r *report.Report, progress io.Writer) error {
+	srv, err := server.Open(ctx, o.redis)
+	if err != nil {
+		return fmt.Errorf("-redis: %w", err)
+	}
+	defer srv.Close()
+	r.Server, r.Embedded = srv.String(), srv.Embedded()
+	if o.scenario.Caveats != nil {
+		r.Caveats = o.scenario.Caveats(o.Config)
+	}
+	const steps = 1000 // for each way
+	bar := newBar(progress, steps*len(o.ways))
+	defer func() { _ = bar.Finish() }()
 	for i, w := range o.ways {
 		bar.Describe(fmt.Sprintf("%-19s", w.Title))
 		result, err := load.Measure(ctx, srv, w, o.Config, o.scenario.Plan, func(done float64) {
 			_ = bar.Set(i*steps + int(done*(steps-1)))
 		})
 		if err != nil {
-			return nil, err
+			return err
 		}
-		results = append(results, result)
+		r.Results = append(r.Results, result)
 	}
-	return results, nil
+	return nil
+}
+
+func (o *options) advise(ctx context.Context, r *report.Report, progress io.Writer) (err error) {
+	bar := newBar(progress, -1)
+	defer func() { _ = bar.Finish() }()
+	bar.Describe("trying settings")
+	r.Caveats = slices.Concat(o.log.Notes, r.Caveats)
+	r.Advice, err = advice.Give(ctx, o.log, o.Config, o.scenario.Defaults().Tuning, func() { _ = bar.Add(1) })
+	return err
 }

@@ -79,12 +79,14 @@ func writeFile(t *testing.T, text string) string {
 	return path
 }
 
-func TestTableAndProgress(t *testing.T) {
+func TestTableAndNoProgressOffATerminal(t *testing.T) {
 	t.Parallel()
 	got := succeed(t, small+"-quiet=false -keys 20 -duration 300ms -warmup 10ms -write-rate 20")
 	wantAll(t, got.stdout, "mixed:", "embedded miniredis", "cache-aside", "nearcache, no local", "reads a second", "p99.9",
 		"local hits", "Redis commands", "Redis bytes", "origin loads", "stale reads", "no promise")
-	wantAll(t, got.stderr, "nearcache", "% |")
+	if got.stderr != "" || strings.Contains(got.stdout, "Advice") {
+		t.Errorf("%+v", got)
+	}
 }
 
 func TestBadFlagsAreNamed(t *testing.T) {
@@ -99,6 +101,8 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		{"-skew", "1", "-scenario", "race"}, {"-warmup", "1s", "-cold"}, {"-redis", ""},
 		{"-html", ""}, {"-html", missing}, {"-html", t.TempDir()}, {"-html", log, "-trace", log},
 		{"-trace", missing}, {"-trace", writeFile(t, "")}, {"-keys", "5", "-trace", log}, {"-scenario", "race", "-trace", log},
+		{"-trace-column", "key"}, {"-trace-column", "", "-trace", log}, {"-trace", log, "-trace-column", "key"},
+		{"-advice-only"}, {"-ways", "plain", "-advice-only", "-trace", log},
 		{"stampede"},
 	} {
 		if got := bench(t.Context(), "", args...); got.status != exitUsage || got.stdout != "" || !strings.Contains(got.stderr, args[0]) {

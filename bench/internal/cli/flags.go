@@ -24,27 +24,36 @@ const (
 // options is a command line.
 type options struct {
 	load.Config
-	scenario           scenario.Scenario
-	ways               []way.Way
-	redis, html, trace string
-	json, quiet        bool
-	flags              *flag.FlagSet
+	scenario                scenario.Scenario
+	ways                    []way.Way
+	redis, html, trace      string
+	column                  string
+	log                     *trace.Log // nil without -trace
+	json, quiet, adviceOnly bool
+	flags                   *flag.FlagSet
 }
 
 // outputFlags do not shape the work. -redis may also hold a password.
-var outputFlags = []string{"redis", "html", "json", "quiet"}
+var outputFlags = []string{"redis", "html", "json", "quiet", "advice-only"}
+
+// replayFlags mean nothing to the advice.
+var replayFlags = []string{
+	"redis", "ways", "workers", "max-staleness", "redis-timeout", "not-found-ttl", "stale-while-revalidate", "max-wait", "max-loads", "max-batch",
+}
 
 func newOptions(s scenario.Scenario) *options {
 	o := &options{Config: s.Defaults(), scenario: s, ways: way.All, flags: flag.NewFlagSet("bench", flag.ContinueOnError)}
 	f := o.flags
 	f.SetOutput(io.Discard)
 	f.String("scenario", s.Name, "the `name` of the work to run")
-	f.StringVar(&o.trace, "trace", "", "replay the key log in this `file`, one key a line, in place of a scenario")
+	f.StringVar(&o.trace, "trace", "", "replay the key log in this `file`, and advise on options: one key a line, a CSV or redis-cli MONITOR's output, gzipped or not")
+	f.StringVar(&o.column, "trace-column", "", "read -trace as a CSV with a header, whose column of this `name` holds the keys")
+	f.BoolVar(&o.adviceOnly, "advice-only", false, "give the advice of -trace without the replay, in seconds and with no Redis")
 	f.StringVar(&o.redis, "redis", "", "use the server at this `address`, host:port or a redis:// URL, in place of an embedded miniredis")
 	f.Var(ways(&o.ways), "ways", "the `list` of ways to run")
 	f.BoolVar(&o.json, "json", false, "print JSON in place of the table")
 	f.StringVar(&o.html, "html", "", "also write a report with plots to this `file`")
-	f.BoolVar(&o.quiet, "quiet", false, "show no progress bar")
+	f.BoolVar(&o.quiet, "quiet", false, "show no progress bar, even on a terminal")
 
 	f.Var(count(&o.Instances, 1, 1000), "instances", "the `number` of instances")
 	f.Var(count(&o.Workers, 1, maxWorkers), "workers", "the `number` of workers on each instance")
@@ -112,11 +121,12 @@ func parse(args []string, others []Command) (*options, error) {
 		return o, err
 	}
 	if o.given("trace") {
-		log, err := trace.ReadFile(o.trace)
+		log, err := trace.ReadFile(o.trace, strings.TrimSpace(o.column))
 		if err != nil {
 			return nil, fmt.Errorf("-trace: %w", err)
 		}
 		o = newOptions(scenario.Replay(log))
+		o.log = log
 		if err := o.flags.Parse(args); err != nil {
 			return o, err
 		}
@@ -137,14 +147,21 @@ func (o *options) check() error {
 	if i := slices.IndexFunc(o.scenario.Unused, o.given); i >= 0 {
 		return fmt.Errorf("-%s does not apply to the %s scenario", o.scenario.Unused[i], o.scenario.Name)
 	}
+	if i := slices.IndexFunc(replayFlags, o.given); i >= 0 && o.adviceOnly {
+		return fmt.Errorf("-%s does not apply with -advice-only", replayFlags[i])
+	}
 	switch {
 	case o.flags.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q: bench takes only flags", o.flags.Arg(0))
+	case o.given("trace-column") && (o.log == nil || strings.TrimSpace(o.column) == ""):
+		return errors.New("-trace-column needs -trace, and the name of a column")
+	case o.adviceOnly && o.log == nil:
+		return errors.New("-advice-only needs -trace")
 	case o.given("redis") && o.redis == "":
 		return errors.New("-redis is empty: want host:port or a redis:// URL")
 	case o.given("html") && o.html == "":
 		return errors.New("-html is empty: want a file name")
-	case o.Instances*o.Workers > maxWorkers:
+	case o.Instances*o.Workers > maxWorkers && !o.adviceOnly:
 		return fmt.Errorf("-instances times -workers is %d: want at most %d", o.Instances*o.Workers, maxWorkers)
 	case o.Groups > o.Keys:
 		return fmt.Errorf("-groups is %d: want no more than -keys, which is %d", o.Groups, o.Keys)
@@ -161,7 +178,7 @@ func (o *options) settings() map[string]string {
 	settings := map[string]string{}
 	o.flags.VisitAll(func(f *flag.Flag) {
 		off := f.Value.String() == "" || f.Name == "requests" && o.Requests == 0 || f.Name == "duration" && o.Duration == 0 ||
-			f.Name == "warmup" && o.Cold
+			f.Name == "warmup" && o.Cold || o.adviceOnly && slices.Contains(replayFlags, f.Name)
 		if !off && !slices.Contains(outputFlags, f.Name) && !slices.Contains(o.scenario.Unused, f.Name) {
 			settings[f.Name] = f.Value.String()
 		}

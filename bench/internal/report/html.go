@@ -17,10 +17,12 @@ var page = template.Must(template.New("page").Funcs(template.FuncMap{
 }).Parse(pageSource))
 
 // HTML writes a page that needs no other file, and no script.
-func (r *Report) HTML(w io.Writer) error {
-	charts, err := r.charts()
-	if err != nil {
-		return err
+func (r *Report) HTML(w io.Writer) (err error) {
+	var charts []chart
+	if len(r.Results) > 0 {
+		if charts, err = r.charts(); err != nil {
+			return err
+		}
 	}
 	return page.Execute(w, struct {
 		*Report
@@ -28,7 +30,8 @@ func (r *Report) HTML(w io.Writer) error {
 		Charts  []chart
 		Blocks  []block
 		Columns int
-	}{r, r.cards(), charts, r.blocks(), 1 + len(r.Results)})
+		Counsel *counsel
+	}{r, r.cards(), charts, r.blocks(), 1 + len(r.Results), r.counsel()})
 }
 
 // card is one way's headline.

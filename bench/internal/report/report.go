@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/nearcache/nearcache/bench/internal/advice"
 	"github.com/nearcache/nearcache/bench/internal/load"
 	"github.com/nearcache/nearcache/bench/internal/way"
 )
@@ -20,7 +21,8 @@ type Report struct {
 	Config          load.Config
 	Flags           map[string]string // every flag that shaped the work
 	Caveats         []string          // the scenario's own notes
-	Results         []*load.Result
+	Results         []*load.Result    // none if only advice was asked for
+	Advice          *advice.Advice    // nil without a key log
 }
 
 // Violations counts the reads that broke the promise, with or without the local tier.
@@ -135,7 +137,8 @@ func (r *Report) JSON(w io.Writer) error {
 		Flags      map[string]string             `json:"flags"`
 		Ways       map[string]map[string]float64 `json:"ways"`
 		Notes      []string                      `json:"notes"`
-	}{r.Scenario, 0, r.Violations(), r.Server, r.Machine, r.Flags, map[string]map[string]float64{}, append([]string{}, r.Notes()...)}
+		Advice     *counsel                      `json:"advice,omitempty"`
+	}{r.Scenario, 0, r.Violations(), r.Server, r.Machine, r.Flags, map[string]map[string]float64{}, append([]string{}, r.Notes()...), r.counsel()}
 	for _, result := range r.Results {
 		if result.Way == way.Near.Name {
 			out.Reads = result.Reads

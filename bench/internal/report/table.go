@@ -41,14 +41,32 @@ func (r *Report) blocks() (blocks []block) {
 	return blocks
 }
 
-// Table writes a column for each way.
+// Table writes a column for each way, then the notes and any advice.
 func (r *Report) Table(w io.Writer) error {
 	var out strings.Builder
-	fmt.Fprintf(&out, "%s: %s\n%s\n%s; %s\n\n", r.Scenario, r.About, r.Summary(), r.Server, r.Machine)
+	if len(r.Results) > 0 {
+		r.writeWays(&out)
+	}
+	notes := r.Notes()
+	for _, note := range notes {
+		fmt.Fprintln(&out, note)
+	}
+	if c := r.counsel(); c != nil {
+		if len(notes) > 0 {
+			out.WriteByte('\n')
+		}
+		c.write(&out)
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+func (r *Report) writeWays(out *strings.Builder) {
+	fmt.Fprintf(out, "%s: %s\n%s\n%s; %s\n\n", r.Scenario, r.About, r.Summary(), r.Server, r.Machine)
 	line := func(cells row) {
-		fmt.Fprintf(&out, "%-33s", cells.Label)
+		fmt.Fprintf(out, "%-33s", cells.Label)
 		for i, cell := range cells.Cells {
-			fmt.Fprintf(&out, " %*s", max(len(r.Results[i].Title)+1, 12), cell)
+			fmt.Fprintf(out, " %*s", max(len(r.Results[i].Title)+1, 12), cell)
 		}
 		out.WriteByte('\n')
 	}
@@ -63,11 +81,6 @@ func (r *Report) Table(w io.Writer) error {
 		}
 		out.WriteByte('\n')
 	}
-	for _, note := range r.Notes() {
-		fmt.Fprintln(&out, note)
-	}
-	_, err := io.WriteString(w, out.String())
-	return err
 }
 
 func format(unit load.Unit, v float64) string {

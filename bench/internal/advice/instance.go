@@ -1,0 +1,123 @@
+package advice
+
+import (
+	"container/heap"
+	"context"
+	"math"
+	"runtime"
+	"time"
+
+	"github.com/nearcache/nearcache/bench/internal/origin"
+	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/internal/admission"
+	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/local"
+	"github.com/nearcache/nearcache/tiered"
+)
+
+const forever = time.Duration(math.MaxInt64)
+
+// instance is a real local tier and sketch, in virtual time. The tier reads the real clock, so its copies are given no
+// expiry, and are dropped when their virtual time is up.
+type instance struct {
+	Setting
+	valueBytes int64
+
+	tier   *local.Tier
+	shelf  local.Shelf[string, origin.Value]
+	sketch *hotkey.Sketch
+	top    *hotkey.Top[uint32]
+	hits   uint64
+
+	ends   map[uint32]time.Duration // of each key's last copy
+	ending endings
+}
+
+// localShare is the part of the reads that a copy answers under s.
+func (t *traffic) localShare(ctx context.Context, s Setting, valueSize int) (float64, error) {
+	var hits, reads uint64
+	for _, its := range t.instances {
+		if s.Admit == tiered.AdmitNone {
+			break
+		}
+		in := newInstance(s, valueSize)
+		for n, r := range its {
+			if n%64 == 0 {
+				if ctx.Err() != nil {
+					break
+				}
+				runtime.Gosched() // ristretto counts in the background, and drops the counts that it has no time for
+			}
+			in.read(r, t.keys[r.key], t.values[r.value])
+		}
+		in.tier.Close()
+		hits, reads = hits+in.hits, reads+uint64(len(its))
+	}
+	return float64(hits) / float64(max(reads, 1)), ctx.Err()
+}
+
+func newInstance(s Setting, valueSize int) *instance {
+	sketchBytes, tierBytes := admission.Split(s.LocalBytes)
+	in := &instance{
+		Setting: s, valueBytes: heapsize.Allocation(int64(valueSize)),
+		tier: local.New(tierBytes, time.Second), sketch: hotkey.NewSketch(sketchBytes), ends: map[uint32]time.Duration{},
+	}
+	in.shelf, in.top = local.NewShelf[string, origin.Value](in.tier), hotkey.NewTop[uint32](in.sketch)
+	in.tier.Vouch(forever)
+	return in
+}
+
+// read takes the steps of tiered's Get.
+func (in *instance) read(r read, key string, v value) {
+	for len(in.ending) > 0 && in.ending[0].at <= r.at {
+		if e := heap.Pop(&in.ending).(ending); in.ends[e.key] == e.at {
+			in.tier.Drop(mark(e.key))
+			delete(in.ends, e.key)
+		}
+	}
+	if hit, _ := in.shelf.Get(key, ""); hit != nil && r.at >= v.loaded {
+		if in.hits++; hit.Sampled(in.hits) {
+			in.shelf.Note(hit, admission.SampleEvery(in.count(r, hit.Hash(), hit.Weight())))
+		}
+		return
+	}
+	count, _ := in.count(r, in.shelf.Hash(key, ""), 1)
+	if in.Admit != tiered.AdmitAll && !admission.Hot(count, in.HotReads) {
+		return
+	}
+	if in.shelf.Put(&local.Item[string, origin.Value]{
+		Key: key, Bytes: in.valueBytes, HasBytes: true, Ticket: in.tier.Ticket(mono.Now().Raw()), Mark: mark(r.key), Expires: forever,
+	}) {
+		end := min(v.ends, max(r.at, v.loaded)+in.LocalTTL)
+		in.ends[r.key] = end
+		heap.Push(&in.ending, ending{end, r.key})
+	}
+}
+
+func (in *instance) count(r read, hash uint64, reads float64) (count float64, top bool) {
+	now := r.at + time.Second // the sketch takes zero for never
+	count = in.sketch.Add(hash, reads, now, in.LocalTTL)
+	return count, in.top.Offer(hash, r.key, count, now, in.LocalTTL)
+}
+
+func mark(key uint32) local.Mark {
+	return local.KeyMark(0, string([]byte{byte(key), byte(key >> 8), byte(key >> 16), byte(key >> 24)}))
+}
+
+type ending struct {
+	at  time.Duration
+	key uint32
+}
+
+// endings is a heap, with the earliest first.
+type endings []ending
+
+func (e endings) Len() int           { return len(e) }
+func (e endings) Less(i, j int) bool { return e[i].at < e[j].at }
+func (e endings) Swap(i, j int)      { e[i], e[j] = e[j], e[i] }
+func (e *endings) Push(x any)        { *e = append(*e, x.(ending)) }
+func (e *endings) Pop() (last any) {
+	*e, last = (*e)[:len(*e)-1], (*e)[len(*e)-1]
+	return last
+}
