@@ -262,7 +262,7 @@ func TestDocumentedACL(t *testing.T) {
 	must(t, err)
 	var lines [][]any
 	for line := range strings.Lines(string(page)) {
-		if strings.HasPrefix(line, "ACL SETUSER ") {
+		if strings.HasPrefix(line, "ACL SETUSER shop ") {
 			var words []any
 			for word := range strings.FieldsSeq(line) {
 				words = append(words, word)

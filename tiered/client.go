@@ -15,6 +15,7 @@ import (
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/filter"
 	"github.com/nearcache/nearcache/internal/logs"
+	"github.com/nearcache/nearcache/internal/replica"
 	"github.com/nearcache/nearcache/internal/tasks"
 	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/local"
@@ -29,6 +30,8 @@ type instance struct {
 	sketch  *hotkey.Sketch
 	tasks   *tasks.Group // loads, refreshes, scans and audits
 	mode    modeSwitch
+
+	replicas *replica.Reader // nil without Options.Replicas
 
 	counters stripedCounters
 }
@@ -50,8 +53,12 @@ type Client struct {
 
 // New returns at once, also while Redis is down. rdb stays the caller's: Close leaves it open.
 // It takes a single-server, Sentinel or Cluster client. It refuses nil, a Ring, whose rehashing revives old values,
-// and a client that reads replicas or caches on its own. Add any go-redis hooks to rdb first.
+// and a client that reads replicas or caches on its own: replicas go in [Options.Replicas].
+// Add any go-redis hooks to rdb first.
 func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
+	if err := checkReplicas(rdb, &opts); err != nil {
+		return nil, err
+	}
 	c := &Client{instance: instance{tasks: tasks.NewGroup()}, caches: map[string]inspected{}}
 	s, err := newService(rdb, opts, c.drop)
 	if err != nil {
@@ -61,6 +68,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	c.rdb, c.announcer = rdb, describe.NewAnnouncer(s.link, s.keys, s.log)
 	sketchBytes, tierBytes := admission.Split(s.opts.LocalBytes)
 	c.sketch, c.tier = hotkey.NewSketch(sketchBytes), local.New(tierBytes, s.opts.MaxStaleness)
+	c.replicas = newReplicas(&c.instance)
 	c.txs = &transactions{writes: s.writes}
 	c.ending = ending{flush: s.writes.Shutdown, stop: c.stop, last: s.link.Close}
 	s.writes.Watch.Start(c.listCaches)

@@ -5,6 +5,8 @@ import (
 	"iter"
 	"log/slog"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // Options configures what the caches of one service instance share.
@@ -23,6 +25,10 @@ type Options struct {
 	MaxStaleness time.Duration
 	// RedisTimeout is how long Redis may be silent before a read goes to the loader. Default 100 ms.
 	RedisTimeout time.Duration
+	// Replicas leads to Redis's replicas, which then answer most of the hits that the local tier misses, under the same
+	// promise; AdmitNone never reads them. It is a client or a Ring of one server's replicas, a Sentinel client with
+	// ReplicaOnly, or a Cluster client with ReadOnly. It stays the caller's to close. Default none.
+	Replicas redis.UniversalClient
 	// Logger gets changes of state and faults that no caller sees, rate-limited. Default slog.Default().
 	Logger *slog.Logger
 }

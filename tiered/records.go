@@ -70,7 +70,7 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 	if len(queries) == 0 {
 		return
 	}
-	if err := rs.send(q.ctx, patience, queries, step); err != nil {
+	if err := rs.send(q, batch, patience, queries, step); err != nil {
 		q.silent = !s.link.Sharded() && errors.Is(err, link.ErrTimeout)
 		for _, r := range batch {
 			if r.answer.kind == reads.Answered && r.query.Err != nil {
@@ -82,11 +82,13 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 }
 
 // send returns the first of the queries' errors.
-func (rs *records[K, V]) send(caller context.Context, patience time.Duration, queries []*remote.Query, step reads.Step) (failure error) {
-	s := rs.service
+func (rs *records[K, V]) send(q *request[K, V], batch []*read[K, V], patience time.Duration, queries []*remote.Query, step reads.Step) (failure error) {
+	s, caller := rs.service, q.ctx
 	ctx, end := s.hooks.start(caller, Operation{OperationRead, rs.keys.Name, len(queries)})
 	if step == reads.Lease {
 		s.store.Lease(ctx, patience, rs.opts.LoadTimeout, queries)
+	} else if first := (replicaFirst[K, V]{rs.parts}); rs.replicas != nil && first.suits(q) {
+		first.read(ctx, patience, q, batch)
 	} else {
 		s.store.Read(ctx, patience, queries)
 	}

@@ -77,6 +77,9 @@ func (c *Client) stop(ctx context.Context) {
 	var stopping sync.WaitGroup
 	stopping.Go(c.listener.Close)
 	stopping.Go(c.announcer.Close)
+	if c.replicas != nil {
+		stopping.Go(c.replicas.Close)
+	}
 	if !c.tasks.Shutdown(ctx) {
 		c.log.Always(slog.LevelWarn, "shut down while a loader was still running")
 	}

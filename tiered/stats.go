@@ -26,6 +26,8 @@ type Stats struct {
 	EncodeErrors  uint64 // loaded values that the codec could not carry whole; their callers got them uncached
 
 	Audits, AuditMismatches uint64
+
+	ReplicaHits uint64 // the RedisHits that a replica answered
 }
 
 // ClientStats is a snapshot of one instance.
@@ -42,6 +44,8 @@ type ClientStats struct {
 	RepairedWrites uint64 // this instance's writes that Redis had lost, or may have, and that it repeated
 	Restores       uint64 // times that it found a restore, or another loss too deep to repair, and had every cache cleared
 	JournalBytes   int64  // what it holds of its latest writes, to repeat them
+
+	Replicas []ReplicaStats // that Options.Replicas knows of
 }
 
 // ShardStats is the health of one Redis primary.
@@ -66,7 +70,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		Invalidations: n.invalidations.Load(), RedisErrors: n.redisErrors.Load(),
 		ExpiredReads: n.expired.Load(), BehindReads: n.behind.Load(), FilteredReads: n.filtered.Load(),
 		ShedLoads: n.shed.Load(), TimedOutWaits: n.timedOutWaits.Load(), DecodeErrors: n.decodeErrors.Load(), EncodeErrors: n.encodeErrors.Load(),
-		Audits: n.audits.Load(), AuditMismatches: n.auditMismatches.Load(),
+		Audits: n.audits.Load(), AuditMismatches: n.auditMismatches.Load(), ReplicaHits: n.replicaHits.Load(),
 	}
 }
 
@@ -75,6 +79,7 @@ func (c *Client) Stats() ClientStats {
 	stats := c.service.stats()
 	stats.Mode, stats.LocalBytes, stats.Flushes = c.mode.current(), c.tier.Bytes()+c.sketch.Bytes(), c.flushes.Load()
 	stats.Vouching = !c.mode.closed.Load() && c.tier.Vouched(mono.Now().Raw())
+	stats.Replicas = replicaStats(c.replicas)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name, cache := range c.caches {
@@ -109,7 +114,7 @@ func (c *Cache[K, V]) HotKeys(n int) []HotKey[K] { return c.copies.hottest(n) }
 
 type counts struct {
 	redisHits, misses, expired, behind, filtered atomic.Uint64
-	timedOutWaits                                atomic.Uint64
+	timedOutWaits, replicaHits                   atomic.Uint64
 	loads, loadErrors, shed, refusedFills        atomic.Uint64
 	invalidations, redisErrors, decodeErrors     atomic.Uint64
 	encodeErrors, audits, auditMismatches        atomic.Uint64

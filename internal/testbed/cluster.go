@@ -24,7 +24,13 @@ const (
 type Cluster struct {
 	// Servers[i] starts as the primary of shard i, and Servers[Shards+i], if there are replicas, as its replica.
 	Servers []*Server
+	Readers []*Server // from AddReaders
 	ids     map[*Server]string
+}
+
+var nodeArgs = []string{
+	"--cluster-enabled", "yes", "--cluster-node-timeout", "3000", "--cluster-require-full-coverage", "no",
+	"--cluster-replica-validity-factor", "0", "--cluster-allow-replica-migration", "no", "--repl-ping-replica-period", "1",
 }
 
 // StartCluster returns once every node knows the whole cluster. args go to every node.
@@ -38,10 +44,7 @@ func StartCluster(replicas bool, args ...string) (*Cluster, error) {
 }
 
 func (c *Cluster) start(ctx context.Context, replicas bool, args []string) error {
-	args = append([]string{
-		"--cluster-enabled", "yes", "--cluster-node-timeout", "3000", "--cluster-require-full-coverage", "no",
-		"--cluster-replica-validity-factor", "0", "--cluster-allow-replica-migration", "no", "--repl-ping-replica-period", "1",
-	}, args...)
+	args = slices.Concat(nodeArgs, args)
 	for i := 0; i < Shards || replicas && i < 2*Shards; i++ {
 		if err := c.addNode(ctx, i, args); err != nil {
 			return err
@@ -220,7 +223,7 @@ func (c *Cluster) anyAdmin() *redis.Client {
 
 // Close kills every node.
 func (c *Cluster) Close() {
-	for _, s := range c.Servers {
+	for _, s := range slices.Concat(c.Servers, c.Readers) {
 		s.Close()
 	}
 }

@@ -19,19 +19,23 @@ const MasterName = "nearcache"
 type Sentinel struct {
 	Servers   []*Server // the first starts as the primary
 	Sentinels []*Server
+	Readers   []*Server // further replicas, which are never promoted
 }
 
 // StartSentinel returns once a failover is possible. args go to the primary and the replica.
-func StartSentinel(args ...string) (*Sentinel, error) {
+func StartSentinel(args ...string) (*Sentinel, error) { return StartSentinelWith(0, args...) }
+
+// StartSentinelWith is StartSentinel with so many Readers.
+func StartSentinelWith(readers int, args ...string) (*Sentinel, error) {
 	s := &Sentinel{}
-	if err := s.start(context.Background(), args); err != nil {
+	if err := s.start(context.Background(), readers, args); err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *Sentinel) start(ctx context.Context, args []string) error {
+func (s *Sentinel) start(ctx context.Context, readers int, args []string) error {
 	for range 2 {
 		server, err := StartServer(args...)
 		if err != nil {
@@ -42,6 +46,9 @@ func (s *Sentinel) start(ctx context.Context, args []string) error {
 	// The replica comes first, or the sentinels would take ten seconds to find it.
 	err := await(ctx, "the replica", func(ctx context.Context) error { return s.Servers[1].replicate(ctx, s.Servers[0]) })
 	if err != nil {
+		return err
+	}
+	if s.Readers, err = startReplicas(ctx, s.Servers[0], readers, append([]string{"--replica-priority", "0"}, args...)); err != nil {
 		return err
 	}
 	config := fmt.Sprintf("sentinel monitor %[1]s %[2]s %[3]d 2\nsentinel down-after-milliseconds %[1]s 3000\n"+
@@ -141,8 +148,12 @@ func (s *Sentinel) Settle(ctx context.Context) error {
 			return err
 		}
 		err = replica.replicate(ctx, primary)
+		for _, reader := range s.Readers {
+			err = errors.Join(err, reader.replicate(ctx, primary))
+		}
+		healthy := fmt.Sprintf("status=ok,address=%s,slaves=%d,sentinels=3", primary.Addr(), 1+len(s.Readers))
 		for _, sentinel := range s.Sentinels {
-			err = errors.Join(err, sentinel.reports(ctx, "sentinel", "status=ok,address="+primary.Addr()+",slaves=1,sentinels=3"))
+			err = errors.Join(err, sentinel.reports(ctx, "sentinel", healthy))
 		}
 		return err
 	})
@@ -150,7 +161,7 @@ func (s *Sentinel) Settle(ctx context.Context) error {
 
 // Close kills every process.
 func (s *Sentinel) Close() {
-	for _, server := range slices.Concat(s.Sentinels, s.Servers) {
+	for _, server := range slices.Concat(s.Sentinels, s.Servers, s.Readers) {
 		server.Close()
 	}
 }
