@@ -42,6 +42,7 @@ type table struct {
 	Kind, Storage                                   string
 	Root, Partition, Logged, FullIdentity, Filtered bool
 	Large                                           bool  // building an index takes more than a moment
+	Referenced                                      bool  // by a foreign key
 	Written                                         int64 // rows, by the server's statistics
 	Columns                                         []column
 	Indexes                                         []index  // those that can be a replica identity
@@ -59,6 +60,7 @@ type column struct {
 	Name, Type, Category, Generated string
 	Number                          int
 	NotNull                         bool
+	Numbered                        bool // GENERATED ALWAYS AS IDENTITY, so no two inserts bring the same value
 	Loose                           bool // its collation finds different bytes equal
 	Width                           int  // the most that it adds to an index entry; 0 if that has no bound, or none can hold it
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 const (
@@ -102,7 +103,37 @@ func (v server) widens(t *table, base index, names []string) error {
 	if len(wider) > indexColumns {
 		return fmt.Errorf("an index has at most %d columns", indexColumns)
 	}
-	return v.allows(t, identity{index: index{Columns: wider}})
+	if err := v.allows(t, identity{index: index{Columns: wider}}); err != nil {
+		return err
+	}
+	return t.harmedBy(base, wider)
+}
+
+// harmedBy says which statements that work today could fail, under concurrency, once base has a wider twin. The
+// catalog does not show whether the application has any, so that is left to its owner.
+func (t *table) harmedBy(base index, wider []string) error {
+	var harms []string
+	// ON CONFLICT settles a race on its own index only.
+	if !slices.ContainsFunc(base.Columns, func(name string) bool { c, _ := t.column(name); return c.Numbered }) {
+		harms = append(harms, "fail one of two INSERT ... ON CONFLICT that race on a new row")
+	}
+	// An update of a unique index's column locks the row against foreign keys.
+	if t.Referenced {
+		harms = append(harms, "deadlock updates with inserts of rows that refer to the table")
+	}
+	if len(harms) == 0 {
+		return nil
+	}
+	return fmt.Errorf("a new unique index could %s (if the application has no such statements, make one on %s and check again)",
+		strings.Join(harms, ", and "), quoteAll(wider))
+}
+
+func quoteAll(columns []string) string {
+	var quoted []string
+	for _, c := range columns {
+		quoted = append(quoted, quote(c))
+	}
+	return "(" + strings.Join(quoted, ", ") + ")"
 }
 
 // allows says why t would refuse updates and deletes with this identity. The follower's own publication can be made

@@ -126,15 +126,9 @@ func (p *plan) setIdentity(m *member, id identity) {
 }
 
 func (p *plan) buildIndex(m *member, columns []string) (name string) {
-	var quoted []string
-	for _, c := range columns {
-		quoted = append(quoted, quote(c))
-	}
-	on := fmt.Sprintf("ON %s (%s)", m.Name, strings.Join(quoted, ", "))
+	on := "ON " + m.Name + " " + quoteAll(columns)
 	name = fmt.Sprintf("pgcdc_identity_%.4x", sha256.Sum256([]byte(on)))
-	// ON CONFLICT settles a race on its own index only.
-	const cause = "Table %s needs an index for its replica identity. If the application races INSERT ... ON CONFLICT (columns) " +
-		"on one new row, a second unique index can fail the loser: use REPLICA IDENTITY FULL then, and check again."
+	const cause = "Table %s needs an index for its replica identity."
 	if m.Large {
 		// An attempt that fails leaves an invalid index. ALTER TABLE takes one, and the table then has no identity.
 		// A valid one is never dropped: if the script is run again, it is the identity of a published table.

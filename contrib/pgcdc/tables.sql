@@ -16,10 +16,11 @@ SELECT coalesce(json_agg(json_build_object(
   'Large', greatest(reltuples, pg_stat_get_live_tuples(c.oid)) > 10000 OR relpages > 1000,
   'Written', pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid),
   'FullIdentity', relreplident = 'f',
+  'Referenced', EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND confrelid = ANY (line)),
   'Columns', ARRAY(
     SELECT json_build_object(
       'Name', attname, 'Number', attnum, 'Type', base.typname, 'Category', base.typcategory, 'Generated', attgenerated::text,
-      'NotNull', attnotnull,
+      'NotNull', attnotnull, 'Numbered', attidentity = 'a',
       'Loose', (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation),
       'Width', CASE
         WHEN base.typname IN ('varchar', 'bpchar') AND base.typmod > 0 THEN base.typmod * 4

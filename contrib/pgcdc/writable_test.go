@@ -13,6 +13,8 @@ import (
 	"github.com/nearcache/nearcache/contrib/pgcdc"
 )
 
+const numbered = "id int GENERATED ALWAYS AS IDENTITY"
+
 const reset = "DROP PUBLICATION IF EXISTS nearcache, theirs; DROP SCHEMA public CASCADE; CREATE SCHEMA public;"
 
 func (w *world) session() *pgx.Conn {
@@ -43,6 +45,7 @@ func TestAdviceKeepsEveryTableWritable(t *testing.T) {
 	const partition = ") PARTITION BY LIST (part); CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1)"
 	for name, layout := range map[string]string{
 		"primary key":            ", PRIMARY KEY (id))",
+		"numbered key":           ", PRIMARY KEY (id)); ALTER TABLE t ALTER id ADD GENERATED ALWAYS AS IDENTITY",
 		"no key":                 ")",
 		"deferrable key":         ", PRIMARY KEY (id) DEFERRABLE)",
 		"full already":           ", PRIMARY KEY (id)); ALTER TABLE t REPLICA IDENTITY FULL",
@@ -91,7 +94,7 @@ func TestAdviceKeepsEveryTableWritable(t *testing.T) {
 func tryAdvice(t *testing.T, conn *pgx.Conn, f *pgcdc.Follower, schema string) bool {
 	const later = "CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2);"
 	application := []string{
-		"INSERT INTO t (id, part, version) VALUES (1, 1, 1)", "UPDATE t SET price = 1, version = 2", "DELETE FROM t",
+		"INSERT INTO t (id, part, version) OVERRIDING SYSTEM VALUE VALUES (1, 1, 1)", "UPDATE t SET price = 1, version = 2", "DELETE FROM t",
 		"UPDATE bystander SET id = 1", later + "UPDATE t2 SET price = 1", later + "DELETE FROM t2",
 	}
 	attempt := func(statement string) error {
@@ -126,9 +129,10 @@ func TestFullIsAskedForOnlyWhereNoIndexWillDo(t *testing.T) {
 	f := w.newFollower(w.options(pgcdc.Rule{Table: "t", Cache: "c", Key: []string{"id"}, Namespaces: []string{"{shelf}"}}))
 	const built, full = `ON public.t ("id", "shelf")`, "REPLICA IDENTITY FULL;"
 	for _, c := range [][]string{
-		{"id int PRIMARY KEY, shelf int NOT NULL)", built},
-		{"id text PRIMARY KEY, shelf uuid NOT NULL)", built},
-		{"id int NOT NULL UNIQUE, shelf varchar(255) NOT NULL)", built},
+		{numbered + " PRIMARY KEY, shelf int NOT NULL)", built},
+		{numbered + " UNIQUE, shelf varchar(255) NOT NULL)", built},
+		{"id serial PRIMARY KEY, shelf int NOT NULL)", full, "ON CONFLICT", `make one on ("id", "shelf")`},
+		{numbered + " PRIMARY KEY, shelf int NOT NULL); CREATE TABLE lines (id int REFERENCES t)", full, "deadlock"},
 		{"id int PRIMARY KEY, shelf int NOT NULL, CONSTRAINT both_ UNIQUE (shelf, id))", `USING INDEX "both_"`},
 		{"id int, shelf text, PRIMARY KEY (id, shelf)); ALTER TABLE t REPLICA IDENTITY NOTHING", "REPLICA IDENTITY DEFAULT"},
 		{"id int PRIMARY KEY, shelf int)", full, `column "shelf" may be NULL`, "whole old row"},
@@ -148,10 +152,44 @@ func TestFullIsAskedForOnlyWhereNoIndexWillDo(t *testing.T) {
 	}
 }
 
+// The first index makes an upsert wait after it has looked for a conflict, and before it enters the primary key.
+func TestAdviceKeepsRacingUpsertsWorking(t *testing.T) {
+	w := newWorld(t, `
+		CREATE FUNCTION held(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
+			'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN id; END';
+		CREATE TABLE t (id int NOT NULL, version int NOT NULL DEFAULT 1);
+		CREATE INDEX ON t (held(id)); ALTER TABLE t ADD PRIMARY KEY (id)`)
+	w.sql(advice(t, w.newFollower(w.options(pgcdc.Rule{Table: "t", Cache: "c", Key: []string{"id"}, Version: "version"}))))
+	const upsert = "INSERT INTO t (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET version = t.version + 1"
+	winner, loser, lost := w.session(), w.session(), make(chan error, 1)
+	run := func(conn *pgx.Conn, sql string) error { _, err := conn.Exec(t.Context(), sql); return err }
+	check(t, run(winner, "SELECT pg_advisory_lock(1)"))
+	go func() { lost <- run(loser, upsert) }()
+	w.sql("DO 'BEGIN WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) LOOP PERFORM pg_sleep(0.01); END LOOP; END'")
+	check(t, run(winner, upsert))
+	check(t, run(winner, "SELECT pg_advisory_unlock(1)"))
+	if err := <-lost; err != nil {
+		t.Errorf("the second upsert failed: %v", err)
+	}
+}
+
+// Two transactions each add a line to an order, and then raise the order's version.
+func TestAdviceLetsUpdatesPassForeignKeys(t *testing.T) {
+	w := newWorld(t, `
+		CREATE TABLE t (`+numbered+` PRIMARY KEY, version int NOT NULL DEFAULT 1);
+		CREATE TABLE lines (id int REFERENCES t); INSERT INTO t DEFAULT VALUES`)
+	w.sql(advice(t, w.newFollower(w.options(pgcdc.Rule{Table: "t", Cache: "c", Key: []string{"id"}, Version: "version"}))))
+	_, err := w.session().Exec(t.Context(), "BEGIN; INSERT INTO lines VALUES (1)")
+	check(t, err)
+	if _, err := w.session().Exec(t.Context(), "SET lock_timeout = '5s'; INSERT INTO lines VALUES (1); UPDATE t SET version = 2"); err != nil {
+		t.Errorf("the update waits for the other transaction, whose own would wait for it: %v", err)
+	}
+}
+
 func TestLargeTableIsIndexedWithoutALockAndAFailurePublishesNothing(t *testing.T) {
 	w := newWorld(t, `
-		CREATE TABLE products (id int NOT NULL UNIQUE, price int DEFAULT 0, version bigint NOT NULL DEFAULT 1);
-		INSERT INTO products SELECT generate_series(1, 20000); ANALYZE`)
+		CREATE TABLE products (`+numbered+` UNIQUE, price int DEFAULT 0, version bigint NOT NULL DEFAULT 1);
+		INSERT INTO products (price) SELECT generate_series(1, 20000); ANALYZE`)
 	script := w.refusal(w.options(productRule), "CREATE UNIQUE INDEX CONCURRENTLY")
 
 	// psql goes on after an error, unless it is told not to.
