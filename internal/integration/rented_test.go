@@ -207,7 +207,7 @@ func TestServerWithoutGetExWorks(t *testing.T) {
 	if life := f.admin.PTTL(t.Context(), busKey).Val(); life <= 5*time.Minute {
 		t.Errorf("a heartbeat left the position %v", life)
 	}
-	equal(t, "log", f.instances[0].logs.String(), "")
+	equal(t, "whether it warns", f.instances[0].logs.contains("level=WARN"), false)
 }
 
 func TestFullRedisStoresNoFillOfABatch(t *testing.T) {

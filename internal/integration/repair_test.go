@@ -436,4 +436,5 @@ func TestShutdownWaitsForReplicas(t *testing.T) {
 	err := in.client.Close()
 	check(t, errors.Join(err, replica.Resume()))
 	equal(t, "whether the log tells of the replica", in.logs.contains("replicas have not confirmed"), toldOfRestarts(primary))
+	equal(t, "whether it says why it cannot wait", in.logs.contains("older than Redis 7"), !toldOfRestarts(primary))
 }

@@ -23,6 +23,12 @@ const (
 	leaving = "leave"
 )
 
+// hindrances explains the words of pulse.lua.
+var hindrances = map[string]string{
+	"denied": "Redis forbids INFO or WAIT; to allow them, ACL SETUSER <user> +info +wait",
+	"old":    "the server is older than Redis 7",
+}
+
 // redisTime is microseconds in a shard's clock.
 type redisTime int64
 
@@ -44,8 +50,8 @@ type pulse struct {
 	restartedAt redisTime // when the shard was last found to have come from disk
 	finder      string    // who found that, if the data was saved while a sender ran
 
-	denied   bool // the ACL forbids INFO or WAIT
-	replicas int  // as told to a sender that leaves
+	hindrance string // why the server tells nothing
+	replicas  int    // as told to a sender that leaves
 }
 
 func pulseOp(key, sender, mode string, life time.Duration) link.Op {
@@ -68,7 +74,7 @@ func parsePulse(text string) (pulse, bool) {
 	moment := func(i int) redisTime { return redisTime(number(i)) }
 	p := pulse{
 		born: moment(0), beats: number(1), at: moment(2), quietFrom: moment(3), quietTo: moment(4), left: number(5), leftAt: moment(6),
-		closed: fields[7] == "0", restartedAt: moment(9), finder: fields[10], denied: fields[12] == "denied",
+		closed: fields[7] == "0", restartedAt: moment(9), finder: fields[10], hindrance: hindrances[fields[12]],
 	}
 	p.replicas, _ = strconv.Atoi(fields[12]) // none, if the server did not tell
 	return p, ok

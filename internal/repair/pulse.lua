@@ -1,5 +1,5 @@
 -- Advances a shard's pulse, as pulse.go parses it. mode is "beat", "close" for a sender's last, or "leave" for the last
--- of one that has written lately. The reply adds what the server would tell: "denied", or how many replicas it has.
+-- of one that has written lately. The reply adds what the server would tell: how many replicas it has, "denied" or "old".
 local PULSE = '^nc1|(%d+)|(%d+)|(%d+)|(%d+)|(%d+)|(%d+)|(%d+)|([01])|(%w*)|(%d+)|(%w*)|(%d+)$'
 
 -- Asking first keeps a refusal out of the ACL log. A server that cannot be asked, before 7.0, lacks what is read here.
@@ -46,7 +46,7 @@ for i, key in ipairs(KEYS) do
     thisServer, restartedAt, finder, string.format('%d', ends)}, '|')
   force(key, raw, string.format('%d', ends - now))
 
-  local told = asked and not allowed and 'denied' or ''
+  local told = not asked and 'old' or not allowed and 'denied' or ''
   if mode == 'leave' and asked and allowed then
     told = string.match(info('replication'), 'connected_slaves:(%d+)') or ''
     local _, mayWait = pcall(redis.acl_check_cmd, 'WAIT', '1', '1')

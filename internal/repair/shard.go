@@ -35,9 +35,10 @@ type shard struct {
 
 	heard uint64 // Watch.heard at the last heartbeat, whose goroutine alone uses it
 
-	beating chan struct{} // holds a token during a heartbeat, and guards pulse and pulseAt
+	beating chan struct{} // holds a token during a heartbeat, and guards the next three
 	pulse   pulse
 	pulseAt mono.Time
+	beacons beacons
 
 	mu      sync.Mutex // guards what follows
 	journal journal[Write]
@@ -154,7 +155,9 @@ func (s *shard) beat(ctx context.Context, mode string) (is pulse, ok bool) {
 		s.sawLeft = sighting{t.number, seen.born}
 	}
 	s.mu.Unlock()
-	w.doubt(strays)
+	if w.doubt(strays); mode == beating {
+		defer s.sweepBeacons(ctx)
+	}
 	if !ok {
 		return is, false
 	}
@@ -167,10 +170,10 @@ func (s *shard) beat(ctx context.Context, mode string) (is pulse, ok bool) {
 	} else if signs.lost {
 		w.caches.doubt()
 	}
-	if is.denied {
-		w.toldOfACL.Do(func() {
-			w.opts.Log.Always(slog.LevelInfo, "Redis forbids INFO or WAIT, so a restart from a recent snapshot may pass for a failover, "+
-				"and Shutdown cannot wait for replicas; to allow them, ACL SETUSER <user> +info +wait")
+	if cause := is.hindrance; cause != "" && s.hasWrites() {
+		w.toldOfHindrance.Do(func() {
+			w.opts.Log.Always(slog.LevelInfo, "a restart of Redis from a snapshot is noticed only by instances that live through it, "+
+				"and Shutdown cannot wait for replicas", slog.String("because", cause))
 		})
 	}
 	return is, witnessed

@@ -89,7 +89,7 @@ type Watch struct {
 	heard            atomic.Uint64 // marks
 	farewellAt       atomic.Int64  // a mono.Time
 	repaired, clears atomic.Uint64
-	toldOfACL        sync.Once
+	toldOfHindrance  sync.Once
 }
 
 // New returns a Watch, which must be started and then stopped.
