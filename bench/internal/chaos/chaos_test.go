@@ -45,7 +45,8 @@ func TestPromiseHolds(t *testing.T) {
 				t.Errorf("%v\n%s", err, strings.Join(report.Examples, "\n\n"))
 			}
 			if report.LocalHits == 0 || report.RedisHits == 0 || report.StaleReads == 0 || report.DeferredCalls == 0 || report.Totals.Checked == 0 ||
-				report.PastLocal == 0 || report.PastLocal == report.Reads || report.Failovers == 0 {
+				report.PastLocal == 0 || report.PastLocal == report.Reads || report.Failovers == 0 ||
+				report.ReplicaHits == 0 && topology != Single && topology != OneAddress {
 				t.Errorf("the round tried too little: %+v", report.Findings)
 			}
 		})

@@ -38,7 +38,7 @@ func (s *servers) startCluster(ctx context.Context) error {
 	}
 	s.Redis, s.pick = nodes, c.pick
 	promote, settle := func(ctx context.Context, sh shard) error { return c.Failover(ctx, sh.index) }, whole(c.Settle)
-	s.own = []fault{s.on("resharding", c.reshard)}
+	s.own = append(s.replicaFaults(settle), s.on("resharding", c.reshard))
 	s.failovers = append(s.crashes(promote, settle),
 		// This one loses nothing, so it excuses nothing.
 		s.on("orderly failover", func(ctx context.Context, _ *rand.Rand, sh shard) error {

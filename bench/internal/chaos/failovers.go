@@ -92,6 +92,7 @@ func (s *servers) startSentinel() error {
 		return wholeShard(primary, replica), err
 	}
 	promote, settle := whole(group.Failover), whole(group.Settle)
+	s.own = s.replicaFaults(settle)
 	s.failovers = append(s.crashes(promote, settle), s.split(promote, settle))
 	return nil
 }
@@ -104,6 +105,7 @@ func (s *servers) startNamed() error {
 	s.Redis = pair
 	s.pick = func(context.Context, *rand.Rand) (shard, error) { return wholeShard(pair.Roles()), nil }
 	promote, settle := whole(pair.Failover), whole(pair.Settle)
+	s.own = s.replicaFaults(settle)
 	s.failovers = append(s.crashes(promote, settle), s.split(promote, settle),
 		// This one loses nothing, so it excuses nothing. Open connections stay on a replica that lags.
 		s.on("switch behind one name", func(ctx context.Context, rng *rand.Rand, _ shard) error {

@@ -89,7 +89,7 @@ func (s *sender) lane(addrs []string) lane {
 
 func (in *instance) lane(addrs []string) lane {
 	p, l := in.proxy, in.sender.lane(addrs)
-	l.faults = slices.Concat(l.faults, []fault{
+	l.faults = slices.Concat(l.faults, in.replicas.faults(), []fault{
 		lasting("cut subscription", func(*rand.Rand) func() { p.CutSubscriptions(); return p.CutSubscriptions }),
 		lasting("deaf subscription", func(*rand.Rand) func() { return p.Deafen() }),
 		lasting("late messages", func(*rand.Rand) func() { return p.HoldMessages().Release }),

@@ -120,7 +120,8 @@ type instance struct {
 	caches  []*tiered.Cache[string, value] // by table
 	loaders []loader
 
-	copiesContexts bool // with LoadContext
+	copiesContexts bool        // with LoadContext
+	replicas       *replicaWay // nil if it reads only the primary
 }
 
 func (r *round) newInstance(id int) (_ *instance, err error) {
@@ -129,7 +130,11 @@ func (r *round) newInstance(id int) (_ *instance, err error) {
 	if in.copiesContexts {
 		opts.LoadContext = copyContext
 	}
+	if in.replicas = r.newReplicaWay(id); in.replicas != nil {
+		opts.Replicas = in.replicas.rdb
+	}
 	if in.client, err = tiered.New(in.rdb, opts); err != nil {
+		in.replicas.close()
 		in.disconnect()
 		return nil, err
 	}
@@ -170,11 +175,13 @@ func (in *instance) addStats(f *Findings) {
 	for _, stats := range in.client.Stats().Caches {
 		f.LocalHits += stats.LocalHits
 		f.RedisHits += stats.RedisHits
+		f.ReplicaHits += stats.ReplicaHits
 		f.Misses += stats.Misses
 	}
 }
 
 func (in *instance) close() {
 	_ = in.client.Close() // a round that ends well has closed it already, and looked at the error
+	in.replicas.close()
 	in.disconnect()
 }

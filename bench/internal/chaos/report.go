@@ -28,10 +28,11 @@ type Findings struct {
 	WriteCalls     int64 `json:"write_calls"`
 	DeferredCalls  int64 `json:"deferred_write_calls"`
 
-	// These three are the instances' own counts.
-	LocalHits uint64 `json:"local_hits"`
-	RedisHits uint64 `json:"redis_hits"`
-	Misses    uint64 `json:"misses"`
+	// These four are the instances' own counts.
+	LocalHits   uint64 `json:"local_hits"`
+	RedisHits   uint64 `json:"redis_hits"`
+	Misses      uint64 `json:"misses"`
+	ReplicaHits uint64 `json:"replica_hits"` // among RedisHits
 
 	Totals Totals `json:"counter_totals"`
 
@@ -93,6 +94,7 @@ func (r *Report) add(round Round) {
 	r.DeferredCalls += round.DeferredCalls
 	r.LocalHits += round.LocalHits
 	r.RedisHits += round.RedisHits
+	r.ReplicaHits += round.ReplicaHits
 	r.Misses += round.Misses
 	r.Totals.add(round.Totals)
 	for limit, n := range round.Limits {
@@ -124,6 +126,7 @@ func (r *Report) Print(out io.Writer) error {
 	fmt.Fprintf(w, "seeds\t%s\n", strings.Join(rounds, ", "))
 	fmt.Fprintf(w, "reads checked\t%d (instances count %d local hits, %d Redis hits, %d misses)\n", r.Reads, r.LocalHits, r.RedisHits, r.Misses)
 	fmt.Fprintf(w, "of those, past the local tier\t%d\n", r.PastLocal)
+	fmt.Fprintf(w, "hits from Redis's replicas\t%d\n", r.ReplicaHits)
 	fmt.Fprintf(w, "failovers and restores\t%d\n", r.Failovers)
 	fmt.Fprintf(w, "writes\t%d in %d calls, %d of those deferred\n", r.Writes, r.WriteCalls, r.DeferredCalls)
 	fmt.Fprintf(w, "violations\t%d\n", r.Violations)
