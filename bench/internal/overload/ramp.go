@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	// callers keep an instance busy, and leave it no queue to speak of.
-	callers = 256
+	// fewCallers keep an instance busy, and leave it no queue to speak of. With manyCallers its batches are full.
+	fewCallers, manyCallers = 256, 4096
+	// The search for the capacity ends with a try that gains less than this, or after so many.
+	leastGain, mostTries = 1.05, 8
 	// calmLoad is the share of its capacity that an instance is offered before and after.
 	calmLoad = 0.25
 	// recoveryTime is how long after the load has fallen all must be normal.
@@ -26,13 +28,26 @@ const (
 // loads is what each step offers, in multiples of the capacity. The last but one is the time to recover.
 var loads = []float64{calmLoad, 0.5, 1, 2, 5, 10, calmLoad, calmLoad}
 
-// capacity is the good answers a second that callers get who each wait for their last.
+// capacity is the most that an instance serves. That takes a few tries, since under load more keys become hot.
 func (in *instance) capacity(ctx context.Context) (float64, error) {
+	best, err := in.serve(ctx, fewCallers, 0)
+	for try, last := uint64(1), 0.0; err == nil && try <= mostTries; try++ {
+		rate, none := in.serve(ctx, manyCallers, try)
+		if best = max(best, rate); none != nil || rate < leastGain*last {
+			break
+		}
+		last = rate
+	}
+	return best, err
+}
+
+// serve is the good answers a second that callers get who each wait for their last.
+func (in *instance) serve(ctx context.Context, callers int, try uint64) (float64, error) {
 	var good atomic.Int64
 	var calling sync.WaitGroup
 	start := time.Now()
 	for i := range min(callers, in.InFlight) {
-		keys := rand.New(rand.NewPCG(in.Seed, uint64(i)+1))
+		keys := rand.New(rand.NewPCG(in.Seed, try<<32+uint64(i)+1))
 		calling.Go(func() {
 			for more := true; more; more = time.Since(start) < in.Step && ctx.Err() == nil {
 				if in.read(ctx, keys.IntN(in.Keys), time.Now()) == nil {

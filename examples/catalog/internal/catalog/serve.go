@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nearcache/nearcache/contrib/pgcdc"
+	pgcdcprom "github.com/nearcache/nearcache/contrib/pgcdc/prometheus"
 	nearcacheprom "github.com/nearcache/nearcache/contrib/prometheus"
 	"github.com/nearcache/nearcache/counter"
 	"github.com/nearcache/nearcache/debugpage"
@@ -94,9 +95,7 @@ func Serve(ctx context.Context, c Config, api, admin net.Listener) (err error) {
 		if err != nil {
 			return err
 		}
-		registry.MustRegister(prometheus.NewGaugeFunc(
-			prometheus.GaugeOpts{Name: "pgcdc_lag_bytes", Help: "How far the slot is behind the end of the log."},
-			func() float64 { return float64(follower.Stats().LagBytes) }))
+		registry.MustRegister(pgcdcprom.NewCollector(follower))
 		group.Go(func() error { return follower.Run(ctx) })
 	}
 	group.Go(func() error { return serveHTTP(ctx, api, s.routes()) })
