@@ -53,24 +53,29 @@ const (
 	never = time.Duration(math.MaxInt64)
 	// clockSlack is how far a server's clock may step back.
 	clockSlack = time.Second
+	// stampede is how soon after a fill the others that missed with it store the key too.
+	stampede = 100 * time.Millisecond
 	// mostNamed bounds the hosts, and the kinds of other command, that are told apart.
 	mostNamed = 1000
 )
+
+// stay is a key's time in Redis, as far as the log shows.
+type stay struct{ filled, end time.Duration }
 
 // monitor turns commands into reads and writes.
 type monitor struct {
 	*builder
 	began, now time.Duration
 	// Cache-aside stores a key after each miss, which is no write. MONITOR shows no replies, so a store counts as a
-	// write only while an earlier one is known to last. This has their ends, by the key's hash.
-	stored map[uint64]time.Duration
+	// write only while an earlier one is known to last. Keys are known by their hash.
+	stored map[uint64]stay
 	fills  int
 	hosts  map[string]bool
 	others map[string]int
 }
 
 func readMonitor(b *builder, in *lines) error {
-	m := &monitor{builder: b, stored: map[uint64]time.Duration{}, hosts: map[string]bool{}, others: map[string]int{}}
+	m := &monitor{builder: b, stored: map[uint64]stay{}, hosts: map[string]bool{}, others: map[string]int{}}
 	var c command
 	var broken error // forgiven on the last line, where ending a capture cuts it
 	for in.next() {
@@ -130,7 +135,8 @@ func (m *monitor) add(c *command) error {
 
 func (m *monitor) apply(e effect, name string, c *command, key []byte) error {
 	hash := xxhash.Sum64(key)
-	lasts := m.stored[hash] > m.now
+	known := m.stored[hash]
+	lasts := known.end > m.now
 	switch e {
 	case reads:
 		if len(m.Lines) == 0 {
@@ -143,7 +149,7 @@ func (m *monitor) apply(e effect, name string, c *command, key []byte) error {
 		return m.read(key)
 	case expires:
 		if lasts && len(c.args) > 2 {
-			m.stored[hash] = m.end(name, c.args[2])
+			m.stored[hash] = stay{known.filled, m.end(name, c.args[2])}
 		}
 		return nil
 	case removes:
@@ -153,10 +159,13 @@ func (m *monitor) apply(e effect, name string, c *command, key []byte) error {
 		if lasts && ifAbsent {
 			return nil
 		}
-		if m.stored[hash] = end; len(m.stored) > MaxKeys {
+		if !lasts {
+			known.filled = m.now
+		}
+		if m.stored[hash] = (stay{known.filled, end}); len(m.stored) > MaxKeys {
 			return errTooMuch
 		}
-		if !lasts {
+		if m.now-known.filled < stampede {
 			m.fills++
 			return nil
 		}

@@ -79,6 +79,13 @@ func TestMonitorTellsFillsFromWrites(t *testing.T) {
 	}
 }
 
+func TestMonitorTakesAStampedeForFills(t *testing.T) {
+	text := strings.Replace(capture("get a", "set a v", "set a v", "set a w"), "1700000002.000000", "1700000001.020000", 1)
+	if log, err := read(text, ""); err != nil || len(log.Writes) != 1 {
+		t.Errorf("%+v, %v", log, err)
+	}
+}
+
 func TestMonitorTakesLargeValues(t *testing.T) {
 	log, err := read(capture("set a "+strings.Repeat(`\x00`, MaxLineBytes/2), "get a"), "")
 	if err != nil || len(log.Lines) != 1 {
