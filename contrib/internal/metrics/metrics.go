@@ -33,6 +33,7 @@ var All = []Metric{
 			}
 		},
 	},
+	perCache("replica_hits", "Hits in Redis that a replica answered.", func(s tiered.Stats) uint64 { return s.ReplicaHits }),
 	perCache("loads", "Loader calls.", func(s tiered.Stats) uint64 { return s.Loads }),
 	perCache("load_errors", "Loader calls that failed. Not-found is no failure.", func(s tiered.Stats) uint64 { return s.LoadErrors }),
 	perCache("shed_loads", "Loads that never got a permit under MaxLoads.", func(s tiered.Stats) uint64 { return s.ShedLoads }),
@@ -56,6 +57,14 @@ var All = []Metric{
 		Read: func(s *Snapshot, emit Emit) {
 			for _, shard := range s.Shards {
 				emit(bit(shard.BreakerOpen), Text(shard.Addr))
+			}
+		},
+	},
+	{
+		Name: "replica_in_use", Help: "1 while reads go to a Redis replica; 0 while it is down, slow or behind.", Gauge: true, Labels: []string{"replica"},
+		Read: func(s *Snapshot, emit Emit) {
+			for _, replica := range s.Replicas {
+				emit(bit(replica.InUse), Text(replica.Addr))
 			}
 		},
 	},
