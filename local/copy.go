@@ -30,7 +30,7 @@ type header struct {
 
 // The parts of a header's state.
 const (
-	hitsMask = 0xf // hits that the policy has not been told of; its counters stop at 15 too
+	wasHit = 1 // since the policy last looked
 
 	// These never change.
 	notFound = 1 << 4
@@ -57,18 +57,17 @@ func (c *header) set(mask, to uint32) {
 
 func (c *header) place() uint32 { return c.state.Load() & placeMask }
 
-// countHit writes only until the count is full, so the cores that read a hot copy go on sharing its cache line.
-func (c *header) countHit() {
-	if state := c.state.Load(); state&hitsMask != hitsMask {
-		c.state.CompareAndSwap(state, state+1)
+// noteHit writes only once, so the cores that read a hot copy go on sharing its cache line.
+func (c *header) noteHit() {
+	if c.state.Load()&wasHit == 0 {
+		c.state.Or(wasHit)
 	}
 }
 
-func (c *header) takeHits() int {
-	if c.state.Load()&hitsMask == 0 {
-		return 0
-	}
-	return int(c.state.And(^uint32(hitsMask)) & hitsMask)
+// takeHit reports whether the copy has had a hit since the last call. Counting each would overflow ristretto's buffer,
+// and hasten its forgetting with news of keys that are in no danger.
+func (c *header) takeHit() bool {
+	return c.state.Load()&wasHit != 0 && c.state.And(^uint32(wasHit))&wasHit != 0
 }
 
 func (c *header) keptAt() mono.Time {
@@ -127,6 +126,8 @@ func withText[T any](first, second string) (made *T, joined string, bytes int64)
 	case n == 0 || n > 96:
 		made, text = new(T), make([]byte, n)
 		bytes = heapsize.Allocation(int64(unsafe.Sizeof(*made))) + heapsize.Allocation(int64(n))
+	case n <= 8:
+		made, text, bytes = withRoom[T, [8]byte]()
 	case n <= 16:
 		made, text, bytes = withRoom[T, [16]byte]()
 	case n <= 24:
@@ -140,7 +141,7 @@ func withText[T any](first, second string) (made *T, joined string, bytes int64)
 	return made, unsafe.String(unsafe.SliceData(text), len(text)), bytes
 }
 
-func withRoom[T any, Room [16]byte | [24]byte | [48]byte | [96]byte]() (*T, []byte, int64) {
+func withRoom[T any, Room [8]byte | [16]byte | [24]byte | [48]byte | [96]byte]() (*T, []byte, int64) {
 	whole := new(struct {
 		made T
 		room Room

@@ -5,6 +5,7 @@ package local
 // Ristretto gathers reads in a sync.Pool, which under the race detector drops them before they are counted.
 
 import (
+	"math"
 	"math/rand/v2"
 	"testing"
 )
@@ -47,5 +48,39 @@ func TestTheWindowFollowsTheTraffic(t *testing.T) {
 	}
 	if frequent := share(); recent < 0.2 || frequent > recent/2 {
 		t.Errorf("the window has %.2f of the room for recent keys, and then %.2f for frequent ones", recent, frequent)
+	}
+}
+
+// hitShare reads n keys of Zipf, numbered from first, and returns the part that hit.
+func hitShare(s *Shelf[int, string], zipf *rand.Zipf, first, n int) float64 {
+	var hit int
+	for range n {
+		if read(s, first+int(zipf.Uint64())) {
+			hit++
+		}
+	}
+	return float64(hit) / float64(n)
+}
+
+func TestTheTierNearsTheBestHitRatioBeforeAndAfterTheKeysChange(t *testing.T) {
+	oneCore(t)
+	const exponent, keys, reads = 1.01, 30_000, 30_000
+	s, zipf := newShelf(t, 3<<20), rand.NewZipf(rand.New(rand.NewPCG(1, 2)), exponent, 1, keys-1)
+	hitShare(s, zipf, 0, 3*reads)
+	steady := hitShare(s, zipf, 0, reads)
+	hitShare(s, zipf, keys, reads)
+	changed := hitShare(s, zipf, keys, reads)
+
+	settle(s.tier)
+	s.tier.mu.Lock()
+	defer s.tier.mu.Unlock()
+	var top, all float64 // the best is to hold the hottest keys, known beforehand
+	for rank := 1; rank <= keys; rank++ {
+		if all += math.Pow(float64(rank), -exponent); rank == s.tier.copies {
+			top = all
+		}
+	}
+	if best := top / all; steady < best-0.022 || changed < best-0.07 {
+		t.Errorf("%.3f hit, and %.3f after the change; at best %.3f would", steady, changed, best)
 	}
 }

@@ -8,10 +8,12 @@ import (
 
 const (
 	minCounters     = 1024
-	countersPerCopy = 16
+	countersPerCopy = 32
 	// One new copy sends at most so many round the window again, and patrols so many buckets.
 	secondChances = 16
 	patrolBuckets = 2
+	// Each new copy ages ristretto's counts by this many reads, times the window's share of the room.
+	ageing = 30
 )
 
 // Everything in this file needs Tier.mu.
@@ -32,6 +34,8 @@ func (t *Tier) admit(c *header, now mono.Time) {
 	t.releaseDepartures()
 	if t.nearlyFull() {
 		t.patrol(now)
+		// A long memory suits steady traffic. The window grows when the past is a poor guide.
+		t.store.age(ageing * t.window.room / t.room)
 	}
 }
 
@@ -52,8 +56,11 @@ func (t *Tier) drainWindow(now mono.Time) {
 			continue
 		}
 		t.window.remove(c)
-		hits := c.takeHits()
-		if t.store.count(c, hits); hits > 0 && chances > 0 {
+		hit := c.takeHit()
+		if hit {
+			t.store.count(c)
+		}
+		if hit && chances > 0 {
 			chances--
 			t.window.add(c)
 		} else {
@@ -62,15 +69,15 @@ func (t *Tier) drainWindow(now mono.Time) {
 	}
 }
 
-// patrol goes on through the table. It tells ristretto of the hits that its copies have had, so that no hit has to,
+// patrol goes on through the table. It tells ristretto which of its copies have had hits, so that no hit has to,
 // and releases those that have ended, which ristretto would keep for their past.
 func (t *Tier) patrol(now mono.Time) {
 	tb := t.table.Load()
 	for range patrolBuckets {
 		t.hand = (t.hand + 1) % len(tb.buckets)
 		for way := range ways {
-			if c := tb.buckets[t.hand].copies[way].Load(); c != nil && !t.releaseIfEnded(c, now) && c.place() == inStore {
-				t.store.count(c, c.takeHits())
+			if c := tb.buckets[t.hand].copies[way].Load(); c != nil && !t.releaseIfEnded(c, now) && c.place() == inStore && c.takeHit() {
+				t.store.count(c)
 			}
 		}
 	}
@@ -92,9 +99,9 @@ func (t *Tier) findRoom() {
 	t.divide(t.window.room)
 }
 
-// countersFor also sets how long ristretto remembers: it halves its counts after as many reads as it has counters.
+// countersFor also sets how long ristretto remembers: it halves its counts after about as many reads as it has counters.
 func (t *Tier) countersFor(copies int) int64 {
-	return max(min(countersPerCopy*int64(copies), t.budget/(16*counterBytes)), minCounters)
+	return max(min(countersPerCopy*int64(copies), t.budget/(12*counterBytes)), minCounters)
 }
 
 // storeMisfits reports whether memory is short, and the store was made for far more copies than it has, or far fewer.

@@ -13,7 +13,7 @@ const (
 	// entryBytes is what a copy takes in its two maps, at the low load that turnover leaves them with.
 	entryBytes = 180
 	// counterBytes is what each of its counters takes, with the filter in front of them.
-	counterBytes = 4
+	counterBytes = 3
 	// maxQueued is well within its buffer.
 	maxQueued = 4096
 )
@@ -46,9 +46,10 @@ type departure struct {
 // newStore takes a power of two of counters.
 func newStore(era uint32, counters, room int64) *store {
 	s := &store{era: era, counters: counters, taken: make([]uint64, counters/64)}
+	s.taken[0] = 1 // for age
 	var err error
 	s.cache, err = ristretto.NewCache(&ristretto.Config[uint64, *header]{
-		NumCounters:        counters,
+		NumCounters:        counters * 5 / 6, // it rounds them up again, and its filter is then half the size
 		MaxCost:            max(room, 1),
 		BufferItems:        64,
 		IgnoreInternalCost: true,
@@ -82,7 +83,7 @@ func (s *store) introduce(c *header) {
 		}
 	}
 	c.set(eraMask|shiftMask, s.era|shift)
-	s.count(c, 1)
+	s.count(c)
 }
 
 func (s *store) counter(key uint64) (word *uint64, bit uint64) {
@@ -103,10 +104,13 @@ func (s *store) forget(c *header) {
 	}
 }
 
-// count tells ristretto of reads of a copy's key.
-func (s *store) count(c *header, reads int) {
+// count tells ristretto of a read of a copy's key.
+func (s *store) count(c *header) { s.cache.Get(c.storeKey()) }
+
+// age brings the halving of ristretto's counts nearer, by reads of a key that is kept for that.
+func (s *store) age(reads int64) {
 	for range reads {
-		s.cache.Get(c.storeKey())
+		s.cache.Get(0)
 	}
 }
 

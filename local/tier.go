@@ -109,7 +109,7 @@ func (t *Tier) find(hash uint64, shelf uint32) (*header, mono.Time) {
 	// loads from memory, so it comes after ours, which then overlap the caller's.
 	now := mono.Now()
 	if c != nil && c.shelf == shelf && t.alive(c, now) && (t.checked(c) || t.recheck(c)) { // servable, without the call
-		c.countHit()
+		c.noteHit()
 		return c, now
 	}
 	return nil, now
@@ -155,8 +155,8 @@ func (t *Tier) release(c *header) {
 	if c == nil {
 		return
 	}
-	if t.nearlyFull() {
-		t.store.count(c, c.takeHits()) // for the key's next copy
+	if t.nearlyFull() && c.takeHit() {
+		t.store.count(c) // for the key's next copy
 	}
 	t.store.withdraw(c)
 	t.forget(c)

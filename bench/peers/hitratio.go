@@ -9,6 +9,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/internal/admission"
 	"github.com/nearcache/nearcache/local"
 )
 
@@ -60,9 +61,9 @@ func hitRatios(r *rig, valueBytes int, localBytes int64) error {
 
 // replayOnTier does to the local tier and the sketch what a cache does under AdmitAll, without the trips to Redis.
 func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, heap float64) {
-	const sketchShare = 32
+	sketchBytes, tierBytes := admission.Split(localBytes)
 	before, hits := liveHeap(), 0
-	sketch, tier := hotkey.NewSketch(localBytes/sketchShare), local.New(localBytes-localBytes/sketchShare, ttl)
+	sketch, tier := hotkey.NewSketch(sketchBytes), local.New(tierBytes, ttl)
 	defer tier.Close()
 	shelf, top, cache := local.NewShelf[string, string](tier), hotkey.NewTop[string](sketch), local.CacheMark("trace")
 	for _, key := range keys {
