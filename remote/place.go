@@ -1,18 +1,16 @@
 package remote
 
+import "github.com/nearcache/nearcache/internal/slots"
+
 // On Cluster a namespace has a token in each sixteenth of the hash slots, and a record is checked against one on
 // its own shard. With a single token, every read of a cache would cross one shard, and die with it.
 const (
 	hashSlots   = 16384
-	tokenCopies = 16
+	tokenCopies = slots.Ranges
 	rangeWidth  = hashSlots / tokenCopies
 )
 
-// rangeTags holds a hash tag that falls near the middle of each range. They are part of the stored format.
-var rangeTags = []string{
-	":{18}", ":{3}", ":{61}", ":{58}", ":{19}", ":{2}", ":{60}", ":{59}",
-	":{102}", ":{1}", ":{63}", ":{49}", ":{103}", ":{0}", ":{62}", ":{48}",
-}
+var rangeTags = slots.Tags[:]
 
 // copies is a set of indexes into rangeTags.
 type copies uint16

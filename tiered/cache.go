@@ -81,6 +81,7 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 	}
 	cache := wire(c, &opts, ks)
 	c.caches[opts.Name] = cache
+	c.service.census.Add(&ks.Cache, opts.Copies)
 	c.announcer.Add(opts.description())
 	return cache, nil
 }
@@ -102,6 +103,9 @@ func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *key
 	c.refresher = &refresher[K, V]{reader: c.reader, keys: map[string]bool{}}
 	c.invalidator = newInvalidator(in.service, ks, n, opts.FenceTTL, opts.ReplicaLag, opts.ListKeys != nil)
 	c.invalidator.txs, c.setter = client.txs, &setter[K, V]{c.parts, c.invalidator}
+	if opts.Copies > 0 {
+		c.reader.keyCopies = newKeyCopies(c.reader)
+	}
 	if opts.AuditRate > 0 {
 		c.auditor = newAuditor(c.parts, c.reader.records, c.reader.origin.limiter)
 	}

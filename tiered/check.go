@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"github.com/nearcache/nearcache/internal/keys"
 )
 
 const (
@@ -34,6 +36,14 @@ func (c *checker) duration(name string, d *time.Duration, fallback time.Duration
 func checkCount[N int | int64](c *checker, name string, n *N, fallback N) {
 	c.require(*n >= 0, fmt.Sprintf("%s is %d: want a positive number, or 0 for the default", name, *n))
 	*n = cmp.Or(*n, fallback)
+}
+
+// copies takes one as none: the record itself is that one.
+func (c *checker) copies(n *int) {
+	c.require(*n >= 0 && *n <= keys.MaxCopies, fmt.Sprintf("Copies is %d: want from 2 to %d, or 0 for none", *n, keys.MaxCopies))
+	if *n == 1 {
+		*n = 0
+	}
 }
 
 func (c *checker) scope(scope Scope, service *Options) {
@@ -68,6 +78,7 @@ func (o *CacheOptions[K, V]) complete(service *Options) error {
 	checkCount(&c, "HotReads", &o.HotReads, 4)
 	checkCount(&c, "MaxLoads", &o.MaxLoads, 64)
 	checkCount(&c, "MaxBatch", &o.MaxBatch, 500)
+	c.copies(&o.Copies)
 
 	c.duration("TTL", &o.TTL, time.Minute)
 	if o.NotFoundTTL >= 0 {

@@ -65,7 +65,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		return nil, err
 	}
 	c.service, c.log = s, s.log
-	c.rdb, c.announcer = rdb, describe.NewAnnouncer(s.link, s.keys, s.log)
+	c.rdb, c.announcer = rdb, describe.NewAnnouncer(s.census, s.log)
 	sketchBytes, tierBytes := admission.Split(s.opts.LocalBytes)
 	c.sketch, c.tier = hotkey.NewSketch(sketchBytes), local.New(tierBytes, s.opts.MaxStaleness)
 	c.replicas = newReplicas(&c.instance)

@@ -9,7 +9,7 @@ import (
 func (o *CacheOptions[K, V]) description() describe.Cache {
 	return describe.Cache{
 		Name: o.Name, Tenant: o.Scope == ScopeTenant, Key: keys.ShapeOf(o.Key), Schema: o.Schema,
-		Versioned: o.Version != nil, Namespaces: o.Namespaces != nil,
+		Versioned: o.Version != nil, Namespaces: o.Namespaces != nil, Copies: o.Copies,
 		TTL: describe.InMillis(o.TTL), LocalTTL: describe.InMillis(o.LocalTTL), NotFoundTTL: describe.InMillis(o.NotFoundTTL),
 		StaleWhileRevalidate: describe.InMillis(o.StaleWhileRevalidate), StaleIfError: describe.InMillis(o.StaleIfError),
 		FenceTTL: describe.InMillis(o.FenceTTL), ReplicaLag: describe.InMillis(o.ReplicaLag),
@@ -19,7 +19,7 @@ func (o *CacheOptions[K, V]) description() describe.Cache {
 // match has m compare completed options, and the first key that ks spells, with what the instances describe.
 func (o *CacheWriterOptions[K]) match(m *describe.Matcher, ks *keyspace[K]) {
 	claim := m.Add(describe.Cache{
-		Name: o.Name, Tenant: o.Scope == ScopeTenant, Key: keys.ShapeOf(o.Key),
+		Name: o.Name, Tenant: o.Scope == ScopeTenant, Key: keys.ShapeOf(o.Key), Copies: o.Copies,
 		FenceTTL: describe.InMillis(o.FenceTTL), ReplicaLag: describe.InMillis(o.ReplicaLag),
 	})
 	spell := ks.spell

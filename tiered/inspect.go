@@ -81,7 +81,7 @@ func (c *Cache[K, V]) inspect(ctx context.Context, tenant, spelled string) (KeyI
 		info.Local = &CopyInfo{held.Version, held.NotFound, held.Bytes, held.Expires - now}
 	}
 	view, deferred := c.reader.records.peek(ctx, info.RedisKey, c.keys.tenantNamespaces(tenant))
-	if info.Deferred = deferred; view.Err != nil {
+	if info.Deferred = deferred || c.client.service.copyDeferred(info.RedisKey); view.Err != nil {
 		return info, c.keys.Errorf("cannot read %s: %w", info.RedisKey, view.Err)
 	}
 	if c.keys.groupsOf != nil {

@@ -111,6 +111,9 @@ type CacheOptions[K comparable, V any] struct {
 	Admit Admission
 	// HotReads is how many reads on this instance, within about one LocalTTL, make a key hot. Default 4.
 	HotReads int
+	// Copies spreads the Redis reads of each hot key over this many key copies, up to 64, on different shards. It is for
+	// a few very hot keys that cannot be held locally: every write of the cache also writes each copy. Default none.
+	Copies int
 
 	// LoadTimeout bounds one load, its wait under MaxLoads included. Default 10 s.
 	LoadTimeout time.Duration

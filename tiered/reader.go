@@ -26,6 +26,8 @@ type reader[K comparable, V any] struct {
 	records *records[K, V]
 	origin  *origin[K, V]
 	filter  *filter.Filter // nil without ListKeys
+
+	keyCopies *keyCopies[K, V] // nil without Copies
 }
 
 // begin completes a request that is about to leave the local tier.
@@ -44,7 +46,11 @@ func (rd *reader[K, V]) window() int { return max(minWindow, rd.opts.MaxBatch) }
 // all that it can before it waits, once, for the rest.
 func (rd *reader[K, V]) advance(q *request[K, V], window []*read[K, V]) (pausing []*read[K, V]) {
 	q.spent = 0 // each window, and each wait, has its own half of the deadline
-	rd.ask(q, window, reads.Fetch)
+	if rd.keyCopies == nil {
+		rd.ask(q, window, reads.Fetch)
+	} else {
+		rd.keyCopies.fetch(q, window)
+	}
 	if nextStep(window).Ended() {
 		return nil
 	}

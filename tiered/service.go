@@ -7,6 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/logs"
@@ -27,6 +28,7 @@ type service struct {
 	store  *remote.Store
 	bus    *pubsub.Bus
 	writes *writes.Path
+	census *describe.Census
 }
 
 // newService takes drop, which applies a write to what this instance holds.
@@ -43,8 +45,9 @@ func newService(rdb redis.UniversalClient, opts Options, drop func(local.Mark)) 
 	}
 	s.store = remote.New(s.link)
 	s.bus = pubsub.New(s.link, s.keys.Own("bus"), s.logDenied)
+	s.census = describe.NewCensus(s.link, s.keys)
 	s.writes = writes.New(writes.Options{
-		Link: s.link, Store: s.store, Bus: s.bus, Log: s.log, Drop: drop, Observe: s.hooks.startWrite,
+		Link: s.link, Store: s.store, Bus: s.bus, Log: s.log, Copies: s.census, Drop: drop, Observe: s.hooks.startWrite,
 		Repair: repair.Options{Redis: rdb, Keys: s.keys, MaxStaleness: opts.MaxStaleness},
 	})
 	return s, nil

@@ -29,7 +29,7 @@ func NewWriter(rdb redis.UniversalClient, opts Options) (*Writer, error) {
 		return nil, err
 	}
 	s.writes.Watch.Start(nil)
-	matcher := describe.NewMatcher(s.link, s.keys, s.log)
+	matcher := describe.NewMatcher(s.census, s.log)
 	return &Writer{s, matcher, ending{flush: s.writes.Shutdown, stop: matcher.Close, last: s.link.Close}}, nil
 }
 
@@ -45,6 +45,8 @@ type CacheWriterOptions[K comparable] struct {
 	Key        func(K) string
 	FenceTTL   time.Duration
 	ReplicaLag time.Duration
+	// Copies may be left out: the handle writes as many as the cache's instances describe, or this many if that is more.
+	Copies int
 }
 
 // CacheWriter is a write-only handle on one cache, safe for concurrent use. It needs no value type.
@@ -62,11 +64,13 @@ func NewCacheWriter[K comparable](w *Writer, opts CacheWriterOptions[K]) (*Cache
 	check.scope(opts.Scope, &w.service.opts)
 	check.duration("FenceTTL", &opts.FenceTTL, defaultFenceTTL)
 	check.duration("ReplicaLag", &opts.ReplicaLag, 0)
+	check.copies(&opts.Copies)
 	keys, err := newKeyspace(w.service, opts.Name, opts.Scope, opts.Key)
 	if err = errors.Join(check.err, err); err != nil {
 		return nil, fmt.Errorf("tiered: cache %q: %w", opts.Name, err)
 	}
 	w.service.writes.Watch.AddCache(opts.Name, 0)
+	w.service.census.Add(&keys.Cache, opts.Copies)
 	opts.match(w.matcher, keys)
 	mayHaveFilter := opts.Scope != ScopeTenant
 	return &CacheWriter[K]{newInvalidator(w.service, keys, new(counts), opts.FenceTTL, opts.ReplicaLag, mayHaveFilter)}, nil

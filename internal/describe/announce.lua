@@ -1,5 +1,6 @@
--- For each op: renews or adds its descriptions, one a line, and forgets those that have expired. It answers "full" if
--- some had no room. Instances that agree share a line, which so lasts until the last of them has gone.
+-- For each op: renews or adds its descriptions, one a line, and forgets those that have expired. It answers with
+-- them all, after a line "full" if some had no room.
+-- Instances that agree share a line, which so lasts until the last of them has gone.
 local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 local replies = {}
 for i, key in ipairs(KEYS) do
@@ -10,7 +11,7 @@ for i, key in ipairs(KEYS) do
   local function keep(object, ends)
     if not untils[object] then
       if #object > room then
-        replies[i] = 'full'
+        replies[i] = 'full\n'
         return
       end
       objects[#objects + 1], room = object, room - #object
@@ -33,7 +34,9 @@ for i, key in ipairs(KEYS) do
   for n, object in ipairs(objects) do
     lines[n] = 'nc1|' .. string.format('%d', untils[object]) .. '|' .. object .. '\n'
   end
-  force(key, table.concat(lines), string.format('%d', last - now))
+  local text = table.concat(lines)
+  force(key, text, string.format('%d', last - now))
+  replies[i] = replies[i] .. text
 end
 replies[#KEYS + 1] = micros
 return replies

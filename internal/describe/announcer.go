@@ -6,11 +6,12 @@ import (
 	"encoding/json"
 	"log/slog"
 	"strconv"
+	"strings"
 	"sync"
 
-	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/logs"
+	"github.com/nearcache/nearcache/internal/mono"
 )
 
 const (
@@ -26,19 +27,19 @@ var (
 
 // Announcer keeps an instance's descriptions in Redis.
 type Announcer struct {
-	link  *link.Link
-	key   string
-	room  int
-	log   *logs.Logger
-	chore *chore
+	census *Census
+	key    string
+	room   int
+	log    *logs.Logger
+	chore  *chore
 
 	mu    sync.Mutex // guards lines
 	lines []byte     // only grows
 }
 
-// NewAnnouncer sends nothing until a cache is added.
-func NewAnnouncer(l *link.Link, service keys.Service, log *logs.Logger) *Announcer {
-	a := &Announcer{link: l, key: Key(service, l.Sharded()), room: maxBytes, log: log}
+// NewAnnouncer sends nothing until a cache is added. It tells census what the others describe.
+func NewAnnouncer(census *Census, log *logs.Logger) *Announcer {
+	a := &Announcer{census: census, key: Key(census.service, census.link.Sharded()), room: maxBytes, log: log}
 	a.chore = newChore(a.announce)
 	return a
 }
@@ -70,8 +71,12 @@ func (a *Announcer) announce(ctx context.Context) error {
 		return nil
 	}
 	args := []string{strconv.FormatInt(life.Milliseconds(), 10), strconv.Itoa(a.room), lines}
-	reply := do(ctx, a.link, link.Op{Verb: announceScript, Key: a.key, Args: args})
-	if reply.Text != "" {
+	l, asked := a.census.link, mono.Now()
+	reply := do(ctx, l, l.Timeout(link.Beat), link.Op{Verb: announceScript, Key: a.key, Args: args})
+	if reply.Err == nil {
+		a.census.learn(linesOf(&reply), asked)
+	}
+	if strings.HasPrefix(reply.Text, "full") {
 		a.log.Log(slog.LevelWarn, "the service's descriptions pass 1 MiB, so some caches work but are not described", slog.Attr{})
 	}
 	return reply.Err

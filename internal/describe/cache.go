@@ -25,6 +25,7 @@ type Cache struct {
 	Schema     int        `json:"schema"`
 	Versioned  bool       `json:"versioned,omitempty"`
 	Namespaces bool       `json:"namespaces,omitempty"`
+	Copies     int        `json:"copies,omitempty"`
 
 	TTL                  Millis `json:"ttl_ms"`
 	LocalTTL             Millis `json:"local_ttl_ms"`
@@ -70,40 +71,54 @@ var get = link.Command("get")
 
 // Read fetches a service's descriptions.
 func Read(ctx context.Context, l *link.Link, service keys.Service) (Catalog, error) {
-	reply := do(ctx, l, link.Op{Verb: get, Key: Key(service, l.Sharded())})
-	if reply.Err != nil {
-		return nil, reply.Err
-	}
-	return parse(reply.Text, time.UnixMilli(reply.Clock.Millis(mono.Now()))), nil
+	return NewCensus(l, service).look(ctx, l.Timeout(link.Beat))
 }
 
 // do goes with the heartbeats, so that no read or write waits behind it.
-func do(ctx context.Context, l *link.Link, op link.Op) link.Reply {
+func do(ctx context.Context, l *link.Link, patience time.Duration, op link.Op) link.Reply {
 	var reply [1]link.Reply
-	patience := l.Timeout(link.Beat)
 	l.AwaitRouting(ctx, link.Beat, patience)
 	l.Do(ctx, link.Beat, patience, []link.Op{op}, reply[:])
 	return reply[0]
 }
 
+// line is a description, and when it expires.
+type line struct {
+	Cache
+	until mono.Time
+}
+
+func linesOf(reply *link.Reply) []line { return parse(reply.Text, reply.Clock, mono.Now()) }
+
 // parse leaves out lines that have expired or make no sense.
-func parse(text string, now time.Time) (catalog Catalog) {
-	for line := range strings.Lines(text) {
-		rest, ours := strings.CutPrefix(line, "nc1|")
+func parse(text string, clock link.Clock, now mono.Time) (lines []line) {
+	nowMillis := clock.Millis(now)
+	for text := range strings.Lines(text) {
+		rest, ours := strings.CutPrefix(text, "nc1|")
 		digits, object, _ := strings.Cut(rest, "|")
 		until, err := strconv.ParseInt(digits, 10, 64)
 		var c Cache
-		if ours && err == nil && until > now.UnixMilli() && json.Unmarshal([]byte(object), &c) == nil && c.Name != "" {
-			catalog = append(catalog, c)
+		if ours && err == nil && until > nowMillis && json.Unmarshal([]byte(object), &c) == nil && c.Name != "" {
+			lines = append(lines, line{c, now.Add(Millis(min(until-nowMillis-1, life.Milliseconds())).Duration())})
 		}
+	}
+	return lines
+}
+
+func catalogOf(lines []line) (catalog Catalog) {
+	for _, l := range lines {
+		catalog = append(catalog, l.Cache)
 	}
 	slices.SortStableFunc(catalog, func(a, b Cache) int { return cmp.Or(strings.Compare(a.Name, b.Name), a.Schema-b.Schema) })
 	return catalog
 }
 
+// asStored is a name as JSON keeps it.
+func asStored(name string) string { return string([]rune(name)) }
+
 // Named is the descriptions of one cache.
 func (c Catalog) Named(name string) Catalog {
-	name = string([]rune(name)) // as JSON has kept it
+	name = asStored(name)
 	return slices.DeleteFunc(slices.Clone(c), func(d Cache) bool { return d.Name != name })
 }
 

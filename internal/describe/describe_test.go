@@ -17,7 +17,7 @@ import (
 	"github.com/nearcache/nearcache/internal/testbed"
 )
 
-const stored = `nc1|2000|{"name":"product","key":[{"kind":"int"}],"schema":2,"copies":4}
+const stored = `nc1|2000|{"name":"product","key":[{"kind":"int"}],"schema":2,"later":4}
 nc1|1000|{"name":"expired"}
 nc2|2000|{"name":"later format"}
 nc1|2000|{"name":
@@ -27,7 +27,7 @@ nc1|2000|{"name":"product","key":[{"kind":"int"}],"schema":1}
 func TestParseKeepsWhatLivesAndIgnoresNewFields(t *testing.T) {
 	key := keys.Shape{{Kind: keys.KindInt}}
 	want := Catalog{{Name: "product", Key: key, Schema: 1}, {Name: "product", Key: key, Schema: 2}}
-	if got := parse(stored, time.UnixMilli(1000)); !reflect.DeepEqual(got, want) {
+	if got := catalogOf(parse(stored, link.Clock(time.Second), 0)); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -35,7 +35,7 @@ func TestParseKeepsWhatLivesAndIgnoresNewFields(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(stored, "1:2")
 	f.Fuzz(func(t *testing.T, text, spelled string) {
-		catalog := parse(text, time.UnixMilli(1000))
+		catalog := catalogOf(parse(text, link.Clock(time.Second), 0))
 		for _, c := range catalog {
 			c.Key.Fits(spelled)
 			if len(catalog.Named(c.Name)) == 0 || len(catalog.Near(c.Name)) == 0 {
@@ -103,7 +103,7 @@ func TestAnnouncingMergesExpiresAndIsBounded(t *testing.T) {
 		var log strings.Builder
 		announce := func(c Cache, want ...string) {
 			t.Helper()
-			a := NewAnnouncer(l, service, logs.New(slog.New(slog.NewTextHandler(&log, nil))))
+			a := NewAnnouncer(NewCensus(l, service), logs.New(slog.New(slog.NewTextHandler(&log, nil))))
 			defer a.Close()
 			a.room = 1000
 			a.Add(c)

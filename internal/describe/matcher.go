@@ -1,11 +1,13 @@
 package describe
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,16 +19,15 @@ import (
 
 // Matcher warns of a writer whose idea of a cache is not the instances'.
 type Matcher struct {
-	link    *link.Link
-	service keys.Service
-	log     *logs.Logger
-	chore   *chore
+	census *Census
+	log    *logs.Logger
+	chore  *chore
 
 	mu     sync.Mutex // guards claims
 	claims map[string][]*Claim
 }
 
-// Claim is what a writer takes a cache to be: its Name, Tenant, Key, FenceTTL and ReplicaLag.
+// Claim is what a writer takes a cache to be: its Name, Tenant, Key, FenceTTL, ReplicaLag and Copies.
 type Claim struct {
 	cache  Cache
 	chore  *chore
@@ -45,9 +46,9 @@ const (
 	disagrees = "a writer disagrees with the cache that it names, so the writes may miss it"
 )
 
-// NewMatcher sends nothing until a claim is added.
-func NewMatcher(l *link.Link, service keys.Service, log *logs.Logger) *Matcher {
-	m := &Matcher{link: l, service: service, log: log, claims: map[string][]*Claim{}}
+// NewMatcher sends nothing until a claim is added. It tells census what it reads.
+func NewMatcher(census *Census, log *logs.Logger) *Matcher {
+	m := &Matcher{census: census, log: log, claims: map[string][]*Claim{}}
 	m.chore = newChore(m.match)
 	return m
 }
@@ -90,7 +91,7 @@ func (m *Matcher) match(ctx context.Context) error {
 		claims = append(claims, named...)
 	}
 	m.mu.Unlock()
-	catalog, err := Read(ctx, m.link, m.service)
+	catalog, err := m.census.look(ctx, m.census.link.Timeout(link.Beat))
 	if err != nil {
 		return err
 	}
@@ -134,7 +135,9 @@ func (c *Claim) against(catalog Catalog) complaint {
 	}
 	var all []string
 	for _, d := range described {
-		all = append(all, Differences(c.cache, d)...)
+		claimed := c.cache
+		claimed.Copies = cmp.Or(claimed.Copies, d.Copies) // a writer may leave it to be learned
+		all = append(all, Differences(claimed, d)...)
 		if sample := c.sample.Load(); sample != nil && compatible(c.cache.Key, d.Key) && !d.Key.Fits(*sample) {
 			all = append(all, fmt.Sprintf("a Key of %d parts that was written does not fit %v", 1+strings.Count(*sample, ":"), d.Key))
 		}
@@ -156,6 +159,7 @@ func Differences(w, c Cache) (found []string) {
 	differ(!compatible(w.Key, c.Key), "Key", w.Key.String(), c.Key.String())
 	differ(w.FenceTTL != c.FenceTTL, "FenceTTL", w.FenceTTL.String(), c.FenceTTL.String())
 	differ(w.ReplicaLag != c.ReplicaLag, "ReplicaLag", w.ReplicaLag.String(), c.ReplicaLag.String())
+	differ(w.Copies != c.Copies, "Copies", strconv.Itoa(w.Copies), strconv.Itoa(c.Copies))
 	return found
 }
 

@@ -33,7 +33,7 @@ func (c *call) run(writes []Write) error {
 		var chunk []Write
 		var bytes int
 		chunk, bytes, writes = cut(writes)
-		a := c.send(c.prepare(c.patience(bytes), chunk), chunk)
+		a := c.send(c.prepare(c.patience(bytes), chunk), func() time.Duration { return c.patience(0) }, chunk)
 		overflow = c.postpone(a.unconfirmed)
 		if c.cause = a.cause; a.published != nil {
 			c.path.outbox.announce(a.applied)
@@ -85,8 +85,8 @@ func (c *call) prepare(patience time.Duration, writes []Write) time.Duration {
 	return mono.Until(until)
 }
 
-func (c *call) send(patience time.Duration, chunk []Write) attempt {
-	a := c.path.send(c.ctx, patience, chunk)
+func (c *call) send(patience time.Duration, later func() time.Duration, chunk []Write) attempt {
+	a := c.path.sendAll(c.ctx, patience, later, chunk)
 	c.healthy = c.healthy || a.cause == nil
 	if c.path.opts.Link.Sharded() {
 		c.unpublished = append(c.unpublished, a.applied...)
@@ -114,6 +114,7 @@ func (c *call) postpone(writes []Write) (overflow []Write) {
 // write is dropped only if its own shard does not take it.
 func (c *call) press(overflow []Write) {
 	p := c.path
+	patience := func() time.Duration { return p.opts.Link.Timeout(link.Write) }
 	var lost []uint64
 	silent := map[link.ShardID]bool{}
 	hopeless := func(w Write) bool {
@@ -129,7 +130,7 @@ func (c *call) press(overflow []Write) {
 		if overflow = overflow[n:]; len(chunk) == 0 {
 			continue
 		}
-		a := c.send(p.opts.Link.Timeout(link.Write), chunk)
+		a := c.send(patience(), patience, chunk)
 		if a.published != nil {
 			p.outbox.announce(a.applied)
 		}

@@ -56,6 +56,7 @@ func (o *outbox) add(writes []Write, room int) (overflow []Write) {
 			}
 			if e := earlier.write; merging {
 				w.Write, w.doubts, w.final = w.Merge(e.Write), min(w.doubts, e.doubts), w.final && e.final
+				w.sequel = w.sequel && e.sequel
 			}
 			o.entries[w.Key] = pending{w, o.changes}
 		}

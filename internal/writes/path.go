@@ -4,6 +4,7 @@ package writes
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -41,14 +42,16 @@ type Write struct {
 
 	doubts uint8 // as in repair.Write
 	final  bool
+	sequel bool // it follows a write that Redis has confirmed, for the sake of key copies
 }
 
 // Options is what a Path works with.
 type Options struct {
-	Link  *link.Link
-	Store *remote.Store
-	Bus   *pubsub.Bus
-	Log   *logs.Logger
+	Link   *link.Link
+	Store  *remote.Store
+	Bus    *pubsub.Bus
+	Log    *logs.Logger
+	Copies Copies
 	// Repair needs no Link, Log or Repeat.
 	Repair repair.Options
 	// Drop applies a write to what this instance holds.
@@ -145,13 +148,15 @@ func (p *Path) repeat(lost []repair.Write) {
 
 // attempt is what became of the writes of one round trip.
 type attempt struct {
-	cause       error // of the last tombstone that failed
+	cause       error   // of the last tombstone that failed
+	confirmed   []Write // in the memory of the writes that were sent
 	unconfirmed []Write
 	applied     []uint64 // the marks of those that Redis has, or has in part
 	published   error    // on one server, which runs the publish after the tombstones
 }
 
 // send is one attempt at the first two steps of a write, tombstone and drop, and on one server at the third, publish.
+// It overwrites writes.
 func (p *Path) send(ctx context.Context, patience time.Duration, writes []Write) (a attempt) {
 	until, sharded := mono.Now().Add(patience), p.opts.Link.Sharded()
 	tombstones, marks := make([]remote.Write, len(writes)), make([]uint64, len(writes))
@@ -161,7 +166,7 @@ func (p *Path) send(ctx context.Context, patience time.Duration, writes []Write)
 	round, also := p.Watch.Begin(tombstones, make([]link.Op, 0, 2))
 	witnesses := len(also)
 	if !sharded {
-		also = append(also, p.opts.Bus.Op(marks))
+		also = append(also, p.opts.Bus.Op(slices.Compact(marks)))
 	}
 	errs, replies := p.opts.Store.Write(ctx, patience, tombstones, also...)
 	if !sharded {
@@ -169,15 +174,16 @@ func (p *Path) send(ctx context.Context, patience time.Duration, writes []Write)
 	}
 
 	confirmed := make([]repair.Write, 0, len(writes))
-	a.applied = marks[:0]
+	a.applied, a.confirmed = marks[:0], writes[:0]
 	for i := range writes {
-		w, sent := &writes[i], &tombstones[i]
+		w, sent := writes[i], &tombstones[i]
 		final := w.final || sent.Set != nil && !sent.Set.Guarded
 		if sent.Set = nil; errs[i] == nil {
 			p.opts.Drop(w.Mark)
 			confirmed = append(confirmed, repair.Write{Write: *sent, Mark: w.Mark, Doubts: w.doubts, Final: final})
+			a.confirmed = append(a.confirmed, w)
 		} else {
-			a.cause, a.unconfirmed = errs[i], append(a.unconfirmed, Write{Write: *sent, Mark: w.Mark, doubts: w.doubts, final: w.final})
+			a.cause, a.unconfirmed = errs[i], append(a.unconfirmed, Write{Write: *sent, Mark: w.Mark, doubts: w.doubts, final: w.final, sequel: w.sequel})
 		}
 		if errs[i] == nil || sent.Begun() {
 			a.applied = append(a.applied, uint64(w.Mark))

@@ -85,7 +85,8 @@ func (p *Path) retryKeys(ctx context.Context, all []string) {
 				next[w.Key] = w
 			}
 		}
-		a := p.send(ctx, p.opts.Link.Timeout(link.Write), writes)
+		a := p.send(ctx, p.opts.Link.Timeout(link.Write), slices.Clone(writes))
+		p.queue(p.sequels(ctx, p.opts.Link.Timeout(link.Write), a.confirmed), next)
 		for _, w := range a.unconfirmed {
 			next[w.Key] = w
 		}
@@ -99,6 +100,22 @@ func (p *Path) retryKeys(ctx context.Context, all []string) {
 			}
 			return
 		}
+	}
+}
+
+// queue leaves sequels to later attempts, so that each waits only for its own shard. A bump's takes the bump's place.
+func (p *Path) queue(sequels []Write, next map[string]Write) {
+	tombstones := slices.DeleteFunc(sequels, func(w Write) bool {
+		if w.Bump {
+			next[w.Key] = w
+		}
+		return w.Bump
+	})
+	if len(tombstones) == 0 {
+		return
+	}
+	if overflow := p.outbox.add(tombstones, drainingEntries); len(overflow) > 0 {
+		p.opts.Log.Log(slog.LevelWarn, "the outbox is full; some key copies are stale until they expire, within MaxStaleness", slog.Attr{})
 	}
 }
 

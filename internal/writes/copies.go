@@ -1,0 +1,80 @@
+package writes
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/keys"
+	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/remote"
+)
+
+// Copies knows how many key copies there are. It is a describe.Census.
+type Copies interface {
+	ToWrite(key string, token bool, now mono.Time) (copies int, sure bool)
+	Look(ctx context.Context, patience time.Duration)
+}
+
+// sequels returns the writes that must follow those that Redis has just confirmed.
+//
+// A key copy is filled from its record. So its tombstone comes after the record's, or it could be filled with the old
+// value in between. On Cluster the two also have different copies of each token, so a bump runs a second time.
+func (p *Path) sequels(ctx context.Context, patience time.Duration, confirmed []Write) (sequels []Write) {
+	sharded, now, looked := p.opts.Link.Sharded(), mono.Now(), false
+	for i := range confirmed {
+		w := &confirmed[i]
+		if w.Bump && (w.sequel || !sharded) || !w.Bump && keys.IsCopy(w.Key) {
+			continue
+		}
+		copies, sure := p.opts.Copies.ToWrite(w.Key, w.Bump, now)
+		if !sure && !looked {
+			p.opts.Copies.Look(ctx, patience)
+			copies, _ = p.opts.Copies.ToWrite(w.Key, w.Bump, now)
+			looked = true
+		}
+		if copies == 0 {
+			continue
+		}
+		next := Write{Write: w.Afresh(), Mark: w.Mark, doubts: w.doubts, final: w.final && w.Bump, sequel: true}
+		if w.Bump {
+			sequels = append(sequels, next)
+			continue
+		}
+		next.Write = next.Unless(0) // that time is the record's
+		for n := 1; n <= copies; n++ {
+			next.Key = keys.Copy(w.Key, n, sharded)
+			sequels = append(sequels, next)
+		}
+	}
+	return sequels
+}
+
+// sendAll is send, for writes and then their sequels. It leaves those unconfirmed once anything has failed.
+func (p *Path) sendAll(ctx context.Context, first time.Duration, later func() time.Duration, writes []Write) attempt {
+	a := p.send(ctx, first, writes)
+	for chunk := range slices.Chunk(p.sequels(ctx, later(), a.confirmed), chunkWrites) {
+		if a.cause != nil {
+			a.unconfirmed = append(a.unconfirmed, chunk...)
+			continue
+		}
+		next := p.send(ctx, later(), chunk)
+		a.cause, a.unconfirmed = next.cause, next.unconfirmed
+		a.applied = slices.Compact(append(a.applied, next.applied...))
+		if next.published != nil {
+			a.published = next.published
+		}
+	}
+	return a
+}
+
+// CoversCopy is Covers for a key copy. It may have been filled from its record at any time before the last sequel, so
+// a bump covers it whichever tokens that has replaced.
+func (p *Path) CoversCopy(record, copy string, namespaces []string) bool {
+	// In this order, since a record's write leaves the outbox only after its sequels have entered it.
+	if _, covered := p.outbox.covers(&remote.Ref{Key: record, Tokens: namespaces}, namespaces); covered {
+		return true
+	}
+	_, covered := p.outbox.covers(&remote.Ref{Key: copy}, nil)
+	return covered
+}
