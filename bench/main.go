@@ -16,6 +16,7 @@ import (
 var faultScenarios = []cli.Command{
 	{Name: "counters", About: "views counted in the database, with INCRBY, and with a counter; has its own flags", Run: runCounters},
 	{Name: "replicas", About: "hits by server, without and with Options.Replicas, on servers of its own; has its own flags", Run: runReplicas},
+	{Name: "copies", About: "one hot key's reads by shard, without key copies and with them; has its own flags", Run: runCopies},
 	{Name: "chaos", About: "random faults on servers of its own, with every read checked; has its own flags", Run: runChaos},
 	{Name: "outage", About: "a server of its own goes dark under steady load; has its own flags", Run: runOutage},
 	{Name: "overload", About: "up to ten times the reads that an instance can serve; has its own flags", Run: runOverload},

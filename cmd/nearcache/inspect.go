@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/nearcache/nearcache/internal/describe"
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/remote"
@@ -43,6 +44,8 @@ type record struct {
 	RetryAt    *int64  `json:"retry_ms,omitempty"`
 	LastWrite  *int64  `json:"last_write_ms,omitempty"`
 	LastBump   *int64  `json:"last_bump_ms,omitempty"`
+	Copies     int     `json:"copies,omitempty"`
+	CopiesHeld int     `json:"copies_held,omitempty"` // key copies that have a value
 	namespaces bool    // the user gave some
 }
 
@@ -116,6 +119,11 @@ func (c inspectCmd) read(s *session, cache describe.Catalog, tenant, spelled str
 	for _, namespace := range c.Namespaces {
 		tokens = append(tokens, s.keys.NamespaceToken(tenant, namespace))
 	}
+	copies := make([]string, mostCopies(cache))
+	for i := range copies {
+		copies[i] = keys.Copy(r.Key, i+1, s.link.Sharded())
+	}
+	r.Copies, r.CopiesHeld = len(copies), s.countValues(copies)
 	var raw [1]link.Reply
 	if s.link.Do(s.ctx, link.Read, patience, []link.Op{{Key: r.Key}}, raw[:]); raw[0].Err != nil || raw[0].Text == "" {
 		return r, raw[0].Err
@@ -183,6 +191,9 @@ func (r record) lines() []string {
 	lines := []string{word(r.Key)}
 	say := func(label, format string, args ...any) {
 		lines = append(lines, fmt.Sprintf("  %-7s %s", label, fmt.Sprintf(format, args...)))
+	}
+	if r.Copies > 0 {
+		say("copies", "%d of its %d key copies hold a value, which each took from this record", r.CopiesHeld, r.Copies)
 	}
 	switch {
 	case !r.Exists:

@@ -46,6 +46,7 @@ func (s *session) write(name, tenant string, caches describe.Catalog, do func(*t
 	if tenant != "" {
 		opts.Scope = tiered.ScopeTenant
 	}
+	opts.Copies = mostCopies(caches)
 	for _, d := range caches {
 		opts.FenceTTL, opts.ReplicaLag = max(opts.FenceTTL, d.FenceTTL.Duration()), max(opts.ReplicaLag, d.ReplicaLag.Duration())
 	}
@@ -62,6 +63,14 @@ func (s *session) write(name, tenant string, caches describe.Catalog, do func(*t
 		return fmt.Errorf("the write was not confirmed, so old values may still be served; run this again: %s", cause)
 	}
 	return nil
+}
+
+// mostCopies is how many key copies some instance of caches may read.
+func mostCopies(caches describe.Catalog) (most int) {
+	for _, d := range caches {
+		most = max(most, min(d.Copies, keys.MaxCopies))
+	}
+	return most
 }
 
 // done is the result of a write to more than single keys.

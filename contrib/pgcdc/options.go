@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/nearcache/nearcache/internal/keys"
 )
 
 // Options configures a [Follower].
@@ -49,6 +51,9 @@ type Rule struct {
 	Namespaces []string
 	// FenceTTL and ReplicaLag must agree with the cache's.
 	FenceTTL, ReplicaLag time.Duration
+	// Copies is the cache's. It may be left out: the follower writes as many key copies as the cache's instances
+	// describe, or this many if that is more.
+	Copies int
 	// Columns names the columns that the cached value depends on. Default: all. An update that changes none of them,
 	// nor a column of Key, Tenant or Namespaces, invalidates nothing. Version counts only if it is listed here.
 	// The log shows that a column is unchanged only if it is in the replica identity; otherwise the update invalidates.
@@ -72,6 +77,7 @@ type cacheID struct {
 	service, name        string
 	tenanted             bool
 	fenceTTL, replicaLag time.Duration
+	copies               int
 }
 
 var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
@@ -117,7 +123,7 @@ func checkDuration(name string, d time.Duration) error {
 
 func compile(given Rule) (*rule, error) {
 	r := &rule{
-		cache:  cacheID{given.Service, given.Cache, given.Tenant != "", given.FenceTTL, given.ReplicaLag},
+		cache:  cacheID{given.Service, given.Cache, given.Tenant != "", given.FenceTTL, given.ReplicaLag, given.Copies},
 		schema: "public", table: given.Table, version: given.Version,
 	}
 	if schema, table, qualified := strings.Cut(given.Table, "."); qualified {
@@ -132,6 +138,8 @@ func compile(given Rule) (*rule, error) {
 		return nil, errors.New("a Cache is required")
 	case given.Version != "" && len(given.Key) == 0:
 		return nil, errors.New("a Version needs a Key")
+	case given.Copies < 0 || given.Copies > keys.MaxCopies:
+		return nil, fmt.Errorf("the number of Copies is %d: want from 2 to %d, or 0 to learn it", given.Copies, keys.MaxCopies)
 	case slices.Contains(given.Columns, ""):
 		return nil, errors.New("in Columns: a name is empty")
 	}
@@ -201,7 +209,7 @@ func (r *rule) agrees(earlier []*rule) error {
 			continue
 		}
 		if other.cache != r.cache || len(r.key) > 0 && len(other.key) > 0 && len(r.key) != len(other.key) {
-			return fmt.Errorf("rule %d gives cache %q another FenceTTL, ReplicaLag, tenant scope or number of Key parts", i+1, r.cache.name)
+			return fmt.Errorf("rule %d gives cache %q another FenceTTL, ReplicaLag, Copies, tenant scope or number of Key parts", i+1, r.cache.name)
 		}
 	}
 	return nil

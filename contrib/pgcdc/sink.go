@@ -65,7 +65,7 @@ func (s *sink) open(rdb redis.UniversalClient, opts Options, id cacheID) (err er
 		scope = tiered.ScopeTenant
 	}
 	s.caches[id], err = tiered.NewCacheWriter(s.services[id.service], tiered.CacheWriterOptions[tiered.KeyParts]{
-		Name: id.name, Scope: scope, FenceTTL: id.fenceTTL, ReplicaLag: id.replicaLag,
+		Name: id.name, Scope: scope, FenceTTL: id.fenceTTL, ReplicaLag: id.replicaLag, Copies: id.copies,
 	})
 	return err
 }

@@ -146,7 +146,7 @@ func (w *worker) judgeBehind(method string, r *row, c *call, entry tiered.Entry[
 		return
 	}
 	seen := c.heard.get()
-	if c.failed.Load() || keys > oneTrip {
+	if c.failed.Load() || keys > oneTrip || r.table.copies > 0 { // its first trip may not have been to the record
 		seen = never
 	}
 	w.checker.checkBehind(&answer{row: r, instance: w.home.id, method: method, version: entry.Value.Version}, min(seen, mono.Now()))

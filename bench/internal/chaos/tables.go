@@ -42,6 +42,7 @@ type table struct {
 	routing                         routing
 	versioned, grouped, perTenant   bool
 	listed                          bool
+	copies                          int // the write-only handle is not told, and must learn it
 	ttl, whileRevalidating, ifError time.Duration
 
 	index int
@@ -54,11 +55,12 @@ func newTables() []*table {
 		{name: "hot", admit: tiered.AdmitHot, versioned: true, grouped: true, ttl: s / 2, whileRevalidating: 2 * s},
 		{name: "plain", admit: tiered.AdmitAll, grouped: true, ttl: s, ifError: 2 * s},
 		{name: "listed", admit: tiered.AdmitAll, versioned: true, listed: true, ttl: 4 * s},
-		{name: "tenanted", admit: tiered.AdmitAll, versioned: true, grouped: true, perTenant: true, ttl: s, whileRevalidating: 3 * s},
+		{name: "tenanted", admit: tiered.AdmitAll, versioned: true, grouped: true, perTenant: true, copies: 2, ttl: s, whileRevalidating: 3 * s},
 		{name: "hinted", admit: tiered.AdmitHot, routing: hinted, versioned: true, grouped: true, ttl: 4 * s},
 		{name: "lagging", admit: tiered.AdmitAll, routing: replicaOnly, versioned: true, grouped: true, ttl: 4 * s},
 		{name: "strict", admit: tiered.AdmitNone, versioned: true, grouped: true, ttl: s / 2, whileRevalidating: s, ifError: 2 * s},
 		{name: "strict-listed", admit: tiered.AdmitNone, listed: true, ttl: 4 * s},
+		{name: "strict-copied", admit: tiered.AdmitNone, grouped: true, copies: 4, ttl: 4 * s},
 	}
 }
 
@@ -116,7 +118,7 @@ func (t *table) options(l loader) tiered.CacheOptions[string, value] {
 	shared := t.writerOptions()
 	opts := tiered.CacheOptions[string, value]{
 		Name: shared.Name, Scope: shared.Scope, FenceTTL: shared.FenceTTL, ReplicaLag: shared.ReplicaLag,
-		Load: l.load, LoadMany: l.loadMany, Schema: l.schema, Admit: t.admit,
+		Load: l.load, LoadMany: l.loadMany, Schema: l.schema, Admit: t.admit, Copies: t.copies,
 		TTL: t.ttl, NotFoundTTL: t.ttl, StaleWhileRevalidate: t.whileRevalidating, StaleIfError: t.ifError,
 		LoadTimeout: loadTimeout, MaxWait: maxWait, MaxLoads: maxLoads,
 	}

@@ -41,7 +41,7 @@ func (c *checker) excuseLoss(r *row, began mono.Time, w *write) Limit {
 		if l.from > settled || l.from >= began {
 			break
 		}
-		if l.to < w.sent.get() || !l.covers(r) {
+		if l.to < w.sent.get() || !l.covers(r) && r.table.copies == 0 { // key copies are on any shard
 			continue
 		}
 		due := c.repairDue(l, w.instance)

@@ -41,6 +41,7 @@ type rule struct {
 	Columns    []string `toml:"columns"`
 	FenceTTL   string   `toml:"fence_ttl"`
 	ReplicaLag string   `toml:"replica_lag"`
+	Copies     int      `toml:"copies"`
 }
 
 // goField is how the library names the target of a value of the wrong type. It means nothing to the file's author.
@@ -100,6 +101,7 @@ func (c config) options() (opts pgcdc.Options, err error) {
 		opts.Rules = append(opts.Rules, pgcdc.Rule{
 			Table: r.Table, Service: r.Service, Cache: r.Cache, Key: r.Key, Version: r.Version, Tenant: r.Tenant, Namespaces: r.Namespaces,
 			FenceTTL: duration(in+"fence_ttl", r.FenceTTL), ReplicaLag: duration(in+"replica_lag", r.ReplicaLag), Columns: r.Columns,
+			Copies: r.Copies,
 		})
 	}
 	return opts, err

@@ -30,6 +30,7 @@ tenant = "tenant"
 namespaces = ["category:{category}"]
 fence_ttl = "30s"
 replica_lag = "2s"
+copies = 8
 columns = ["name", "price"]
 `
 
@@ -55,7 +56,7 @@ func TestEveryFieldIsRead(t *testing.T) {
 		Postgres: "postgres://cdc:secret@db.invalid/shop", Slot: "shop", Publication: "cached", RedisTimeout: 250 * time.Millisecond,
 		Rules: []pgcdc.Rule{{
 			Table: "products", Service: "shop", Cache: "product", Key: []string{"id", "región"}, Version: "version", Tenant: "tenant",
-			Namespaces: []string{"category:{category}"}, FenceTTL: 30 * time.Second, ReplicaLag: 2 * time.Second,
+			Namespaces: []string{"category:{category}"}, FenceTTL: 30 * time.Second, ReplicaLag: 2 * time.Second, Copies: 8,
 			Columns: []string{"name", "price"},
 		}},
 	}
