@@ -116,7 +116,7 @@ func newCacheReport(name string, s tiered.Stats, hot []tiered.HotKey[string]) ca
 	c := cacheReport{Name: name, Reads: s.LocalHits + s.RedisHits + s.Misses, HotKeys: []hotKey{}, Counts: map[string]uint64{
 		"loads": s.Loads, "load_errors": s.LoadErrors, "shed_loads": s.ShedLoads, "refused_fills": s.RefusedFills,
 		"invalidations": s.Invalidations, "redis_errors": s.RedisErrors, "decode_errors": s.DecodeErrors,
-		"expired_reads": s.ExpiredReads, "behind_reads": s.BehindReads, "filtered_reads": s.FilteredReads,
+		"expired_reads": s.ExpiredReads, "behind_reads": s.BehindReads, "filtered_reads": s.FilteredReads, "replica_hits": s.ReplicaHits,
 		"audits": s.Audits, "audit_mismatches": s.AuditMismatches, "encode_errors": s.EncodeErrors, "timed_out_waits": s.TimedOutWaits,
 	}}
 	tier := func(name string, reads uint64) tierReport {
