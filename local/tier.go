@@ -54,7 +54,7 @@ type Tier struct {
 func New(budget int64, maxStaleness time.Duration) *Tier {
 	t := &Tier{budget: budget, maxStaleness: maxStaleness, misfit: make(chan struct{}, 1)}
 	t.table.Store(newTable(0))
-	width := powerOfTwo(budget/1024, 1024, 1<<15)
+	width := powerOfTwo(budget/4096, 1024, 1<<15)
 	t.stripes = [...]stripes{
 		kindKey: make(stripes, width), kindGroup: make(stripes, width), kindCache: make(stripes, 1024), Everything: make(stripes, 1),
 	}
