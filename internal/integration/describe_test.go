@@ -15,7 +15,8 @@ func warningsOf[K comparable](f *fleet, service string, opts tiered.CacheWriterO
 	f.t.Helper()
 	log := new(logBuffer)
 	w, err := tiered.NewWriter(f.admin, tiered.Options{
-		Service: service, Tenant: tenantOf, RedisTimeout: patience, Logger: slog.New(slog.NewTextHandler(log, nil)),
+		Service: service, Tenant: tenantOf, RedisTimeout: patience,
+		Logger: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
 	check(f.t, err)
 	if opts.Scope == 0 {
