@@ -1,0 +1,104 @@
+// Command pace times this tree beside a release. scripts/pace builds it from both, so it uses only released names.
+//
+// Each build runs in a process of its own, with its own heap, and they take short turns on one Redis. A figure is the
+// median of the ratios of neighbouring turns, which a machine whose speed drifts disturbs far less than whole runs.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/testbed"
+)
+
+// turn asks a process to do some work for a while. It answers with a rate.
+type turn struct {
+	Work   string
+	Length time.Duration
+}
+
+func main() {
+	release, redis := flag.String("release", "", "this program, as built from the release"), flag.String("serve", "", "take turns on the Redis at this address")
+	only, turns := flag.String("only", "", "a regular expression for the work to time"), flag.Int("turns", 101, "turns of each build at each work")
+	length := flag.Duration("time", 100*time.Millisecond, "length of a turn")
+	flag.Parse()
+	chosen, err := regexp.Compile(*only)
+	switch {
+	case err != nil:
+	case *redis != "":
+		err = serve(*redis)
+	case *release == "" || *turns < 1 || *length <= 0:
+		err = errors.New("it needs -release, and -turns and -time above zero")
+	default:
+		err = compare(*release, chosen, *turns, *length)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "pace:", err)
+		os.Exit(1)
+	}
+}
+
+func compare(release string, chosen *regexp.Regexp, turns int, length time.Duration) error {
+	server, err := testbed.StartServer()
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	fmt.Println("| work | the release's rate | this tree's | ratio | its middle half |\n|---|---|---|---|---|")
+	for _, work := range slices.Sorted(maps.Keys(works)) {
+		if !chosen.MatchString(work) {
+			continue
+		}
+		rates, err := alternate([2]string{release, os.Args[0]}, server.Addrs()[0], turn{work, length}, turns)
+		if err != nil {
+			return fmt.Errorf("%s: %w", work, err)
+		}
+		ratios := make([]float64, turns)
+		for i := range ratios {
+			ratios[i] = rates[1][i] / rates[0][i]
+		}
+		fmt.Printf("| %s | %.0f | %.0f | %.2f× | %.2f to %.2f |\n", work, quantile(rates[0], 0.5), quantile(rates[1], 0.5),
+			quantile(ratios, 0.5), quantile(ratios, 0.25), quantile(ratios, 0.75))
+	}
+	return nil
+}
+
+// alternate starts both programs afresh, and does not count their first turns.
+func alternate(programs [2]string, redis string, t turn, turns int) (rates [2][]float64, err error) {
+	const warmUp = 4
+	var ask [2]*json.Encoder
+	var hear [2]*json.Decoder
+	for i, program := range programs {
+		cmd := exec.Command(program, "-serve", redis)
+		cmd.Stderr = os.Stderr
+		in, errIn := cmd.StdinPipe()
+		out, errOut := cmd.StdoutPipe()
+		if err := errors.Join(errIn, errOut, cmd.Start()); err != nil {
+			return rates, err
+		}
+		defer func() { err = errors.Join(err, in.Close(), cmd.Wait()) }()
+		ask[i], hear[i] = json.NewEncoder(in), json.NewDecoder(out)
+	}
+	for n := range 2 * (warmUp + turns) {
+		i, rate := (n+n/2)%2, 0.0 // each goes first every other time
+		if err := errors.Join(ask[i].Encode(t), hear[i].Decode(&rate)); err != nil {
+			return rates, err
+		}
+		if n >= 2*warmUp {
+			rates[i] = append(rates[i], rate)
+		}
+	}
+	return rates, nil
+}
+
+func quantile(values []float64, q float64) float64 {
+	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)-1))]
+}
