@@ -27,9 +27,8 @@ type instance struct {
 	service *service
 	log     *logs.Logger
 	tier    *local.Tier
-	sketch  *hotkey.Sketch // of the caches with AdmitHot
-	ranking *hotkey.Sketch // of the others
-	tasks   *tasks.Group   // loads, refreshes, scans and audits
+	sketch  *hotkey.Sketch
+	tasks   *tasks.Group // loads, refreshes, scans and audits
 	mode    modeSwitch
 
 	replicas *replica.Reader // nil without Options.Replicas
@@ -68,8 +67,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	c.service, c.log = s, s.log
 	c.rdb, c.announcer = rdb, describe.NewAnnouncer(s.census, s.log)
 	sketchBytes, tierBytes := admission.Split(s.opts.LocalBytes)
-	c.sketch, c.ranking = hotkey.NewSketch(sketchBytes), hotkey.NewSketch(min(sketchBytes, admission.RankingBytes))
-	c.tier = local.New(tierBytes, s.opts.MaxStaleness)
+	c.sketch, c.tier = hotkey.NewSketch(sketchBytes), local.New(tierBytes, s.opts.MaxStaleness)
 	c.replicas = newReplicas(&c.instance)
 	c.txs = &transactions{writes: s.writes}
 	c.ending = ending{flush: s.writes.Shutdown, stop: c.stop, last: s.link.Close}

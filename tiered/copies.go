@@ -23,7 +23,6 @@ type copies[K comparable, V any] struct {
 	opts    *CacheOptions[K, V]
 	keys    *keyspace[K]
 	values  *values[K, V]
-	counts  *hotkey.Sketch
 	top     *hotkey.Top[scopedKey[K]]
 	created mono.Time
 }
@@ -34,13 +33,9 @@ type scopedKey[K comparable] struct {
 }
 
 func newCopies[K comparable, V any](in *instance, opts *CacheOptions[K, V], ks *keyspace[K], vs *values[K, V]) copies[K, V] {
-	counts := in.ranking
-	if opts.Admit == AdmitHot {
-		counts = in.sketch
-	}
 	return copies[K, V]{
 		shelf: local.NewShelf[K, V](in.tier), hits: in.counters.next(), indirect: keys.Indirect(reflect.TypeFor[K]()),
-		instance: in, opts: opts, keys: ks, values: vs, counts: counts, top: hotkey.NewTop[scopedKey[K]](in.sketch), created: mono.Now(),
+		instance: in, opts: opts, keys: ks, values: vs, top: hotkey.NewTop[scopedKey[K]](in.sketch), created: mono.Now(),
 	}
 }
 
@@ -84,7 +79,7 @@ func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, 
 	if cs.indirect {
 		key, _ = own.Copy(key) // HotKeys may report it long after the call
 	}
-	count = cs.counts.Add(hash, reads, now, cs.opts.LocalTTL)
+	count = cs.sketch.Add(hash, reads, now, cs.opts.LocalTTL)
 	return count, cs.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, cs.opts.LocalTTL)
 }
 

@@ -59,13 +59,12 @@ func hitRatios(r *rig, valueBytes int, localBytes int64) error {
 	return compare("Zipf", drawn)
 }
 
-// replayOnTier does to the local tier and the sketches what a cache does under AdmitAll, without the trips to Redis.
+// replayOnTier does to the local tier and the sketch what a cache does under AdmitAll, without the trips to Redis.
 func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, heap float64) {
 	sketchBytes, tierBytes := admission.Split(localBytes)
 	before, hits := liveHeap(), 0
 	sketch, tier := hotkey.NewSketch(sketchBytes), local.New(tierBytes, ttl)
 	defer tier.Close()
-	ranking := hotkey.NewSketch(min(sketchBytes, admission.RankingBytes))
 	shelf, top, cache := local.NewShelf[string, string](tier), hotkey.NewTop[string](sketch), local.CacheMark("trace")
 	for _, key := range keys {
 		hit, now := shelf.Get(key, "")
@@ -74,7 +73,7 @@ func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, he
 			continue
 		}
 		hash := shelf.Hash(key, "")
-		top.Offer(hash, key, ranking.Add(hash, 1, now, ttl), now, ttl)
+		top.Offer(hash, key, sketch.Add(hash, 1, now, ttl), now, ttl)
 		runtime.Gosched() // as the trip would, which lets ristretto's goroutines run
 		shelf.Put(&local.Item[string, string]{
 			Key: key, Value: strings.Repeat("x", valueBytes),
@@ -82,7 +81,7 @@ func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, he
 		})
 	}
 	heap = liveHeap() - before
-	runtime.KeepAlive([]any{keys, sketch, ranking, top})
+	runtime.KeepAlive([]any{keys, sketch, top})
 	return percent(float64(hits), float64(len(keys))), heap
 }
 

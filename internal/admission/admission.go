@@ -8,9 +8,6 @@ func Split(localBytes int64) (sketch, tier int64) {
 	return localBytes / sketchShare, localBytes - localBytes/sketchShare
 }
 
-// RankingBytes is for the sketch of the caches that admit every key or none. It need only tell their hottest.
-const RankingBytes = 32 << 10
-
 // Hot reports whether a key with this count of reads earns a copy under AdmitHot.
 func Hot(count float64, hotReads int) bool {
 	const decayed = 0.9 // of one read, which a burst may lose before its last

@@ -59,9 +59,6 @@ func (t *traffic) localShare(ctx context.Context, s Setting, valueSize int) (flo
 
 func newInstance(s Setting, valueSize int) *instance {
 	sketchBytes, tierBytes := admission.Split(s.LocalBytes)
-	if s.Admit != tiered.AdmitHot {
-		sketchBytes = min(sketchBytes, admission.RankingBytes)
-	}
 	in := &instance{
 		Setting: s, valueBytes: heapsize.Allocation(int64(valueSize)),
 		tier: local.New(tierBytes, time.Second), sketch: hotkey.NewSketch(sketchBytes), ends: map[uint32]time.Duration{},
