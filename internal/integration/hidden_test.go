@@ -11,19 +11,19 @@ import (
 	"github.com/nearcache/nearcache/internal/testbed"
 )
 
-func isBeacon(key string) bool {
+func isScout(key string) bool {
 	return strings.Contains(key, "#witness:") && strings.Count(key, ":") == 3
 }
 
 // Of two shards behind one address, the one that does not hold the writer's witness loses a write.
 func TestRepairOfAHiddenShard(t *testing.T) {
-	for name, losesBeacons := range map[string]bool{"it loses heartbeats too": true, "it is down for a while": false} {
+	for name, losesScouts := range map[string]bool{"it loses heartbeats too": true, "it is down for a while": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var down atomic.Bool
 			var refused atomic.Int32
 			gateway := testbed.RunGateway(t, func(c testbed.Command) string {
-				if c[0] == "set" && down.Load() && isBeacon(c[1]) {
+				if c[0] == "set" && down.Load() && isScout(c[1]) {
 					refused.Add(1)
 					return "CLUSTERDOWN The cluster is down"
 				}
@@ -39,12 +39,12 @@ func TestRepairOfAHiddenShard(t *testing.T) {
 			f.update(in, id, 2)
 			in.heartbeats()
 			equal(t, "writes repeated with no cause", in.client.Stats().RepairedWrites, 0)
-			if down.Store(!losesBeacons); !losesBeacons {
+			if down.Store(!losesScouts); !losesScouts {
 				testbed.Eventually(t, "sweeps to fail", func() bool { return refused.Load() > 64 })
 				in.heartbeats()
 			}
 			_, err := hidden.Admin().TxPipelined(t.Context(), func(p redis.Pipeliner) error {
-				if p.Set(t.Context(), recordKey(id), old, redis.KeepTTL); losesBeacons {
+				if p.Set(t.Context(), recordKey(id), old, redis.KeepTTL); losesScouts {
 					p.Del(t.Context(), keysOf(hidden, "*#witness*")...)
 				}
 				return nil

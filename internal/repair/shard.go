@@ -38,7 +38,7 @@ type shard struct {
 	beating chan struct{} // holds a token during a heartbeat, and guards the next three
 	pulse   pulse
 	pulseAt mono.Time
-	beacons beacons
+	scouts  scouts
 
 	mu      sync.Mutex // guards what follows
 	journal journal[Write]
@@ -156,7 +156,7 @@ func (s *shard) beat(ctx context.Context, mode string) (is pulse, ok bool) {
 	}
 	s.mu.Unlock()
 	if w.doubt(strays); mode == beating {
-		defer s.sweepBeacons(ctx)
+		defer s.sweepScouts(ctx)
 	}
 	if !ok {
 		return is, false

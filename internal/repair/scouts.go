@@ -9,26 +9,26 @@ import (
 )
 
 const (
-	// beaconCount leaves a given one of 8 shards with none for one sender in 70.
-	beaconCount = 32
-	beaconLife  = "600000" // milliseconds
+	// scoutCount leaves a given one of 8 shards with none for one sender in 70.
+	scoutCount = 32
+	scoutLife  = "600000" // milliseconds
 )
 
 var setGet = link.Command("set")
 
-// beacons watch the shards that one address hides. No witness can follow a write there, since nothing says which keys
+// scouts watch the shards that one address hides. No witness can follow a write there, since nothing says which keys
 // share its shard. So a sender scatters these keys, and sweeps them at each heartbeat while it has writes to lose.
-type beacons struct {
+type scouts struct {
 	number  uint64 // of the last sweep
 	lit     uint64 // the last that reached them all; zero if there is none to go by
 	failing bool
 }
 
 // sweep reports whether some shard may have failed over: it has lost an earlier sweep, or has begun or ceased to fail.
-func (b *beacons) sweep(ctx context.Context, l *link.Link, prefix string) (suspect bool) {
+func (b *scouts) sweep(ctx context.Context, l *link.Link, prefix string) (suspect bool) {
 	b.number++
-	args := []string{strconv.FormatUint(b.number, 10), "px", beaconLife, "get"}
-	ops, replies := make([]link.Op, beaconCount), make([]link.Reply, beaconCount)
+	args := []string{strconv.FormatUint(b.number, 10), "px", scoutLife, "get"}
+	ops, replies := make([]link.Op, scoutCount), make([]link.Reply, scoutCount)
 	for i := range ops {
 		ops[i] = link.Op{Verb: setGet, Key: prefix + ":" + strconv.Itoa(i), Args: args}
 	}
@@ -44,14 +44,14 @@ func (b *beacons) sweep(ctx context.Context, l *link.Link, prefix string) (suspe
 	return suspect
 }
 
-// sweepBeacons needs the token of s.beating.
-func (s *shard) sweepBeacons(ctx context.Context) {
+// sweepScouts needs the token of s.beating.
+func (s *shard) sweepScouts(ctx context.Context) {
 	w := s.watch
 	if !w.opts.Link.Traits().ScriptPerKey || !s.hasWrites() {
-		s.beacons.lit, s.beacons.failing = 0, false
+		s.scouts.lit, s.scouts.failing = 0, false
 		return
 	}
-	if !s.beacons.sweep(ctx, w.opts.Link, s.witnessKey) || ctx.Err() != nil {
+	if !s.scouts.sweep(ctx, w.opts.Link, s.witnessKey) || ctx.Err() != nil {
 		return
 	}
 	// The journal keeps them, for its witness to judge. Their repeats, which it also has, are not repeated.
