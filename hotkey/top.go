@@ -102,7 +102,7 @@ func (b *topBucket[K]) enter(hash uint64, key K, fades int64, memory *allowance)
 	}
 	defer b.mu.Unlock()
 	at := b.find(hash)
-	bytes := heapsize.Of(new(key))
+	bytes := heapsize.OfKey(key)
 	if bytes > longestKey || memory != nil && !memory.take(bytes-int64(b.bytes[at])) {
 		return false, true
 	}

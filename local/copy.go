@@ -115,7 +115,7 @@ func newCopy[K comparable, V any](key K, scope string) (c *Copy[K, V], bytes int
 		return c, bytes
 	}
 	c.key = heapsize.Trim(key)
-	return c, bytes + heapsize.Of(&c.key)
+	return c, bytes + heapsize.OfKey(key)
 }
 
 // withText makes a T, and joins two strings. Short text goes right behind the T, where comparing a key costs no further

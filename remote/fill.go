@@ -88,7 +88,8 @@ func (s *Store) Fill(fills []*Fill) {
 		reply := replies[i]
 		f.Err = reply.Err
 		if expires, stored := strings.CutPrefix(reply.Text, "S"); stored {
-			f.Verdict, f.Expires = Stored, reply.Clock.Local(1000*number(expires)).Raw()
+			at, _ := number(expires)
+			f.Verdict, f.Expires = Stored, reply.Clock.Local(1000*at).Raw()
 		} else if reply.Text == "R" {
 			f.Verdict = Refused
 		} else if reply.Text == "B" {

@@ -77,36 +77,62 @@ type scanner struct {
 
 func (s *scanner) begin() { s.limit = min(s.at+maxHead, len(s.text)) }
 
-func (s *scanner) field(end byte, allowed func(byte) bool) string {
-	from := s.at
-	for s.at < s.limit && allowed(s.text[s.at]) {
-		s.at++
+// alphabet is a set of the bytes that a field may have.
+type alphabet uint8
+
+const (
+	isDigit alphabet = 1 << iota
+	isRank
+	isWord
+)
+
+var alphabets = func() (of [256]alphabet) {
+	for c := '0'; c <= '9'; c++ {
+		of[c] = isDigit | isRank | isWord
 	}
-	if s.at >= s.limit || s.text[s.at] != end {
-		s.bad = true
-		return ""
+	for c := 'a'; c <= 'z'; c++ {
+		of[c], of[c-'a'+'A'] = isWord, isWord
 	}
-	s.at++
-	return s.text[from : s.at-1]
+	of['.'] = isRank
+	return of
+}()
+
+func (s *scanner) field(end byte, allowed alphabet) string {
+	rest := s.text[s.at:s.limit]
+	for i := range len(rest) {
+		if alphabets[rest[i]]&allowed != 0 {
+			continue
+		}
+		if rest[i] != end {
+			break
+		}
+		s.at += i + 1
+		return rest[:i]
+	}
+	s.bad = true
+	return ""
 }
 
-func isDigit(c byte) bool { return c-'0' < 10 }
-func isRank(c byte) bool  { return isDigit(c) || c == '.' }
-func isWord(c byte) bool  { return isDigit(c) || c|0x20-'a' < 26 }
-
-// number reads what record.lua's num does: zero for nothing, or for more than 13 digits.
-func number(digits string) (n int64) {
-	if len(digits) > 13 {
-		return 0
+// number reads the digits that text begins with, as record.lua's num does: none, or more than 13, are zero.
+func number(text string) (n int64, digits int) {
+	for ; digits < len(text) && text[digits]-'0' < 10; digits++ {
+		n = n*10 + int64(text[digits]-'0')
 	}
-	for i := range len(digits) {
-		n = n*10 + int64(digits[i]-'0')
+	if digits > 13 {
+		n = 0
 	}
-	return n
+	return n, digits
 }
 
 func (s *scanner) time(end byte) mono.Raw {
-	return s.clock.Local(1000 * number(s.field(end, isDigit))).Raw()
+	rest := s.text[s.at:s.limit]
+	n, digits := number(rest)
+	if digits == len(rest) || rest[digits] != end {
+		s.bad = true
+		return 0
+	}
+	s.at += digits + 1
+	return s.clock.Local(1000 * n).Raw()
 }
 
 func parseRank(rank string) (Floor, bool) {
@@ -182,12 +208,9 @@ func parseToken(text string, clock link.Clock) (id string, bumpedAt mono.Raw, ok
 	}
 	s := scanner{text: text, at: len(prefix), limit: len(text)}
 	id = s.field('|', isWord)
-	digits := text[s.at:]
-	for i := range len(digits) {
-		s.bad = s.bad || !isDigit(digits[i])
-	}
-	if s.bad || id == "" {
+	n, digits := number(text[s.at:])
+	if s.bad || id == "" || s.at+digits < len(text) {
 		return "", 0, false
 	}
-	return id, clock.Local(1000 * number(digits)).Raw(), true
+	return id, clock.Local(1000 * n).Raw(), true
 }

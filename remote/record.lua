@@ -39,25 +39,32 @@ local function ranked(s)
   return string.find(s, '^%d+%.[05]$') and not below('9223372036854775807.5', s)
 end
 
--- parse leaves out whatever has run out or makes no sense. With headOnly it does not look at the values.
-local function parse(raw, headOnly)
-  local r = {floor = '', floorUntil = 0, wroteAt = 0, blindAt = 0, holdUntil = 0, nonce = '', leaseUntil = 0, retryAt = 0, values = {}}
-  if type(raw) ~= 'string' or raw == '' then
-    return r
+-- prefix returns a record's floor and the times of its writes, without what has run out or makes no sense. If it is a
+-- record at all, the prefix's length and its other fields follow, as text.
+local function prefix(raw)
+  local _, at, format, floor, floorUntil, wroteAt, blindAt, holdUntil, nonce, leaseUntil, retryAt
+  if type(raw) == 'string' then
+    _, at, format, floor, floorUntil, wroteAt, blindAt, holdUntil, nonce, leaseUntil, retryAt = string.find(raw, PREFIX)
   end
-  local _, at, format, floor, floorUntil, wroteAt, blindAt, holdUntil, nonce, leaseUntil, retryAt = string.find(raw, PREFIX)
   if not at or at > 256 then
-    return r
+    return '', 0, 0, 0, 0
   end
   floorUntil, holdUntil = num(floorUntil), num(holdUntil)
-  if floorUntil > now and ranked(floor) then
-    r.floor, r.floorUntil = floor, floorUntil
+  if floorUntil <= now or not ranked(floor) then
+    floor, floorUntil = '', 0
   end
-  if holdUntil > now then
-    r.wroteAt, r.blindAt, r.holdUntil = num(wroteAt), num(blindAt), holdUntil
+  if holdUntil <= now then
+    wroteAt, blindAt, holdUntil = '', '', 0
   end
-  r.nonce, r.leaseUntil, r.retryAt = nonce, num(leaseUntil), num(retryAt)
-  while format == '1' and not headOnly and at < #raw do
+  return floor, floorUntil, num(wroteAt), num(blindAt), holdUntil, at, format, nonce, leaseUntil, retryAt
+end
+
+-- parse leaves out whatever has run out or makes no sense.
+local function parse(raw)
+  local floor, floorUntil, wroteAt, blindAt, holdUntil, at, format, nonce, leaseUntil, retryAt = prefix(raw)
+  local r = {floor = floor, floorUntil = floorUntil, wroteAt = wroteAt, blindAt = blindAt, holdUntil = holdUntil,
+    nonce = nonce or '', leaseUntil = num(leaseUntil or ''), retryAt = num(retryAt or ''), values = {}}
+  while format == '1' and at < #raw do
     local _, n, schema, kind, rank, expires, ends, stamp, size = string.find(string.sub(raw, at + 1, at + 256), VALUE)
     if not n or at + n + tonumber(size) > #raw then
       break
@@ -92,16 +99,21 @@ local function put(r, schema, kind, rank, expires, ends, stamp, bytes)
   r.values = {{ends = ends, raw = head .. (#bytes == 0 and '0:' or ':') .. bytes}, r.values[1]}
 end
 
--- render returns the record, and how long it must live.
-local function render(r)
-  local raw = 'nc1|' .. r.floor .. '|' .. text(r.floorUntil) .. '|' .. text(r.wroteAt) .. '|' .. text(r.blindAt) .. '|' ..
-    text(r.holdUntil) .. '|' .. r.nonce .. '|' .. text(r.leaseUntil) .. '|' .. text(r.retryAt) .. ';'
-  local ends = math.max(r.floorUntil, r.holdUntil, r.leaseUntil, now + 1)
-  for i = 1, #r.values do
-    local value = r.values[i]
+-- spell returns a record, and how long it must live. The lease is its last three fields, and lasts until ends.
+local function spell(floor, floorUntil, wroteAt, blindAt, holdUntil, lease, ends, values)
+  local raw = 'nc1|' .. floor .. '|' .. text(floorUntil) .. '|' .. text(wroteAt) .. '|' .. text(blindAt) .. '|' ..
+    text(holdUntil) .. '|' .. lease .. ';'
+  ends = math.max(ends, floorUntil, holdUntil, now + 1)
+  for i = 1, #values do
+    local value = values[i]
     raw, ends = raw .. value.raw, math.max(ends, value.ends)
   end
   return raw, text(ends - now)
+end
+
+local function render(r)
+  local lease = r.nonce .. '|' .. text(r.leaseUntil) .. '|' .. text(r.retryAt)
+  return spell(r.floor, r.floorUntil, r.wroteAt, r.blindAt, r.holdUntil, lease, r.leaseUntil, r.values)
 end
 
 local function failed(reply)

@@ -3,9 +3,9 @@
 -- Once a script has forced a write, Redis lets it write past maxmemory. Tombstones need that; values must not use it.
 -- So ask first, with a write that changes nothing.
 local full = false
-for i, key in ipairs(KEYS) do
+for i = 1, #KEYS do
   if ARGV[6 * i - 1] ~= '' then
-    full = string.find(failed(redis.pcall('SETRANGE', key, 0, '')) or '', 'OOM') ~= nil
+    full = string.find(failed(redis.pcall('SETRANGE', KEYS[i], 0, '')) or '', 'OOM') ~= nil
     break
   end
 end
@@ -35,36 +35,38 @@ local function covered(raw, rank, blind, at)
   return wroteAt and (num(wroteAt) == at or num(wroteAt) > at and not below(floor, rank) and (blind == '0' or num(blindAt) >= at))
 end
 
+-- The keys of one run mostly bring the same few lengths of time.
+local after = setmetatable({}, {__index = function(known, length)
+  known[length] = now + tonumber(length)
+  return known[length]
+end})
+local none = {}
+
 -- write returns its time, if that tells it from the record's earlier writes. With no spec, bytes is empty or the time
--- of the write that this one repeats.
+-- of the write that this one repeats. Such a write makes no table: Redis's CPU is what limits the rate of writes.
 local function write(key, rank, blind, fence, hold, spec, bytes)
-  fence = tonumber(fence)
-  local r
+  local values, floor, floorUntil, wroteAt, blindAt, holdUntil = none
   if spec == '' then
     local raw = redis.pcall('GETRANGE', key, '0', '255')
     if bytes ~= '' and covered(raw, rank, blind, tonumber(bytes)) then
       return ''
     end
-    r = parse(raw, true)
+    floor, floorUntil, wroteAt, blindAt, holdUntil = prefix(raw)
   else
-    r = read(key)
-    set(r, rank, fence, spec, bytes)
+    local r = read(key)
+    set(r, rank, tonumber(fence), spec, bytes)
+    values, floor, floorUntil, wroteAt, blindAt, holdUntil = r.values, r.floor, r.floorUntil, r.wroteAt, r.blindAt, r.holdUntil
   end
-  local appliedAt = r.wroteAt < now and text(now) or ''
-  if rank ~= '' and not below(rank, r.floor) then
-    r.floor, r.floorUntil = rank, math.max(r.floorUntil, now + fence)
+  if rank ~= '' and not below(rank, floor) then
+    floor, floorUntil = rank, math.max(floorUntil, after[fence])
   end
-  if blind == '1' then
-    r.blindAt = now
-  end
-  r.wroteAt, r.holdUntil = now, math.max(r.holdUntil, now + tonumber(hold))
-  r.nonce, r.leaseUntil, r.retryAt = '', 0, 0
-  force(key, render(r))
-  return appliedAt
+  force(key, spell(floor, floorUntil, now, blind == '1' and now or blindAt, math.max(holdUntil, after[hold]), '||', 0, values))
+  return wroteAt < now and text(now) or ''
 end
 
-for i, key in ipairs(KEYS) do
-  replies[i] = write(key, unpack(ARGV, 6 * i - 5, 6 * i))
+for i = 1, #KEYS do
+  local at = 6 * i
+  replies[i] = write(KEYS[i], ARGV[at - 5], ARGV[at - 4], ARGV[at - 3], ARGV[at - 2], ARGV[at - 1], ARGV[at])
 end
 replies[#KEYS + 1] = micros
 return replies

@@ -54,9 +54,17 @@ func NewSpeller[K comparable](custom func(K) string) (Speller[K], error) {
 	if custom != nil {
 		return func(key K) (string, error) { return Escape(custom(key)), nil }, nil
 	}
-	spell := compile(reflect.TypeFor[K]())
+	// The usual keys are spelled without reflection, which would move each to the heap.
+	t := reflect.TypeFor[K]()
+	switch {
+	case t.Kind() == reflect.String && t != reflect.TypeFor[Spelled]():
+		return func(key K) (string, error) { return Escape(*(*string)(unsafe.Pointer(&key))), nil }, nil
+	case reflect.Zero(t).CanInt() && t.Size() == 8:
+		return func(key K) (string, error) { return strconv.FormatInt(*(*int64)(unsafe.Pointer(&key)), 10), nil }, nil
+	}
+	spell := compile(t)
 	if spell == nil {
-		return nil, fmt.Errorf("key type %v needs CacheOptions.Key", reflect.TypeFor[K]())
+		return nil, fmt.Errorf("key type %v needs CacheOptions.Key", t)
 	}
 	return func(key K) (string, error) { return spell(unsafe.Pointer(&key)) }, nil
 }

@@ -73,6 +73,9 @@ func TestWitnessScriptAgreesWithSpans(t *testing.T) {
 				var twice []bool
 				for range 1 + random.IntN(3) {
 					next := trip{number: base + 1 + random.Uint64N(80)}
+					if len(want.numbers) == 1 && random.IntN(4) > 0 {
+						next.number = want.numbers[0].hi + 1 // as it usually is
+					}
 					if lo := base + 1 + random.Uint64N(80); random.IntN(3) == 0 {
 						next.void.add(lo, lo+random.Uint64N(9))
 						want.numbers.add(next.void[0].lo, next.void[0].hi)

@@ -2,7 +2,14 @@
 -- void. It gets the witness, after a "+" if its own number was there already.
 local LIFE = '600000'
 
-local function advance(key, first, last, replies)
+-- follows returns the witness after the usual lone op, whose number comes right after its only span.
+local function follows(raw, number)
+  local head, hi = string.match(raw, '^(nc1|%d+|,[1-9]%d*%-)(%d+)$')
+  return head and tonumber(number) == hi + 1 and head .. number
+end
+
+-- merge returns the witness after any ops, and notes in replies whose number was there already.
+local function merge(raw, first, last, replies)
   local los, his = {}, {}
   -- add reports whether all the numbers were there.
   local function add(lo, hi)
@@ -41,8 +48,7 @@ local function advance(key, first, last, replies)
     end
   end
 
-  local raw = redis.pcall('GET', key)
-  local born = type(raw) == 'string' and string.match(raw, '^nc1|(%d+)|')
+  local born = string.match(raw, '^nc1|(%d+)|')
   if born and #born <= 15 then
     addAll(raw)
   else
@@ -61,6 +67,13 @@ local function advance(key, first, last, replies)
   for i = 1, #los do
     raw = raw .. string.format(',%d-%d', los[i], his[i])
   end
+  return raw
+end
+
+local function advance(key, first, last, replies)
+  local raw = redis.pcall('GET', key)
+  raw = type(raw) == 'string' and raw or ''
+  raw = first == last and follows(raw, ARGV[first]) or merge(raw, first, last, replies)
   force(key, raw, LIFE)
   for i = first, last do
     replies[i] = replies[i] and '+' .. raw or raw
