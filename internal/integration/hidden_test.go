@@ -15,46 +15,108 @@ func isScout(key string) bool {
 	return strings.Contains(key, "#witness:") && strings.Count(key, ":") == 3
 }
 
-// Of two shards behind one address, the one that does not hold the writer's witness loses a write.
+// hiddenFleet has two shards behind one address, and a cached key on the one that does not hold the writer's witness.
+type hiddenFleet struct {
+	*fleet
+	hidden, other *testbed.Server
+	id            int
+	rest          []int
+	old           string // the key's record
+
+	refuse  atomic.Pointer[func(key string) string] // answers a scout's SET in place of its shard
+	refused atomic.Int32
+}
+
+func newHiddenFleet(t *testing.T) *hiddenFleet {
+	h := new(hiddenFleet)
+	gateway := testbed.RunGateway(t, func(c testbed.Command) string {
+		if refuse := h.refuse.Load(); refuse != nil && c[0] == "set" && isScout(c[1]) {
+			if answer := (*refuse)(c[1]); answer != "" {
+				h.refused.Add(1)
+				return answer
+			}
+		}
+		return testbed.CrossSlotScripts(c)
+	})
+	h.fleet = newFleet(t, gateway, 1, maxStaleness(shortBound))
+	ids := h.cacheAll(40)
+	if h.hidden, h.other = gateway.Servers[0], gateway.Servers[1]; len(h.keysOf(h.hidden, "*#witness*")) > 0 {
+		h.hidden, h.other = h.other, h.hidden
+	}
+	at := slices.IndexFunc(ids, func(id int) bool { return len(h.keysOf(h.hidden, recordKey(id))) > 0 })
+	h.id = ids[at]
+	h.rest, h.old = slices.Delete(ids, at, at+1), h.hidden.Admin().Get(t.Context(), recordKey(h.id)).Val()
+
+	h.update(h.instances[0], h.id, 2)
+	h.instances[0].heartbeats()
+	h.wantNoRepeat()
+	return h
+}
+
+func (h *hiddenFleet) keysOf(s *testbed.Server, pattern string) []string {
+	return s.Admin().Keys(h.t.Context(), pattern).Val()
+}
+
+func (h *hiddenFleet) wantNoRepeat() {
+	equal(h.t, "writes repeated with no cause", h.instances[0].client.Stats().RepairedWrites, 0)
+}
+
+// refuseScouts returns once the writer has acted on the refusal. With no keys it refuses every scout.
+func (h *hiddenFleet) refuseScouts(answer string, keys ...string) {
+	refuse := func(key string) string {
+		if len(keys) > 0 && !slices.Contains(keys, key) {
+			return ""
+		}
+		return answer
+	}
+	h.refused.Store(0)
+	h.refuse.Store(&refuse)
+	testbed.Eventually(h.t, "a sweep to fail", func() bool { return h.refused.Load() > 0 })
+	h.instances[0].heartbeats()
+}
+
+// undo puts the old record back, and takes these keys from its shard at the same moment.
+func (h *hiddenFleet) undo(lost ...string) {
+	_, err := h.hidden.Admin().TxPipelined(h.t.Context(), func(p redis.Pipeliner) error {
+		if p.Set(h.t.Context(), recordKey(h.id), h.old, redis.KeepTTL); len(lost) > 0 {
+			p.Del(h.t.Context(), lost...)
+		}
+		return nil
+	})
+	check(h.t, err)
+}
+
 func TestRepairOfAHiddenShard(t *testing.T) {
-	for name, losesScouts := range map[string]bool{"it loses heartbeats too": true, "it is down for a while": false} {
+	t.Parallel()
+	const down, full = "CLUSTERDOWN The cluster is down", "OOM command not allowed when used memory > 'maxmemory'."
+	for name, fault := range map[string]func(*hiddenFleet){
+		"it loses its scouts too": func(h *hiddenFleet) {
+			h.undo(h.keysOf(h.hidden, "*#witness*")...)
+		},
+		"it is down for a while": func(h *hiddenFleet) {
+			h.refuseScouts(down)
+			h.undo()
+			h.refuse.Store(nil)
+		},
+		"another shard stays down": func(h *hiddenFleet) {
+			h.refuseScouts(down, h.keysOf(h.other, "*#witness*")...)
+			h.undo(h.keysOf(h.hidden, "*#witness*")...)
+		},
+		"it is out of memory before and after": func(h *hiddenFleet) {
+			h.refuseScouts(full)
+			h.wantNoRepeat()
+			h.refuseScouts(down)
+			h.undo()
+			h.refuseScouts(full)
+		},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			var down atomic.Bool
-			var refused atomic.Int32
-			gateway := testbed.RunGateway(t, func(c testbed.Command) string {
-				if c[0] == "set" && down.Load() && isScout(c[1]) {
-					refused.Add(1)
-					return "CLUSTERDOWN The cluster is down"
-				}
-				return testbed.CrossSlotScripts(c)
-			})
-			f := newFleet(t, gateway, 1, maxStaleness(shortBound))
-			in, ids := f.instances[0], f.cacheAll(40)
-			keysOf := func(s *testbed.Server, pattern string) []string { return s.Admin().Keys(t.Context(), pattern).Val() }
-			hidden := gateway.Servers[slices.IndexFunc(gateway.Servers, func(s *testbed.Server) bool { return len(keysOf(s, "*#witness*")) == 0 })]
-			id := slices.IndexFunc(ids, func(id int) bool { return len(keysOf(hidden, recordKey(id))) > 0 })
-			old := hidden.Admin().Get(t.Context(), recordKey(id)).Val()
-
-			f.update(in, id, 2)
-			in.heartbeats()
-			equal(t, "writes repeated with no cause", in.client.Stats().RepairedWrites, 0)
-			if down.Store(!losesScouts); !losesScouts {
-				testbed.Eventually(t, "sweeps to fail", func() bool { return refused.Load() > 64 })
-				in.heartbeats()
-			}
-			_, err := hidden.Admin().TxPipelined(t.Context(), func(p redis.Pipeliner) error {
-				if p.Set(t.Context(), recordKey(id), old, redis.KeepTTL); losesScouts {
-					p.Del(t.Context(), keysOf(hidden, "*#witness*")...)
-				}
-				return nil
-			})
-			check(t, err)
-			down.Store(false)
-
-			f.awaitHeld([]int{id}, false)
-			f.awaitHeld(slices.Delete(ids, id, id+1), true)
-			f.wantNoClear()
+			h := newHiddenFleet(t)
+			fault(h)
+			h.awaitHeld([]int{h.id}, false)
+			h.awaitHeld(h.rest, true)
+			h.wantNoClear()
 		})
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"strconv"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/nearcache/nearcache/internal/link"
 )
 
@@ -19,27 +21,39 @@ var setGet = link.Command("set")
 // scouts watch the shards that one address hides. No witness can follow a write there, since nothing says which keys
 // share its shard. So a sender scatters these keys, and sweeps them at each heartbeat while it has writes to lose.
 type scouts struct {
-	number  uint64 // of the last sweep
-	lit     uint64 // the last that reached them all; zero if there is none to go by
-	failing bool
+	number uint64 // of the last sweep
+	each   [scoutCount]scout
 }
 
-// sweep reports whether some shard may have failed over: it has lost an earlier sweep, or has begun or ceased to fail.
-func (b *scouts) sweep(ctx context.Context, l *link.Link, prefix string) (suspect bool) {
-	b.number++
-	args := []string{strconv.FormatUint(b.number, 10), "px", scoutLife, "get"}
+// scout has a state of its own, so that one shard's outage does not hide another's failover.
+type scout struct {
+	confirmed uint64 // the last sweep that set it; zero if there is none to go by
+	failing   bool
+}
+
+// sweep reports whether some shard may have failed over.
+func (ss *scouts) sweep(ctx context.Context, l *link.Link, prefix string) (suspect bool) {
+	ss.number++
+	args := []string{strconv.FormatUint(ss.number, 10), "px", scoutLife, "get"}
 	ops, replies := make([]link.Op, scoutCount), make([]link.Reply, scoutCount)
 	for i := range ops {
 		ops[i] = link.Op{Verb: setGet, Key: prefix + ":" + strconv.Itoa(i), Args: args}
 	}
 	l.Do(ctx, link.Beat, l.Timeout(link.Beat), ops, replies)
-	failed, behind := false, false
-	for _, reply := range replies {
-		found, _ := strconv.ParseUint(reply.Text, 10, 64) // zero if it is gone
-		failed, behind = failed || reply.Err != nil, behind || reply.Err == nil && found < b.lit
+	for i, reply := range replies {
+		suspect = ss.each[i].note(ss.number, reply) || suspect
 	}
-	if suspect, b.failing = behind || failed != b.failing, failed; !failed {
-		b.lit = b.number
+	return suspect
+}
+
+// note reports whether the scout has lost an earlier sweep, or has begun or ceased to fail. A shard that is out of
+// memory has answered: taking that for a failure would repeat the journal each time that it fills.
+func (s *scout) note(sweep uint64, reply link.Reply) (suspect bool) {
+	failing := reply.Err != nil && !redis.HasErrorPrefix(reply.Err, "OOM")
+	suspect, s.failing = failing != s.failing, failing
+	if reply.Err == nil {
+		found, _ := strconv.ParseUint(reply.Text, 10, 64) // zero if it is gone
+		suspect, s.confirmed = suspect || found < s.confirmed, sweep
 	}
 	return suspect
 }
@@ -48,7 +62,7 @@ func (b *scouts) sweep(ctx context.Context, l *link.Link, prefix string) (suspec
 func (s *shard) sweepScouts(ctx context.Context) {
 	w := s.watch
 	if !w.opts.Link.Traits().ScriptPerKey || !s.hasWrites() {
-		s.scouts.lit, s.scouts.failing = 0, false
+		clear(s.scouts.each[:])
 		return
 	}
 	if !s.scouts.sweep(ctx, w.opts.Link, s.witnessKey) || ctx.Err() != nil {
