@@ -60,7 +60,7 @@ func TestUpdateOfOtherColumnsInvalidatesNothing(t *testing.T) {
 }
 
 func TestColumnsInAnIdentityIndex(t *testing.T) {
-	w := newWorld(t, articles)
+	w := newWorld(t, articles+"ALTER TABLE articles ALTER id ADD GENERATED ALWAYS AS IDENTITY")
 	w.refusal(w.options(articleRule("score")), `ON public.articles ("id", "score")`)
 	w.follow(articleRule("score"))
 	rows := watchKeys(w, "article", five...)
