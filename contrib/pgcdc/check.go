@@ -109,28 +109,20 @@ func (s *survey) checkRule(r *rule, family []*table) bool {
 	}
 	fit := true
 	for _, name := range including(r.columns, r.watched...) {
-		fit = s.checkColumn(r, family, name) && fit
+		fit = s.checkColumn(r, family[0], name) && fit
 	}
 	return fit
 }
 
-func (s *survey) checkColumn(r *rule, family []*table, name string) bool {
-	t := family[0]
+func (s *survey) checkColumn(r *rule, t *table, name string) bool {
 	c, exists := t.column(name)
 	if !exists {
 		var names []string
 		for _, c := range t.Columns {
 			names = append(names, c.Name)
 		}
-		missing := fmt.Sprintf("Table %s has no column %q. Name one of %s in the rule", t.Name, name, strings.Join(names, ", "))
-		if name != r.version {
-			return s.refuse("%s.", missing)
-		}
-		s.addAt(columnStage, "ALTER TABLE "+t.Name+" ADD COLUMN "+quote(name)+" bigint NOT NULL DEFAULT 1", "%s, or add it:", missing)
-		for _, t := range family {
-			t.Columns = append(t.Columns, column{Name: name, Type: "int8", NotNull: true, Width: 15})
-		}
-		return true
+		// Not even a version is added: a new column fails statements that rely on the table's shape, such as COPY.
+		return s.refuse("Table %s has no column %q. Name one of %s in the rule.", t.Name, name, strings.Join(names, ", "))
 	}
 	switch {
 	case !s.logs(c) && slices.Contains(r.columns, name):

@@ -83,7 +83,6 @@ func TestEachFixWorks(t *testing.T) {
 		{published + "ALTER PUBLICATION nearcache SET TABLE products (id, price)", "only some rows or columns"},
 		{published + "ALTER TABLE products REPLICA IDENTITY NOTHING", "lacks old values"},
 		{published + "ALTER TABLE products REPLICA IDENTITY DEFAULT, DROP CONSTRAINT products_pkey, ADD PRIMARY KEY (id) INCLUDE (version)", "lacks old values"},
-		{published + "ALTER TABLE products DROP version", `no column "version". Name one of id, price, category`},
 		{published + "CREATE TABLE child () INHERITS (products)", "public.child is not in publication"},
 		{products + "ALTER TABLE products SET UNLOGGED", "not logged"},
 		{partitions + "CREATE PUBLICATION nearcache FOR ALL TABLES WITH (publish_via_partition_root)", "TRUNCATE of a partition"},

@@ -112,7 +112,7 @@ func (p *plan) setIdentity(m *member, id identity) {
 	case id.full:
 		cost := "This writes the whole old row to the log at each update and delete."
 		if p.server.publishesGenerated() {
-			cost += " Do not add a virtual column afterwards: the table would refuse both."
+			cost += " Do not add a " + p.unpublishable(m) + " column afterwards: the table would refuse both."
 		}
 		p.addAt(publishStage, alter+"FULL", "%s No index will do, since %v. %s", cause, id.whyFull, cost)
 	case id.Primary:
@@ -123,6 +123,14 @@ func (p *plan) setIdentity(m *member, id identity) {
 		name := p.buildIndex(m, id.Columns)
 		p.addAt(publishStage, alter+"USING INDEX "+name, "%s While the table is published, do not drop that index or its columns.", cause)
 	}
+}
+
+// unpublishable names the columns that some publication of m would leave out.
+func (p *plan) unpublishable(m *member) string {
+	if pub := p.server.Publication; pub != nil && !pub.Stored || slices.ContainsFunc(m.Others, func(o otherPublication) bool { return !o.Stored }) {
+		return "generated"
+	}
+	return "virtual"
 }
 
 func (p *plan) buildIndex(m *member, columns []string) (name string) {
@@ -138,7 +146,7 @@ func (p *plan) buildIndex(m *member, columns []string) (name string) {
 				"IF (SELECT NOT indisvalid FROM pg_index WHERE indexrelid = i) THEN " + then + "; END IF; END"
 			return "DO $" + name + "$ " + body + " $" + name + "$" // a schema's name may hold "$$"
 		}
-		p.addAt(columnStage, ifInvalid("EXECUTE 'DROP INDEX ' || i"), "Drop what a failed attempt to index %s has left.", m.Name)
+		p.addAt(cleanupStage, ifInvalid("EXECUTE 'DROP INDEX ' || i"), "Drop what a failed attempt to index %s has left.", m.Name)
 		p.addAt(indexStage, fmt.Sprintf("CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS %s %s", name, on), cause, m.Name)
 		p.addAt(publishStage, ifInvalid("RAISE 'index % was not built', i"), "Stop here if the index of %s was not built.", m.Name)
 	} else {

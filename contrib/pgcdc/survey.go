@@ -23,7 +23,7 @@ type stage int
 
 const (
 	serverStage stage = iota
-	columnStage
+	cleanupStage
 	indexStage // CONCURRENTLY, which no transaction allows
 	publishStage
 )
@@ -38,7 +38,7 @@ func (e *SetupError) SQL() string {
 	var script strings.Builder
 	oneLine := strings.NewReplacer("\n", " ", "\r", " ") // a name must not end the comment
 	for i, p := range e.problems {
-		together := p.fix != "" && (p.stage == columnStage || p.stage == publishStage)
+		together := p.fix != "" && (p.stage == cleanupStage || p.stage == publishStage)
 		if together && (i == 0 || e.problems[i-1].stage != p.stage) {
 			script.WriteString("BEGIN;\nSET LOCAL lock_timeout = '2s';\n") // the application queues behind a wait for a lock
 		}

@@ -186,6 +186,14 @@ func TestAdviceLetsUpdatesPassForeignKeys(t *testing.T) {
 	}
 }
 
+// With one more column, the row would no longer fit the archive.
+func TestAdviceAddsNoColumn(t *testing.T) {
+	w := newWorld(t, "CREATE TABLE t (id int PRIMARY KEY, price int); CREATE TABLE archive (LIKE t)")
+	rule := pgcdc.Rule{Table: "t", Cache: "c", Key: []string{"id"}, Version: "version"}
+	w.sql(w.refusal(w.options(rule), `no column "version". Name one of id, price`))
+	w.sql("WITH gone AS (DELETE FROM t RETURNING *) INSERT INTO archive SELECT * FROM gone")
+}
+
 func TestLargeTableIsIndexedWithoutALockAndAFailurePublishesNothing(t *testing.T) {
 	w := newWorld(t, `
 		CREATE TABLE products (`+numbered+` UNIQUE, price int DEFAULT 0, version bigint NOT NULL DEFAULT 1);
@@ -232,7 +240,7 @@ func TestGeneratedColumns(t *testing.T) {
 		}
 		return
 	}
-	w.refusal(w.options(bySlug), "publish_generated_columns = stored")
+	w.refusal(w.options(bySlug), "publish_generated_columns = stored", "Do not add a generated column")
 	f := w.follow(bySlug)
 	slugs := watchKeys(w, "slug", "mug", "cup", "jug")
 	w.change("UPDATE t SET name = 'Jug' WHERE id = 1")
