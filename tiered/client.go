@@ -17,7 +17,6 @@ import (
 	"github.com/nearcache/nearcache/internal/logs"
 	"github.com/nearcache/nearcache/internal/replica"
 	"github.com/nearcache/nearcache/internal/tasks"
-	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
 )
@@ -135,11 +134,11 @@ func (c *Client) WaitConnected(ctx context.Context) error {
 
 // DropTenant invalidates everything cached for one tenant, without a scan.
 func (c *Client) DropTenant(ctx context.Context, tenant string) error {
-	if token := c.service.keys.TenantToken(tenant); tenant != "" &&
-		c.txs.hold(ctx, "", nil, []writes.Write{c.service.writes.Bump(token, local.GroupMark(token))}) {
-		return nil
+	bump, err := c.service.tenantBump(tenant)
+	if err != nil || c.txs.hold(ctx, "", nil, bump) {
+		return err
 	}
-	return c.service.dropTenant(ctx, tenant)
+	return c.service.writes.Write(ctx, "", bump)
 }
 
 // SetMode is the switch for an incident. In every mode writes still invalidate, and loads stay shared and capped.

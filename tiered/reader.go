@@ -153,11 +153,11 @@ func (rd *reader[K, V]) fail(q *request[K, V], r *read[K, V], err error) {
 
 // ask is one round trip for the reads that are at step.
 func (rd *reader[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.Step) {
+	var e reads.Event
 	gaveUp := q.ctx.Err()
 	if gaveUp == nil {
-		rd.records.ask(q, batch, step)
+		e.Now = rd.records.ask(q, batch, step)
 	}
-	e := reads.Event{Now: mono.Now()}
 	for _, r := range batch {
 		switch {
 		case r.state.Step != step:

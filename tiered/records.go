@@ -36,8 +36,8 @@ func (rs *records[K, V]) redisPatience(q *request[K, V]) time.Duration {
 	return (mono.Until(q.Deadline) - q.spent) / 2
 }
 
-// ask gives each read that is at step a ticket, and then its answer.
-func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.Step) {
+// ask gives each read that is at step a ticket, and then its answer. It returns when that was.
+func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.Step) (ended mono.Time) {
 	s, began := rs.service, mono.Now()
 	ticket := rs.tier.Ticket(began.Raw())
 	bypass, patience := q.silent || rs.mode.current() == ModeBypass, rs.redisPatience(q)
@@ -68,7 +68,7 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 		}
 	}
 	if len(queries) == 0 {
-		return
+		return mono.Now()
 	}
 	if err := rs.send(q, batch, patience, queries, step); err != nil {
 		q.silent = !s.link.Sharded() && errors.Is(err, link.ErrTimeout)
@@ -78,7 +78,9 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 			}
 		}
 	}
-	q.spent += mono.Since(began)
+	ended = mono.Now()
+	q.spent += ended.Sub(began)
+	return ended
 }
 
 // send returns the first of the queries' errors.

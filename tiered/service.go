@@ -1,7 +1,6 @@
 package tiered
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 
@@ -66,10 +65,10 @@ func (s *service) logDenied(channel string, cause error) {
 		"leaving out the channel for a user with allchannels, with ACL SETUSER <user> &"+channel+" +subscribe +publish", slog.String("channel", channel), cause)
 }
 
-func (s *service) dropTenant(ctx context.Context, tenant string) error {
+func (s *service) tenantBump(tenant string) ([]writes.Write, error) {
 	if tenant == "" {
-		return fmt.Errorf("%w: DropTenant was given an empty string", ErrNoTenant)
+		return nil, fmt.Errorf("%w: DropTenant was given an empty string", ErrNoTenant)
 	}
 	token := s.keys.TenantToken(tenant)
-	return s.writes.Write(ctx, "", []writes.Write{s.writes.Bump(token, local.GroupMark(token))})
+	return []writes.Write{s.writes.Bump(token, local.GroupMark(token))}, nil
 }

@@ -51,12 +51,13 @@ func (vs *values[K, V]) marshal(value V) (_ []byte, err error) {
 }
 
 // decode gives users' code its own copy of bytes, to change or keep.
-func (vs *values[K, V]) decode(bytes string) (value V, err error) {
+func (vs *values[K, V]) decode(bytes string) (_ V, err error) {
 	defer guard.Recover("decoding", &err)
 	data := unsafe.Slice(unsafe.StringData(bytes), len(bytes))
 	if !vs.sparesInput {
 		data = []byte(bytes)
 	}
+	var value V // a result on the heap would make the defer a slow one
 	if vs.opts.Codec != nil {
 		err = vs.opts.Codec.Unmarshal(data, &value)
 	} else {

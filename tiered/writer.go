@@ -35,7 +35,11 @@ func NewWriter(rdb redis.UniversalClient, opts Options) (*Writer, error) {
 
 // DropTenant invalidates everything that the service has cached for one tenant.
 func (w *Writer) DropTenant(ctx context.Context, tenant string) error {
-	return w.service.dropTenant(ctx, tenant)
+	bump, err := w.service.tenantBump(tenant)
+	if err != nil {
+		return err
+	}
+	return w.service.writes.Write(ctx, "", bump)
 }
 
 // CacheWriterOptions names a cache. Each field must agree with the one in that cache's [CacheOptions].
