@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nearcache/nearcache/bench/internal/rivals"
 	"github.com/nearcache/nearcache/internal/tasks"
 	"github.com/nearcache/nearcache/internal/testbed"
 )
@@ -32,8 +33,6 @@ type Config struct {
 
 func (c *Config) check() error {
 	switch {
-	case c.Server != "embedded" && c.Server != "real":
-		return fmt.Errorf("-server must be embedded or real, not %q", c.Server)
 	case c.Duration < 3*time.Second || c.Duration > time.Hour:
 		return errors.New("-duration must be from 3s to 1h: a third each for before, during and after the outage")
 	case c.Instances < 1 || c.Instances > 64:
@@ -54,20 +53,13 @@ func (c *Config) check() error {
 	return nil
 }
 
-func (c *Config) startServer() (testbed.Redis, error) {
-	if c.Server == "real" {
-		return testbed.StartServer()
-	}
-	return testbed.StartEmbedded(100 * time.Millisecond)
-}
-
 // Run fills Redis, and then offers both subjects the same reads while a proxy swallows all traffic for a time.
 // A broken promise is not an error here: see Report.Err.
 func Run(ctx context.Context, cfg Config) (*Report, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	server, err := cfg.startServer()
+	server, err := rivals.StartServer(cfg.Server)
 	if err != nil {
 		return nil, err
 	}
@@ -76,13 +68,13 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 	defer proxy.Close()
 
 	seconds := int(cfg.Duration / time.Second)
-	near, aside := newSubject(cfg, seconds), newSubject(cfg, seconds)
-	defer near.close()
-	defer aside.close()
-	if err := near.connectNearcache(ctx, server, proxy); err != nil {
+	fleet := &rivals.Fleet{Server: server, Proxy: proxy, Keys: cfg.Keys, ValueOf: valueOf, MaxLoads: cfg.MaxLoads}
+	defer fleet.Close()
+	near, aside := &subject{Config: cfg, meter: newMeter(seconds)}, &subject{Config: cfg, meter: newMeter(seconds)}
+	if near.instances, err = fleet.Nearcache(ctx, near.origins()...); err != nil {
 		return nil, fmt.Errorf("set up nearcache: %w", err)
 	}
-	if err := aside.connectCacheAside(ctx, server, proxy); err != nil {
+	if aside.instances, err = fleet.CacheAside(ctx, aside.origins()...); err != nil {
 		return nil, fmt.Errorf("set up cache-aside: %w", err)
 	}
 
@@ -141,7 +133,7 @@ func (s *subject) offer(ctx context.Context) {
 	}
 }
 
-func (s *subject) read(ctx context.Context, get getter, key int) error {
+func (s *subject) read(ctx context.Context, get rivals.Getter, key int) error {
 	ctx, cancel := context.WithTimeout(ctx, s.Deadline)
 	defer cancel()
 	value, err := get(ctx, key)

@@ -9,7 +9,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/bench/internal/rivals"
 )
 
 // Config describes a run. Its fields are named after the flags that set them.
@@ -25,8 +25,6 @@ type Config struct {
 
 func (c *Config) check() error {
 	switch {
-	case c.Server != "embedded" && c.Server != "real":
-		return fmt.Errorf("-server must be embedded or real, not %q", c.Server)
 	case c.Step < 10*time.Millisecond || c.Step > time.Minute:
 		return errors.New("-step must be from 10ms to 1m")
 	case c.InFlight < 1 || c.InFlight > 200_000:
@@ -41,13 +39,6 @@ func (c *Config) check() error {
 	return nil
 }
 
-func (c *Config) startServer() (testbed.Redis, error) {
-	if c.Server == "real" {
-		return testbed.StartServer()
-	}
-	return testbed.StartEmbedded(100 * time.Millisecond)
-}
-
 // Run measures the subjects one after the other, since each takes all the processors. A missed target is not an
 // error here: see Report.Err.
 func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
@@ -55,26 +46,28 @@ func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
 		return nil, err
 	}
 	report := &Report{Server: cfg.Server, Seed: cfg.Seed, InFlight: cfg.InFlight, DeadlineMS: millis(cfg.Deadline)}
-	if report.Nearcache, err = measure(ctx, cfg, (*instance).connectNearcache); err != nil {
+	if report.Nearcache, err = measure(ctx, cfg, (*rivals.Fleet).Nearcache); err != nil {
 		return nil, fmt.Errorf("nearcache: %w", err)
 	}
-	if report.CacheAside, err = measure(ctx, cfg, (*instance).connectCacheAside); err != nil {
+	if report.CacheAside, err = measure(ctx, cfg, (*rivals.Fleet).CacheAside); err != nil {
 		return nil, fmt.Errorf("cache-aside: %w", err)
 	}
 	return report, nil
 }
 
-func measure(ctx context.Context, cfg Config, connect func(*instance, context.Context, testbed.Redis) error) (s Subject, err error) {
-	server, err := cfg.startServer()
+func measure(ctx context.Context, cfg Config, way rivals.Way) (s Subject, err error) {
+	server, err := rivals.StartServer(cfg.Server)
 	if err != nil {
 		return s, err
 	}
 	defer server.Close()
-	in := newInstance(cfg)
-	defer in.close()
-	if err := connect(in, ctx, server); err != nil {
+	in, fleet := newInstance(cfg), &rivals.Fleet{Server: server, Keys: cfg.Keys, ValueOf: valueOf}
+	defer fleet.Close()
+	instances, err := way(fleet, ctx, in.load)
+	if err != nil {
 		return s, err
 	}
+	in.get = instances[0]
 	if s.Capacity, err = in.capacity(ctx); err != nil {
 		return s, err
 	}
