@@ -47,7 +47,7 @@ type Config struct {
 
 	hook       redis.Hook    // for tests: added to every Redis client
 	onlyFault  string        // for tests: the servers suffer no other, and no other target any
-	everyFault bool          // for tests: a round outlasts Duration until the servers have met every fault, and a read was stale
+	everyFault bool          // for tests: a round outlasts Duration until the servers have met every fault, a read was stale, and a replica answered
 	workerRest time.Duration // for tests: leaves the processor to others
 }
 

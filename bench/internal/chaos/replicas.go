@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/nearcache/nearcache/internal/tasks"
 	"github.com/nearcache/nearcache/internal/testbed"
 )
 
@@ -47,6 +49,27 @@ func (w *replicaWay) close() {
 	if w != nil {
 		w.rdb.Close()
 		w.proxy.Close()
+	}
+}
+
+// awaitReplicaHit reads until a replica has answered, or for patience. On a busy machine none may have been in time
+// between the faults.
+func (r *round) awaitReplicaHit(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	in, tables := r.instances[0], r.origin.tables
+	cold := tables[slices.IndexFunc(tables, func(t *table) bool { return t.cold })]
+	w := r.newWorker(in, r.random(), false)
+	defer r.checker.record(w.addCounts)
+	answered := func() bool {
+		var f Findings
+		for _, in := range r.instances {
+			in.addStats(&f)
+		}
+		return f.ReplicaHits > 0
+	}
+	for in.replicas != nil && !answered() && tasks.Sleep(ctx, outboxPoll) {
+		w.readEntries(cold.rows[0])
 	}
 }
 

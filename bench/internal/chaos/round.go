@@ -161,6 +161,9 @@ func (r *round) calm(ctx context.Context) error {
 		sweeping.Go(r.newWorker(in, r.random(), false).sweep)
 	}
 	sweeping.Wait()
+	if r.everyFault {
+		r.awaitReplicaHit(ctx)
+	}
 	if r.Counters {
 		return r.counters.calm(ctx)
 	}

@@ -42,7 +42,8 @@ type table struct {
 	routing                         routing
 	versioned, grouped, perTenant   bool
 	listed                          bool
-	copies                          int // the write-only handle is not told, and must learn it
+	cold                            bool // only Warm earns a row a local copy, so most reads can go to Redis's replicas
+	copies                          int  // the write-only handle is not told, and must learn it
 	ttl, whileRevalidating, ifError time.Duration
 
 	index int
@@ -61,6 +62,7 @@ func newTables() []*table {
 		{name: "strict", admit: tiered.AdmitNone, versioned: true, grouped: true, ttl: s / 2, whileRevalidating: s, ifError: 2 * s},
 		{name: "strict-listed", admit: tiered.AdmitNone, listed: true, ttl: 4 * s},
 		{name: "strict-copied", admit: tiered.AdmitNone, grouped: true, copies: 4, ttl: 4 * s},
+		{name: "cold", admit: tiered.AdmitHot, cold: true, versioned: true, grouped: true, ttl: 4 * s},
 	}
 }
 
@@ -121,6 +123,9 @@ func (t *table) options(l loader) tiered.CacheOptions[string, value] {
 		Load: l.load, LoadMany: l.loadMany, Schema: l.schema, Admit: t.admit, Copies: t.copies,
 		TTL: t.ttl, NotFoundTTL: t.ttl, StaleWhileRevalidate: t.whileRevalidating, StaleIfError: t.ifError,
 		LoadTimeout: loadTimeout, MaxWait: maxWait, MaxLoads: maxLoads,
+	}
+	if t.cold {
+		opts.HotReads = 1 << 30
 	}
 	if t.versioned {
 		opts.Version = func(v value) int64 { return v.Version }

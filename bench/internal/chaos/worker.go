@@ -93,11 +93,22 @@ func (w *worker) run(ctx context.Context) {
 // poll reads a row over and over, for as long as the local tier answers.
 func (w *worker) poll(r *row) {
 	w.get(r)
-	if r.table.admit == tiered.AdmitNone {
+	if r.table.cold && w.home.replicas != nil {
+		w.pollReplicas(r)
+	}
+	if r.table.admit == tiered.AdmitNone || r.table.cold {
 		return
 	}
 	for c, left := w.call(r), w.Polls; left > 0 && c == w.call(r); left-- {
 		w.get(r)
+	}
+}
+
+// pollReplicas reads in batches, which soon ask for a new beacon: in this mix of writes a ticket does not last long.
+func (w *worker) pollReplicas(r *row) {
+	rows := w.around(r)
+	for range redisPolls {
+		w.readEntries(rows)
 	}
 }
 
