@@ -75,11 +75,22 @@ func (h *hiddenFleet) refuseScouts(answer string, keys ...string) {
 	h.instances[0].heartbeats()
 }
 
-// undo puts the old record back, and takes these keys from its shard at the same moment.
-func (h *hiddenFleet) undo(lost ...string) {
+// olderScouts returns the hidden shard's scouts, once a later sweep has passed them.
+func (h *hiddenFleet) olderScouts() map[string]string {
+	scouts := map[string]string{}
+	for _, key := range h.keysOf(h.hidden, "*#witness*") {
+		scouts[key] = h.hidden.Admin().Get(h.t.Context(), key).Val()
+	}
+	h.instances[0].heartbeats()
+	return scouts
+}
+
+// undo puts the old record back, and these scouts at the same moment.
+func (h *hiddenFleet) undo(scouts map[string]string) {
 	_, err := h.hidden.Admin().TxPipelined(h.t.Context(), func(p redis.Pipeliner) error {
-		if p.Set(h.t.Context(), recordKey(h.id), h.old, redis.KeepTTL); len(lost) > 0 {
-			p.Del(h.t.Context(), lost...)
+		p.Set(h.t.Context(), recordKey(h.id), h.old, redis.KeepTTL)
+		for key, sweep := range scouts {
+			p.Set(h.t.Context(), key, sweep, redis.KeepTTL)
 		}
 		return nil
 	})
@@ -90,23 +101,23 @@ func TestRepairOfAHiddenShard(t *testing.T) {
 	t.Parallel()
 	const down, full = "CLUSTERDOWN The cluster is down", "OOM command not allowed when used memory > 'maxmemory'."
 	for name, fault := range map[string]func(*hiddenFleet){
-		"it loses its scouts too": func(h *hiddenFleet) {
-			h.undo(h.keysOf(h.hidden, "*#witness*")...)
+		"its scouts go back too": func(h *hiddenFleet) {
+			h.undo(h.olderScouts())
 		},
 		"it is down for a while": func(h *hiddenFleet) {
 			h.refuseScouts(down)
-			h.undo()
+			h.undo(nil)
 			h.refuse.Store(nil)
 		},
 		"another shard stays down": func(h *hiddenFleet) {
 			h.refuseScouts(down, h.keysOf(h.other, "*#witness*")...)
-			h.undo(h.keysOf(h.hidden, "*#witness*")...)
+			h.undo(h.olderScouts())
 		},
 		"it is out of memory before and after": func(h *hiddenFleet) {
 			h.refuseScouts(full)
 			h.wantNoRepeat()
 			h.refuseScouts(down)
-			h.undo()
+			h.undo(nil)
 			h.refuseScouts(full)
 		},
 	} {
