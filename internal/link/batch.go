@@ -232,6 +232,11 @@ func (b *batch) lead(ahead <-chan struct{}, doublings int) {
 	default:
 		b.send(b.ops, b.replies)
 	}
+	// Before its callers come back, or the batch that they open would count this one as on the wire, and wait for twice the crowd.
+	ln.mu.Lock()
+	ln.unfinished--
+	ln.lastCrowd = b.callers
+	ln.mu.Unlock()
 	b.answered.Store(true)
 	b.endTurn()
 	s.watch.end(b)
@@ -245,8 +250,6 @@ func (b *batch) lead(ahead <-chan struct{}, doublings int) {
 	}
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
-	ln.unfinished--
-	ln.lastCrowd = b.callers
 	ln.giveWay(b.gaveWay)
 }
 
