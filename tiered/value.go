@@ -145,19 +145,26 @@ func (vs *values[K, V]) measured(value V, bytes string) decoded[V] {
 
 // decodeShared decodes once for all the reads that got the same reply. The first says whether it is measured.
 func (vs *values[K, V]) decodeShared(memo *link.Memo, bytes string, measure bool) (decoded[V], error) {
+	if memo == nil {
+		return vs.decodeAlone(bytes, measure)
+	}
 	type result struct {
 		decoded[V]
 		err error
 	}
-	r := link.Once(memo, func() result {
-		value, err := vs.decode(bytes)
-		if err == nil && measure {
-			return result{decoded: vs.measured(value, bytes)}
-		}
-		return result{decoded[V]{value: value}, err}
+	r := link.Once(memo, func() (r result) {
+		r.decoded, r.err = vs.decodeAlone(bytes, measure)
+		return r
 	})
-	if r.err == nil && measure && !r.keepable && memo != nil {
-		return vs.decodeShared(nil, bytes, true) // other callers have that value already, so it is too late to measure it
+	if r.err == nil && measure && !r.keepable {
+		return vs.decodeAlone(bytes, true) // other callers have that value already, so it is too late to measure it
 	}
 	return r.decoded, r.err
+}
+
+func (vs *values[K, V]) decodeAlone(bytes string, measure bool) (d decoded[V], err error) {
+	if d.value, err = vs.decode(bytes); err == nil && measure {
+		d = vs.measured(d.value, bytes)
+	}
+	return d, err
 }

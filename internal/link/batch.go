@@ -17,8 +17,9 @@ const (
 	// A batch waits this long for the one ahead, doubled for each further batch on the wire. So a quick server gets
 	// large batches, a distant one gets several at a time, and one stuck connection holds up nobody else.
 	headway = time.Millisecond
-	// It also leaves once it has this many callers, doubled likewise, so that Redis works while others decode.
-	crowd = 32
+	// It also leaves once it has as many callers as the last one had, within these bounds and doubled likewise, so that
+	// Redis works while others decode.
+	leastCrowd, crowd = 4, 32
 	// A lane has at most so many batches on the wire. The rest queue here, where a caller that has gone costs nothing.
 	onWire      = 8
 	bulkyOnWire = 4
@@ -115,7 +116,7 @@ func (s *shard) submit(c *caller, ops []Op, w weight) (b *batch, at int, err err
 	ln.unfinished++
 	ln.share(b, w)
 	if ahead != nil {
-		b.awaited, b.crowded = crowd<<doublings, make(chan struct{})
+		b.awaited, b.crowded = min(max(ln.lastCrowd, leastCrowd), crowd)<<doublings, make(chan struct{})
 	}
 	ln.mu.Unlock()
 
