@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -43,17 +44,20 @@ var works = map[string]func(*process) (timer, error){
 // process is one build's side of a comparison.
 type process struct {
 	addr    string
+	timeout time.Duration
 	closers []io.Closer
+}
+
+func (p *process) close() {
+	for _, c := range slices.Backward(p.closers) {
+		c.Close()
+	}
 }
 
 // serve takes turns at one work, until its input ends.
 func serve(addr string) error {
-	p := &process{addr: addr}
-	defer func() {
-		for i := range p.closers {
-			p.closers[len(p.closers)-1-i].Close()
-		}
-	}()
+	p := &process{addr: addr, timeout: 200 * time.Millisecond}
+	defer p.close()
 	var work timer
 	for turns := json.NewDecoder(os.Stdin); turns.More(); {
 		var t turn
@@ -76,7 +80,7 @@ func serve(addr string) error {
 func (p *process) open(admit tiered.Admission, keys int64) (*tiered.Client, *tiered.Cache[int64, row], error) {
 	rdb := redis.NewClient(&redis.Options{Addr: p.addr})
 	client, err := tiered.New(rdb, tiered.Options{
-		Service: "pace" + strconv.Itoa(os.Getpid()), Logger: slog.New(slog.DiscardHandler), RedisTimeout: 200 * time.Millisecond,
+		Service: "pace" + strconv.Itoa(os.Getpid()), Logger: slog.New(slog.DiscardHandler), RedisTimeout: p.timeout,
 	})
 	if err != nil {
 		return nil, nil, err
@@ -111,7 +115,7 @@ func flatOut(goroutines int, operations int64, step func(from int64) error) time
 		for g := range int64(goroutines) {
 			all.Go(func() (err error) {
 				var n int64
-				for ; err == nil && !over.Load(); n += operations {
+				for ; err == nil && (n == 0 || !over.Load()); n += operations {
 					err = step(151*g + 997*turns + n)
 				}
 				done.Add(n)

@@ -58,7 +58,7 @@ func panel(title string, rows []row) (*plot.Plot, error) {
 	slices.Reverse(rows)
 
 	p := plot.New()
-	p.BackgroundColor = color.Transparent
+	p.BackgroundColor = nil
 	p.Title.Text, p.Title.Padding = title, 10
 	var names []string
 	var values plotter.XYLabels
