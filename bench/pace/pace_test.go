@@ -9,10 +9,9 @@ import (
 
 // It checks no speed: only that each work runs, and passes its own checks.
 func TestEveryWorkHasARate(t *testing.T) {
-	addr := testbed.RunServer(t).Addrs()[0]
 	for name, prepare := range works {
 		t.Run(name, func(t *testing.T) {
-			p := &process{addr: addr, timeout: time.Minute}
+			p := &process{addr: testbed.RunServer(t).Addrs()[0], timeout: time.Minute}
 			defer p.close()
 			work, err := prepare(p)
 			if err != nil {
