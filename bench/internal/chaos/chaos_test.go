@@ -104,10 +104,10 @@ func (m *mutation) run(t *testing.T, seed uint64) *Report {
 func TestCatchesAMissingRule(t *testing.T) {
 	for rule, m := range map[string]*mutation{
 		"a fill needs its lease":         {script: "fill", old: "r.nonce ~= nonce", new: "false"},
-		"a write raises the floor":       {script: "write", old: "rank ~= '' and not below(rank, r.floor)", new: "false"},
+		"a write raises the floor":       {script: "write", old: "rank ~= '' and not below(rank, floor)", new: "false"},
 		"a Set yields to a newer one":    {script: "write", old: "not (outdated or unordered or late or full)", new: "true"},
 		"a bump replaces the token":      {script: "token", old: "mode == 'bump'", new: "false"},
-		"a write reaches every key copy": {script: "write", old: "force(key, render(r))", new: "if not string.find(key, '#1$') then force(key, render(r)) end"},
+		"a write reaches every key copy": {script: "write", old: "force(key, spell(", new: "if string.find(key, '#1$') then return '' end force(key, spell("},
 		"a write is published":           {script: "publish", old: "ARGV[4]", new: "''"},
 		"a message moves the position":   {script: "publish", old: "seq, id = string.format", new: "local _ = string.format"},
 	} {
