@@ -433,7 +433,11 @@ func TestCachingResumesWheneverRedisComesUp(t *testing.T) {
 		})
 		f.settle()
 		heard := b.proxy.Counts().Messages
-		f.update(a, id, 5900)
+		// For up to a second after an outage go-redis refuses to dial, so a write that needs another connection is deferred.
+		if err := a.cache.Invalidate(a.ctx, id, f.origin.commit(id, 5900).Version); !errors.Is(err, tiered.ErrDeferred) {
+			check(t, err)
+		}
+		testbed.Eventually(t, "the write to be confirmed", func() bool { return a.client.Stats().Outbox == 0 })
 		f.wantAll(id, 5900)
 		testbed.Eventually(t, "B to get the message", func() bool { return b.proxy.Counts().Messages > heard })
 		server.Kill()
