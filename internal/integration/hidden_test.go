@@ -85,12 +85,15 @@ func (h *hiddenFleet) olderScouts() map[string]string {
 	return scouts
 }
 
-// undo puts the old record back, and these scouts at the same moment.
-func (h *hiddenFleet) undo(scouts map[string]string) {
+// undo puts the old record back. At the same moment it puts scouts back, and removes those that are gone.
+func (h *hiddenFleet) undo(scouts map[string]string, gone ...string) {
 	_, err := h.hidden.Admin().TxPipelined(h.t.Context(), func(p redis.Pipeliner) error {
 		p.Set(h.t.Context(), recordKey(h.id), h.old, redis.KeepTTL)
 		for key, sweep := range scouts {
 			p.Set(h.t.Context(), key, sweep, redis.KeepTTL)
+		}
+		for _, key := range gone {
+			p.Del(h.t.Context(), key)
 		}
 		return nil
 	})
@@ -103,6 +106,9 @@ func TestRepairOfAHiddenShard(t *testing.T) {
 	for name, fault := range map[string]func(*hiddenFleet){
 		"its scouts go back too": func(h *hiddenFleet) {
 			h.undo(h.olderScouts())
+		},
+		"its scouts are gone": func(h *hiddenFleet) {
+			h.undo(nil, h.keysOf(h.hidden, "*#witness*")...)
 		},
 		"it is down for a while": func(h *hiddenFleet) {
 			h.refuseScouts(down)

@@ -106,7 +106,7 @@ func TestAuditorFindsAForgottenInvalidationBehindKeyCopies(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]
 		f.origin.commit(1, 1)
-		testbed.Eventually(t, "a copy to be filled", func() bool { a.want(1, 1); return f.copiesHolding(1, priced(1)) > 0 })
+		f.fillACopy(a, 1, 1)
 		f.origin.commit(1, 2)
 		a.readUntil(1, "a mismatch", func(s tiered.Stats) bool { return s.AuditMismatches > 0 })
 		a.auditAgain(1)

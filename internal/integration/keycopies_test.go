@@ -56,6 +56,15 @@ func (f *fleet) fillCopies(in *instance, id, price, n int) {
 	})
 }
 
+// fillACopy is fillCopies for copies so short-lived that they may never all be there at once.
+func (f *fleet) fillACopy(in *instance, id, price int) {
+	f.t.Helper()
+	testbed.Eventually(f.t, "a copy to be filled", func() bool {
+		in.want(id, price)
+		return f.copiesHolding(id, priced(price)) > 0
+	})
+}
+
 // wantAlways reads often enough to meet nearly every copy.
 func (in *instance) wantAlways(id, price int) {
 	in.t.Helper()
@@ -295,7 +304,7 @@ func TestAKeyCopyThatAWriteMissesEndsWithinMaxStaleness(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]
 		f.origin.commit(1, 1)
-		testbed.Eventually(t, "a copy to be filled", func() bool { a.want(1, 1); return f.copiesHolding(1, priced(1)) > 0 })
+		f.fillACopy(a, 1, 1)
 		f.origin.commit(1, 2)
 		f.evict(recordKey(1))
 		outlast(shortBound)

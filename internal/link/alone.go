@@ -69,7 +69,7 @@ func (c *caller) sendAlone(s *shard, w weight, ops []Op, out []Reply) bool {
 		return true
 	}
 
-	c.waited, c.quiet = true, mono.Since(max(e.began, s.lastHeard()))
+	c.quiet = mono.Since(max(e.began, s.lastHeard()))
 	if end, _ := ctx.Deadline(); time.Since(end) > timeout/watchSteps {
 		c.quiet = min(c.quiet, timeout/2) // this goroutine was kept waiting, perhaps with the reply at hand
 	}

@@ -140,23 +140,13 @@ type caller struct {
 	patience time.Duration
 	began    mono.Time
 	quiet    time.Duration // the silence that it has met already, while it sent for itself
-	waited   bool
-}
-
-// left is the rest of its patience. It reads the clock only once there has been a wait.
-func (c *caller) left() time.Duration {
-	if !c.waited {
-		return c.patience
-	}
-	return c.patience - mono.Since(c.began)
 }
 
 // wait returns nil once b has replies.
 func (c *caller) wait(b *batch) error {
 	done, w := c.ctx.Done(), &b.shard.watch
 	// A patient reader needs no timer until the watch finds its batch slow.
-	patient := c.class.reads() && c.left() > 2*(w.timeout+w.step)
-	if c.waited = true; patient {
+	if c.class.reads() && c.patience-mono.Since(c.began) > 2*(w.timeout+w.step) {
 		if done == nil {
 			<-b.roused
 		} else {
@@ -167,7 +157,7 @@ func (c *caller) wait(b *batch) error {
 		}
 	}
 	if !b.answered.Load() {
-		timer := time.NewTimer(c.left())
+		timer := time.NewTimer(c.patience - mono.Since(c.began))
 		defer timer.Stop()
 		select {
 		case <-b.ended:

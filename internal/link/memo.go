@@ -8,13 +8,11 @@ type Memo struct {
 	made any // link cannot know its type
 }
 
-// Once returns what build gave the first reader of m's reply. With a nil m it just calls build.
+// Once returns what build gave the first reader of m's reply.
 func Once[T any](m *Memo, build func() T) T {
-	if m != nil {
-		m.once.Do(func() { m.made = build() })
-		if made, ok := m.made.(T); ok {
-			return made
-		}
+	m.once.Do(func() { m.made = build() })
+	if made, ok := m.made.(T); ok {
+		return made
 	}
 	return build()
 }
