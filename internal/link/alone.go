@@ -44,15 +44,18 @@ func (c *caller) sendAlone(s *shard, w weight, ops []Op, out []Reply) bool {
 		return false
 	}
 	ln := s.lane(c.class, w)
+	if ln.filling.Load() != nil {
+		return false
+	}
 	ln.mu.Lock()
-	few := c.class == Read && ln.unfinished == ln.senders && ln.senders < fewReaders && ln.lastCrowd <= fewReaders
+	few := c.class == Read && ln.unfinished.Load() == ln.senders && ln.senders < fewReaders && ln.lastCrowd.Load() <= fewReaders
 	if ln.newest != nil && !few {
 		ln.mu.Unlock()
 		return false
 	}
 	ctx, gaveWay := ln.alone.after(timeout, c.began), make(chan struct{})
 	ln.newest = gaveWay
-	ln.unfinished++
+	ln.unfinished.Add(1)
 	ln.senders++
 	ln.mu.Unlock()
 
@@ -60,7 +63,7 @@ func (c *caller) sendAlone(s *shard, w weight, ops []Op, out []Reply) bool {
 	err := s.exchange(e, ops, out)
 
 	ln.mu.Lock()
-	ln.unfinished--
+	ln.unfinished.Add(-1)
 	ln.senders--
 	ln.giveWay(gaveWay)
 	ln.mu.Unlock()

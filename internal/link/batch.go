@@ -29,13 +29,15 @@ const (
 type lane struct {
 	turns chan struct{} // holds a token for each batch on the wire
 
-	mu         sync.Mutex // guards the lane, and each of its batches until that is sealed
-	filling    *batch
-	sharing    map[string]*batch // by a large record that it reads, which its other readers get for nothing
-	newest     chan struct{}     // of the last batch opened; nil once that has given way
-	unfinished int
-	senders    int // of the unfinished, the callers that send for themselves
-	lastCrowd  int // the callers of the last batch
+	// In a burst thousands wait for mu, so a batch that has its replies hands them out without it.
+	unfinished atomic.Int32
+	lastCrowd  atomic.Int32 // the callers of the last batch
+
+	mu      sync.Mutex            // guards what follows, and each batch until it is sealed
+	filling atomic.Pointer[batch] // may be read without mu
+	sharing map[string]*batch     // by a large record that it reads, which its other readers get for nothing
+	newest  chan struct{}         // of the last batch opened; nil once that has given way
+	senders int32                 // of the unfinished, the callers that send for themselves
 
 	alone, batched deadline
 }
@@ -111,12 +113,12 @@ func (s *shard) submit(c *caller, ops []Op, w weight) (b *batch, at int, err err
 		watched: watched{roused: make(chan struct{}), ended: make(chan struct{}), carried: c.quiet},
 	}
 	b.add(ops, w.bytes)
-	ahead, doublings := ln.newest, min(max(ln.unfinished-1, 0), 20)
-	ln.newest, ln.filling = b.gaveWay, b
-	ln.unfinished++
+	ahead, doublings := ln.newest, min(max(int(ln.unfinished.Add(1))-2, 0), 20)
+	ln.newest = b.gaveWay
+	ln.filling.Store(b)
 	ln.share(b, w)
 	if ahead != nil {
-		b.awaited, b.crowded = min(max(ln.lastCrowd, leastCrowd), crowd)<<doublings, make(chan struct{})
+		b.awaited, b.crowded = min(max(int(ln.lastCrowd.Load()), leastCrowd), crowd)<<doublings, make(chan struct{})
 	}
 	ln.mu.Unlock()
 
@@ -134,8 +136,8 @@ func (ln *lane) room(w weight) (*batch, int) {
 	if b, rest := ln.sharing[w.key], w.bytes-w.keyBytes; b.hasRoom(rest - w.keyBytes) {
 		return b, rest
 	}
-	if ln.filling.hasRoom(w.bytes) {
-		return ln.filling, w.bytes
+	if b := ln.filling.Load(); b.hasRoom(w.bytes) {
+		return b, w.bytes
 	}
 	return nil, 0
 }
@@ -156,9 +158,7 @@ func (ln *lane) share(b *batch, w weight) {
 
 // withdraw needs ln.mu. It keeps newcomers out of b.
 func (ln *lane) withdraw(b *batch) {
-	if ln.filling == b {
-		ln.filling = nil
-	}
+	ln.filling.CompareAndSwap(b, nil)
 	if b.shared != "" && ln.sharing[b.shared] == b {
 		delete(ln.sharing, b.shared)
 	}
@@ -234,10 +234,8 @@ func (b *batch) lead(ahead <-chan struct{}, doublings int) {
 		b.send(b.ops, b.replies)
 	}
 	// Before its callers come back, or the batch that they open would count this one as on the wire, and wait for twice the crowd.
-	ln.mu.Lock()
-	ln.unfinished--
-	ln.lastCrowd = b.callers
-	ln.mu.Unlock()
+	ln.lastCrowd.Store(int32(b.callers))
+	ln.unfinished.Add(-1)
 	b.answered.Store(true)
 	b.endTurn()
 	s.watch.end(b)

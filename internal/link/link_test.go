@@ -48,7 +48,8 @@ func TestReadsBehindABatchLeaveTogetherEachKeyOnce(t *testing.T) {
 		})
 		// Stand in for so many batches on the wire that the next waits as long as it may.
 		lane, ahead := &l.single.lanes[Read], make(chan struct{})
-		lane.newest, lane.unfinished = ahead, 20
+		lane.newest = ahead
+		lane.unfinished.Store(20)
 		const readers = 30
 		var reading sync.WaitGroup
 		for i := range readers {
@@ -61,7 +62,8 @@ func TestReadsBehindABatchLeaveTogetherEachKeyOnce(t *testing.T) {
 		testbed.Eventually(t, "every read has queued", func() bool {
 			lane.mu.Lock()
 			defer lane.mu.Unlock()
-			return lane.filling != nil && len(lane.filling.ops) == readers
+			b := lane.filling.Load()
+			return b != nil && len(b.ops) == readers
 		})
 		close(ahead)
 		reading.Wait()
@@ -124,7 +126,8 @@ func TestALeaseBehindStuckBatchesLeavesBeforeItsReaderGivesUp(t *testing.T) {
 	}
 	defer l.Close()
 	lane := &l.single.lanes[Lease]
-	lane.newest, lane.unfinished = make(chan struct{}), 20
+	lane.newest = make(chan struct{})
+	lane.unfinished.Store(20)
 	var reply [1]Reply
 	if l.Do(t.Context(), Lease, patience, []Op{{Key: "k"}}, reply[:]); reply[0].Err != nil {
 		t.Error(reply[0].Err)

@@ -29,6 +29,7 @@ type shard struct {
 	primacy    primacy
 
 	heardAt  atomic.Int64 // a mono.Time
+	owes     atomic.Int32 // how many exchanges are under way
 	near     atomic.Bool
 	failures atomic.Int32
 	open     atomic.Bool
@@ -66,6 +67,8 @@ func (s *shard) clientWith(timeout time.Duration) *redis.Client {
 // exchange answers ops in out, in one round trip unless something goes wrong. It returns an error only if the whole
 // shard could not be used.
 func (s *shard) exchange(e *errand, ops []Op, out []Reply) error {
+	s.owes.Add(1)
+	defer s.owes.Add(-1)
 	err := s.persist(e, nil, s.ensureSurveyed)
 	if err != nil {
 		fail(out, err)

@@ -31,11 +31,7 @@ func (l *Link) warm(t *testing.T) {
 	testbed.Eventually(t, "the shard to be near", func() bool { return l.get("none").Err == nil && l.single.near.Load() })
 }
 
-func (ln *lane) idle() bool {
-	ln.mu.Lock()
-	defer ln.mu.Unlock()
-	return ln.unfinished == 0
-}
+func (ln *lane) idle() bool { return ln.unfinished.Load() == 0 }
 
 func TestSilenceEndsPatientReadsAndOpensTheBreaker(t *testing.T) {
 	t.Parallel()
@@ -122,6 +118,38 @@ func TestAStarvedWatchCountsOnlyItsOwnSteps(t *testing.T) {
 	}
 }
 
+func TestAShardThatWasAskedNothingIsNotSilent(t *testing.T) {
+	t.Parallel()
+	l := openWith(t, testbed.RunEmbedded(t), testbed.ClientOptions{}, hasty)
+	lane := &l.single.lanes[Read]
+	for range onWire {
+		lane.turns <- struct{}{}
+	}
+	time.AfterFunc(3*hasty, func() { <-lane.turns })
+	reply := make([]Reply, 1)
+	if l.Do(t.Context(), Read, time.Hour, []Op{{Key: "k"}}, reply); reply[0].Err != nil {
+		t.Errorf("a read that waited in our own queue: %v", reply[0].Err)
+	}
+}
+
+func TestRepliesAreHandedOutWhileTheLaneIsLocked(t *testing.T) {
+	t.Parallel()
+	proxy := testbed.RunProxy(t)
+	l := openWith(t, testbed.RunEmbedded(t), testbed.ClientOptions{Proxy: proxy}, timeout)
+	hold, lane := proxy.HoldReplies(testbed.Is("mget")), &l.single.lanes[Read]
+	b, _, err := l.single.submit(&caller{class: Read}, []Op{{Key: "k"}}, weight{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	<-hold.Reached
+	lane.mu.Lock()
+	defer lane.mu.Unlock()
+	hold.Release()
+	if <-b.ended; !b.answered.Load() {
+		t.Error("the batch was given up")
+	}
+}
+
 func TestAQueueSendsNothingForCallersThatHaveGone(t *testing.T) {
 	for _, class := range []Class{Read, Write} {
 		l, proxy, _ := open(t, testbed.RunEmbedded(t))
@@ -149,7 +177,8 @@ func TestAQueueSendsNothingForCallersThatHaveGone(t *testing.T) {
 		testbed.Eventually(t, "a caller to queue", func() bool {
 			lane.mu.Lock()
 			defer lane.mu.Unlock()
-			return lane.filling != nil && lane.filling.queued
+			b := lane.filling.Load()
+			return b != nil && b.queued
 		})
 		giveUp()
 		<-lane.turns
@@ -219,7 +248,8 @@ func TestReadersOfOneLargeRecordShareItsTransfer(t *testing.T) {
 	testbed.Eventually(t, "every read has queued", func() bool {
 		lane.mu.Lock()
 		defer lane.mu.Unlock()
-		return lane.filling != nil && lane.filling.callers == readers
+		b := lane.filling.Load()
+		return b != nil && b.callers == readers
 	})
 	if reply := l.get("small"); reply.Err != nil {
 		t.Errorf("a small read behind them: %v", reply.Err)

@@ -84,7 +84,9 @@ func (w *watch) run(ctx context.Context, s *shard) {
 		runtime.Gosched()
 		now := mono.Now()
 		passed := w.credit(now.Sub(last))
-		last = now
+		if last = now; s.owes.Load() == 0 {
+			passed = 0 // nothing has been asked: the wait is all our own
+		}
 		var silent []*batch
 		silent, more = w.look(now, passed, s.lastHeard(), open)
 		for _, b := range silent {
