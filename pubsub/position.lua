@@ -12,7 +12,7 @@ if not found then
 end
 
 local function store()
-  local position = table.concat({'nc1', epoch, seq, id}, '|')
+  local position = 'nc1|' .. epoch .. '|' .. seq .. '|' .. id
   force(key, position, life)
   return position
 end

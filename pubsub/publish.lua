@@ -2,6 +2,6 @@
 -- position moves all the same, so listeners know that they missed something.
 local previous = id
 seq, id = string.format('%d', tonumber(seq) + 1), fresh .. 'm'
-local message = table.concat({store(), previous, micros, ARGV[3], ARGV[4]}, '|')
+local message = store() .. '|' .. previous .. '|' .. micros .. '|' .. ARGV[3] .. '|' .. ARGV[4]
 local reply = redis.pcall('PUBLISH', key, message)
 return {type(reply) == 'table' and reply.err or '', micros}

@@ -9,7 +9,7 @@ import (
 	"github.com/nearcache/nearcache/internal/mono"
 )
 
-// maxHead bounds a record's prefix and each value's header, as in record.lua.
+// maxHead bounds a record's prefix and each value's header, as in record.lua and values.lua.
 const maxHead = 256
 
 // Floor is the lowest version that may be stored. The zero Floor is none.

@@ -20,18 +20,22 @@ import (
 var (
 	//go:embed record.lua
 	recordLua string
+	//go:embed values.lua
+	valuesLua string
 	//go:embed lease.lua
 	leaseLua string
 	//go:embed fill.lua
 	fillLua string
 	//go:embed write.lua
 	writeLua string
+	//go:embed set.lua
+	setLua string
 	//go:embed token.lua
 	tokenLua string
 
-	leaseScript = link.Script("lease", recordLua+leaseLua)
-	fillScript  = link.Script("fill", recordLua+fillLua)
-	writeScript = link.Script("write", recordLua+writeLua)
+	leaseScript = link.Script("lease", recordLua+valuesLua+leaseLua)
+	fillScript  = link.Script("fill", recordLua+valuesLua+fillLua)
+	writeScript = link.Script("write", recordLua+writeLua+valuesLua+setLua)
 	tokenScript = link.Script("token", tokenLua)
 
 	errNoToken = errors.New("no room in Redis for a namespace token")

@@ -1,32 +1,5 @@
--- Leaves a tombstone on each key, and with it the value that a Set brings, where that is known to be the newest.
-
--- Once a script has forced a write, Redis lets it write past maxmemory. Tombstones need that; values must not use it.
--- So ask first, with a write that changes nothing.
-local full = false
-for i = 1, #KEYS do
-  if ARGV[6 * i - 1] ~= '' then
-    full = string.find(failed(redis.pcall('SETRANGE', KEYS[i], 0, '')) or '', 'OOM') ~= nil
-    break
-  end
-end
-
-local function set(r, rank, fence, spec, bytes)
-  local schema, kind, stamp, life, grace, limit, deadline, guard = string.match(spec, '^(%d+),(%a),(%w+),(%d+),(%d+),(%d+),(%d+),(%d)$')
-  local expires, ends = lifetime(tonumber(life), tonumber(grace), tonumber(limit))
-  local newer = {}
-  for _, value in ipairs(r.values) do
-    if rank ~= '' and below(rank, value.rank) and (value.schema ~= schema or value.stamp == stamp) then
-      newer[#newer + 1] = value
-    end
-  end
-  r.values = newer
-  local outdated = #newer > 0 or (rank ~= '' and below(rank, r.floor))
-  local unordered = guard == '1' and now < r.blindAt + fence
-  local late = now > tonumber(deadline) -- its caller has given up, and may have written since
-  if expires > now and not (outdated or unordered or late or full) then
-    put(r, schema, kind, rank, expires, ends, stamp, bytes)
-  end
-end
+-- Leaves a tombstone on each key. Redis's CPU limits the rate of writes, and even making functions shows
+-- there. So a run of plain invalidations ends in this file, before values.lua and set.lua.
 
 -- covered reports whether a record has the write that was applied at a given time, or a later one that does as much. It
 -- looks at times that have run out too, which parse leaves out.
@@ -35,16 +8,10 @@ local function covered(raw, rank, blind, at)
   return wroteAt and (num(wroteAt) == at or num(wroteAt) > at and not below(floor, rank) and (blind == '0' or num(blindAt) >= at))
 end
 
--- The keys of one run mostly bring the same few lengths of time.
-local after = setmetatable({}, {__index = function(known, length)
-  known[length] = now + tonumber(length)
-  return known[length]
-end})
-local none = {}
-
 -- write returns its time, if that tells it from the record's earlier writes. With no spec, bytes is empty or the time
--- of the write that this one repeats. Such a write makes no table: Redis's CPU is what limits the rate of writes.
-local function write(key, rank, blind, fence, hold, spec, bytes)
+-- of the write that this one repeats.
+local none = {}
+local function write(set, key, rank, blind, fence, hold, spec, bytes)
   local values, floor, floorUntil, wroteAt, blindAt, holdUntil = none
   if spec == '' then
     local raw = redis.pcall('GETRANGE', key, '0', '255')
@@ -53,20 +20,28 @@ local function write(key, rank, blind, fence, hold, spec, bytes)
     end
     floor, floorUntil, wroteAt, blindAt, holdUntil = prefix(raw)
   else
-    local r = read(key)
-    set(r, rank, tonumber(fence), spec, bytes)
-    values, floor, floorUntil, wroteAt, blindAt, holdUntil = r.values, r.floor, r.floorUntil, r.wroteAt, r.blindAt, r.holdUntil
+    values, floor, floorUntil, wroteAt, blindAt, holdUntil = set(key, rank, tonumber(fence), spec, bytes)
   end
   if rank ~= '' and not below(rank, floor) then
-    floor, floorUntil = rank, math.max(floorUntil, after[fence])
+    floor, floorUntil = rank, math.max(floorUntil, now + fence)
   end
-  force(key, spell(floor, floorUntil, now, blind == '1' and now or blindAt, math.max(holdUntil, after[hold]), '||', 0, values))
+  force(key, spell(floor, floorUntil, now, blind == '1' and now or blindAt, math.max(holdUntil, now + hold), '||', 0, values))
   return wroteAt < now and text(now) or ''
 end
 
-for i = 1, #KEYS do
-  local at = 6 * i
-  replies[i] = write(KEYS[i], ARGV[at - 5], ARGV[at - 4], ARGV[at - 3], ARGV[at - 2], ARGV[at - 1], ARGV[at])
+local function writeAll(set)
+  for i = 1, #KEYS do
+    local at = 6 * i
+    replies[i] = write(set, KEYS[i], ARGV[at - 5], ARGV[at - 4], ARGV[at - 3], ARGV[at - 2], ARGV[at - 1], ARGV[at])
+  end
+  replies[#KEYS + 1] = micros
+  return replies
 end
-replies[#KEYS + 1] = micros
-return replies
+
+local firstSet = 1
+while ARGV[6 * firstSet - 1] == '' do
+  firstSet = firstSet + 1
+end
+if firstSet > #KEYS then
+  return writeAll()
+end

@@ -18,13 +18,18 @@ const (
 	maxScriptBytes = 1 << 20
 )
 
-//go:embed prelude.lua
-var prelude string
+var (
+	//go:embed force.lua
+	forceLua string
+	//go:embed clock.lua
+	clockLua string
+)
 
 // Verb is what an Op does: a plain command, or a script.
 type Verb struct {
 	command     string
 	source, sha string
+	timed       bool
 	last, after bool
 	joined      bool
 }
@@ -33,9 +38,16 @@ type Verb struct {
 func Command(name string) *Verb { return &Verb{command: name} }
 
 // Script makes a Verb of Lua that serves many ops in one run: their keys are KEYS, and their arguments follow one
-// another in ARGV. It may use what prelude.lua defines, and returns a string for each op, then micros.
+// another in ARGV. It may use what force.lua and clock.lua define, and returns a string for each op, then micros.
 func Script(name, source string) *Verb {
-	source = "-- nearcache:" + name + "\n" + prelude + source
+	v := UntimedScript(name, clockLua+source)
+	v.timed = true
+	return v
+}
+
+// UntimedScript is Script without clock.lua and micros. A lone op's string need not be in a table.
+func UntimedScript(name, source string) *Verb {
+	source = "-- nearcache:" + name + "\n" + forceLua + source
 	sum := sha1.Sum([]byte(source))
 	return &Verb{source: source, sha: hex.EncodeToString(sum[:])}
 }
@@ -75,6 +87,8 @@ type call struct {
 }
 
 func (v *Verb) isJoined() bool { return v != nil && v.joined }
+
+func (v *Verb) isTimed() bool { return v != nil && v.timed }
 
 func (c *call) joins(op *Op) bool {
 	return c.verb.isJoined() && c.keys[0] == op.Key && c.bytes < maxScriptBytes
@@ -154,9 +168,9 @@ func (c *call) take(cmd *redis.Cmd) {
 
 func (c *call) settle(texts []string, err error) {
 	want := len(c.keys)
-	if c.isScript() {
+	if c.verb.isTimed() {
 		want++
-	} else if err != nil && redis.HasErrorPrefix(err, "WRONGTYPE") {
+	} else if !c.isScript() && err != nil && redis.HasErrorPrefix(err, "WRONGTYPE") {
 		texts, err = []string{""}, nil
 	}
 	if err == nil && len(texts) != want {
@@ -167,7 +181,7 @@ func (c *call) settle(texts []string, err error) {
 
 // time is Redis's clock as the call's script read it.
 func (c *call) time() (time.Time, bool) {
-	if !c.isScript() || c.err != nil || c.redirected {
+	if !c.verb.isTimed() || c.err != nil || c.redirected {
 		return time.Time{}, false
 	}
 	micros, err := strconv.ParseInt(c.texts[len(c.keys)], 10, 64)

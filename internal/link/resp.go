@@ -20,7 +20,7 @@ func (e serverError) Error() string { return string(e) }
 // RedisError implements redis.Error.
 func (serverError) RedisError() {}
 
-// Is knows the error of prelude.lua.
+// Is knows the error of clock.lua.
 func (e serverError) Is(target error) bool {
 	return target == ErrUnfit && strings.Contains(string(e), "NOTIME ")
 }

@@ -14,7 +14,7 @@ const format = "nc1|"
 var (
 	//go:embed witness.lua
 	witnessLua    string
-	witnessScript = link.Script("witness", witnessLua).Last()
+	witnessScript = link.UntimedScript("witness", witnessLua).Last()
 )
 
 func (t trip) op(key string) link.Op {

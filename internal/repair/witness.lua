@@ -2,10 +2,14 @@
 -- void. It gets the witness, after a "+" if its own number was there already.
 local LIFE = '600000'
 
--- follows returns the witness after the usual lone op, whose number comes right after its only span.
-local function follows(raw, number)
-  local head, hi = string.match(raw, '^(nc1|%d+|,[1-9]%d*%-)(%d+)$')
-  return head and tonumber(number) == hi + 1 and head .. number
+-- The usual lone op brings the number right after the only span. It is done before the functions below are made.
+local lone = #KEYS == 1 and redis.pcall('GET', KEYS[1])
+if type(lone) == 'string' then
+  local head, hi = string.match(lone, '^(nc1|%d+|,[1-9]%d*%-)(%d+)$')
+  if head and tonumber(ARGV[1]) == hi + 1 then
+    force(KEYS[1], head .. ARGV[1], LIFE)
+    return head .. ARGV[1]
+  end
 end
 
 -- merge returns the witness after any ops, and notes in replies whose number was there already.
@@ -72,8 +76,7 @@ end
 
 local function advance(key, first, last, replies)
   local raw = redis.pcall('GET', key)
-  raw = type(raw) == 'string' and raw or ''
-  raw = first == last and follows(raw, ARGV[first]) or merge(raw, first, last, replies)
+  raw = merge(type(raw) == 'string' and raw or '', first, last, replies)
   force(key, raw, LIFE)
   for i = first, last do
     replies[i] = replies[i] and '+' .. raw or raw
@@ -87,5 +90,4 @@ for i = 1, #KEYS do
     first = i + 1
   end
 end
-replies[#KEYS + 1] = micros
 return replies

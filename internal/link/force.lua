@@ -9,9 +9,3 @@ local function force(key, raw, ttl)
     forced = true
   end
 end
-
-local time = redis.pcall('TIME')
-if time.err then
-  return redis.error_reply('NOTIME the server refuses TIME in a script: ' .. time.err)
-end
-local micros = time[1] .. string.format('%06d', tonumber(time[2]))
