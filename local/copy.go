@@ -159,7 +159,9 @@ func (c *Copy[K, V]) NotFound() bool { return c.state.Load()&notFound != 0 }
 func (c *Copy[K, V]) Hash() uint64 { return c.hash }
 
 // Sampled reports whether the nth hit, by any running count, is one to pass to Shelf.Note.
-func (c *Copy[K, V]) Sampled(n uint64) bool { return uint32(n*golden>>32) <= c.chance() }
+func (c *Copy[K, V]) Sampled(n uint64) bool {
+	return uint32(n*golden>>32) <= c.state.Load()|^uint32(chanceMask) // chance, which is not inlined here
+}
 
 // Weight is how many hits a sampled one stands for.
 func (c *Copy[K, V]) Weight() float64 { return math.MaxUint32 / float64(c.chance()) }

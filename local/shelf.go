@@ -47,7 +47,10 @@ func (s *Shelf[K, V]) Hash(key K, scope string) uint64 {
 func (s *Shelf[K, V]) hashKey(key K) uint64 {
 	const word, longest = 8, 48
 	if s.word {
-		return mix(mix(*(*uint64)(unsafe.Pointer(&key)) ^ s.salt))
+		// mix twice, which is not inlined here
+		hi, lo := bits.Mul64(*(*uint64)(unsafe.Pointer(&key))^s.salt, golden)
+		hi, lo = bits.Mul64(hi^lo, golden)
+		return hi ^ lo
 	}
 	if s.text {
 		if text := *(*string)(unsafe.Pointer(&key)); len(text) >= word && len(text) <= longest {
