@@ -17,7 +17,7 @@ const (
 	// A batch waits this long for the one ahead, doubled for each further batch on the wire. So a quick server gets
 	// large batches, a distant one gets several at a time, and one stuck connection holds up nobody else.
 	headway = time.Millisecond
-	// It also leaves once it has as many callers as the last one had, within these bounds and doubled likewise, so that
+	// It also leaves once it has as many callers as the last ones had, within these bounds and doubled likewise, so that
 	// Redis works while others decode.
 	leastCrowd, crowd = 4, 32
 	// A lane has at most so many batches on the wire. The rest queue here, where a caller that has gone costs nothing.
@@ -31,7 +31,7 @@ type lane struct {
 
 	// In a burst thousands wait for mu, so a batch that has its replies hands them out without it.
 	unfinished atomic.Int32
-	lastCrowd  atomic.Int32 // the callers of the last batch
+	lastCrowd  atomic.Int32 // the callers of the last batch; it falls slowly, or one small batch would keep the next small
 
 	mu      sync.Mutex            // guards what follows, and each batch until it is sealed
 	filling atomic.Pointer[batch] // may be read without mu
@@ -234,7 +234,7 @@ func (b *batch) lead(ahead <-chan struct{}, doublings int) {
 		b.send(b.ops, b.replies)
 	}
 	// Before its callers come back, or the batch that they open would count this one as on the wire, and wait for twice the crowd.
-	ln.lastCrowd.Store(int32(b.callers))
+	ln.lastCrowd.Store(max(int32(min(b.callers, crowd)), ln.lastCrowd.Load()-1))
 	ln.unfinished.Add(-1)
 	b.answered.Store(true)
 	b.endTurn()
