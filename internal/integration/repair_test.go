@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/nearcache/nearcache/internal/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
@@ -395,6 +397,40 @@ func TestRepairPutsFloorsBackInAnEmptyRedis(t *testing.T) {
 		testbed.Eventually(t, "the floor", func() bool { return in.inspect(1).Floor == row.Version })
 		f.wantNoClear()
 	}, maxStaleness(shortBound))
+}
+
+// Between a primary's failure and its replica's election, the slot map leads nowhere.
+func TestRepairKeepsItsWitnessWhileAShardHasNoPrimary(t *testing.T) {
+	t.Parallel()
+	r := lossyKinds["cluster"](t)
+	cluster, ctx := r.Redis.(*testbed.Cluster), t.Context()
+	f := newFleet(t, r, 1, maxStaleness(shortBound), noLoader, unversioned, admit(tiered.AdmitNone))
+	in := f.instances[0]
+	byShard, _ := idsByShard(t, cluster, 30)
+	kept, lost := byShard[0][0], byShard[0][1]
+	for _, id := range []int{kept, lost} {
+		check(t, in.cache.Set(ctx, id, product{Price: 1}))
+	}
+	_, replica, err := r.roles()
+	check(t, err)
+	check(t, replica.Admin().ConfigSet(ctx, "cluster-replica-no-failover", "yes").Err())
+	promote, rdb := r.failover, in.rdb.(*redis.ClusterClient)
+	r.failover = func() error {
+		testbed.Eventually(t, "the slot map to show the failure", func() bool {
+			rdb.ReloadState(ctx)
+			_, err := rdb.MasterForKey(ctx, recordKey(lost))
+			return errors.Is(err, redis.ErrClusterTopologyUnhealthy)
+		})
+		time.Sleep(shortBound) // the instance looks at the map three times
+		return promote()
+	}
+	r.undo(func() { check(t, in.cache.Delete(ctx, lost)) })
+
+	f.awaitHeld([]int{lost}, false)
+	f.awaitHeld([]int{kept}, true)
+	testbed.Eventually(t, "the repair to be counted", func() bool { return in.client.Stats().RepairedWrites == 1 })
+	equal(t, "witnesses", len(replica.Admin().Keys(ctx, "shop:#witness:*").Val()), 1)
+	f.wantNoClear()
 }
 
 // The witness's slot moves away from the records that it stood for, and then their shard fails over.

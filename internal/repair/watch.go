@@ -145,50 +145,6 @@ func (w *Watch) Start(addCaches func()) {
 
 func (w *Watch) current() map[link.ShardID]*shard { return *w.shards.Load() }
 
-// survey sees that each shard has a witness, unless that was done less than rest ago.
-func (w *Watch) survey(rest time.Duration) {
-	w.surveying.Lock()
-	defer w.surveying.Unlock()
-	if w.surveyedAt.Within(rest, mono.Now()) {
-		return
-	}
-	was, is := w.current(), map[link.ShardID]*shard{}
-	byKey := map[string]*shard{}
-	for _, s := range was {
-		byKey[s.pulseKey] = s
-	}
-	candidates := w.tagged
-	if !w.opts.Link.Sharded() {
-		candidates = []string{w.opts.Keys.Own("pulse")}
-	}
-	// Every sender takes a shard's first tag, so all share its pulse.
-	for _, key := range candidates {
-		if id := w.opts.Link.ShardOf(key); id != 0 && is[id] == nil {
-			if is[id] = byKey[key]; is[id] == nil {
-				is[id] = w.newShard(key)
-			}
-			delete(byKey, key)
-		}
-	}
-	if len(is) == 0 {
-		return // there is no slot map
-	}
-	w.surveyedAt = mono.Now()
-	w.shards.Store(&is)
-	for id, s := range was {
-		switch now := w.opts.Link.ShardOf(s.pulseKey); {
-		case byKey[s.pulseKey] != nil: // its slot has moved, or an earlier tag has come
-			s.retire()
-			w.doubt(s.handOver())
-		case is[id] == s:
-		case is[id] != nil || was[now] != nil: // its slot has moved, and the records are where they were
-			w.doubt(s.handOver())
-		default: // a replica has taken over
-			s.beatNow()
-		}
-	}
-}
-
 // doubt repeats writes that may or may not have been lost. Redis skips those that it still has.
 func (w *Watch) doubt(writes []Write) (repeated int) {
 	writes = slices.DeleteFunc(writes, func(write Write) bool { return write.Doubts >= maxDoubts })
