@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/nearcache/nearcache/counter"
 	"github.com/nearcache/nearcache/internal/testbed"
 )
@@ -41,14 +43,34 @@ func TestExactlyOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := run(t)
-			// Redis learns the scripts, so that no history meets a NOSCRIPT in place of its step.
-			first := newWorld(t, server).start()
-			first.send("a", 1)
-			first.shutdown()
+			teachScripts(newWorld(t, server))
 			for name, history := range histories() {
 				t.Run(name, func(t *testing.T) { history(newWorld(t, server)) })
 			}
 		})
+	}
+}
+
+// teachScripts loads the scripts on every server, so that no history meets a NOSCRIPT in place of its step.
+func teachScripts(w *world) {
+	var sources sync.Map
+	first := w.start(func(s *setup) {
+		s.proxy.Watch(func(c testbed.Command) {
+			if c[0] == "eval" {
+				sources.Store(c[1], true)
+			}
+		})
+	})
+	first.send("a", 1)
+	first.shutdown()
+	for _, addr := range w.server.Addrs() {
+		node := redis.NewClient(&redis.Options{Addr: addr})
+		w.Cleanup(func() { node.Close() })
+		for source := range sources.Range {
+			if err := node.ScriptLoad(w.Context(), source.(string)).Err(); err != nil {
+				w.Fatal(err)
+			}
+		}
 	}
 }
 
