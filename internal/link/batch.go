@@ -17,8 +17,8 @@ const (
 	// A batch waits this long for the one ahead, doubled for each further batch on the wire. So a quick server gets
 	// large batches, a distant one gets several at a time, and one stuck connection holds up nobody else.
 	headway = time.Millisecond
-	// It also leaves once it has as many callers as the last ones had, within these bounds and doubled likewise, so that
-	// Redis works while others decode.
+	// It also leaves once it has as many callers as the last ones had, within these bounds, so that Redis works while others
+	// decode. That doubles only from the third on the wire: behind two it would gather every caller, and all would wait at once.
 	leastCrowd, crowd = 4, 32
 	// A lane has at most so many batches on the wire. The rest queue here, where a caller that has gone costs nothing.
 	onWire      = 8
@@ -118,7 +118,7 @@ func (s *shard) submit(c *caller, ops []Op, w weight) (b *batch, at int, err err
 	ln.filling.Store(b)
 	ln.share(b, w)
 	if ahead != nil {
-		b.awaited, b.crowded = min(max(int(ln.lastCrowd.Load()), leastCrowd), crowd)<<doublings, make(chan struct{})
+		b.awaited, b.crowded = min(max(int(ln.lastCrowd.Load()), leastCrowd), crowd)<<max(doublings-1, 0), make(chan struct{})
 	}
 	ln.mu.Unlock()
 
