@@ -71,6 +71,20 @@ func TestTheDoorRefusesWhatHasNoPlace(t *testing.T) {
 	}
 }
 
+func TestAStepSumsItsTurns(t *testing.T) {
+	in := newInstance(short())
+	in.get, in.InFlight = in.load, 1000
+	d, tally := &door{instance: in, keys: rand.New(rand.NewPCG(1, 1))}, &tally{micros: hdrhistogram.New(1, slowest.Microseconds(), 2)}
+	for range 2 {
+		// This turn is long over, so its reads came due between 9 and 10 s ago.
+		d.offer(t.Context(), tally, time.Now().Add(-10*time.Second), time.Second, 100)
+		d.serving.Wait()
+	}
+	if s := tally.Step; s.Seconds != 2 || s.Offered != 200 || s.Good != 200 || tally.micros.Min() < 8_900_000 {
+		t.Fatalf("got %+v, and the quickest read took %d µs", s, tally.micros.Min())
+	}
+}
+
 func TestEachTargetCanFailTheRun(t *testing.T) {
 	for want, spoil := range map[string]func([]Step){
 		"":               func([]Step) {},

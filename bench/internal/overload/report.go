@@ -33,7 +33,7 @@ type Subject struct {
 	Steps    []Step  `json:"steps"`
 }
 
-// Step is a time with one offered rate. A read counts in the step in which it was due, and a load where it began.
+// Step is all the turns of one offered rate. A read counts in the step in which it was due, and a load where it began.
 type Step struct {
 	Load      float64 `json:"load"` // in multiples of the subject's capacity
 	Seconds   float64 `json:"seconds"`
