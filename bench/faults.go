@@ -117,7 +117,7 @@ func runOverload(ctx context.Context, args []string, stdout, stderr io.Writer) e
 	var cfg overload.Config
 	flags := newFaultFlags("overload", &cfg.Seed, stderr)
 	flags.StringVar(&cfg.Server, "server", "real", "real, or embedded, which shares the heap that is measured")
-	flags.DurationVar(&cfg.Step, "step", 3*time.Second, "how long a rate is offered at a time")
+	flags.DurationVar(&cfg.Step, "step", 3*time.Second, "how long each rate is offered")
 	flags.IntVar(&cfg.InFlight, "in-flight", 10_000, "reads that the instance admits at once; the rest are refused")
 	flags.IntVar(&cfg.Keys, "keys", 200_000, "keys, all in Redis and read evenly")
 	flags.DurationVar(&cfg.Deadline, "deadline", time.Second, "deadline of each read, from when it was due")

@@ -233,7 +233,7 @@ func (b *batch) lead(ahead <-chan struct{}, doublings int) {
 	default:
 		b.send(b.ops, b.replies)
 	}
-	// Before its callers come back, or the batch that they open would count this one as on the wire, and wait for twice the crowd.
+	// Before its callers come back, or the batch that they open would count this one as on the wire, and wait longer.
 	ln.lastCrowd.Store(max(int32(min(b.callers, crowd)), ln.lastCrowd.Load()-1))
 	ln.unfinished.Add(-1)
 	b.answered.Store(true)

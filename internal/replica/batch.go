@@ -10,7 +10,7 @@ import (
 	"github.com/nearcache/nearcache/internal/mono"
 )
 
-// These are the primary's rules, which package link explains.
+// These follow the primary's rules, with a fixed crowd that doubles as the time does, which package link explains.
 const (
 	fullBatchKeys = 1024
 	headway       = time.Millisecond

@@ -16,7 +16,7 @@ import (
 type Config struct {
 	Server        string // "embedded" or "real"
 	Seed          uint64
-	Step          time.Duration // how long a rate is offered at a time
+	Step          time.Duration // how long each rate is offered
 	InFlight      int           // reads that the instance admits at once
 	Keys          int
 	Deadline      time.Duration

@@ -49,7 +49,7 @@ func TestEveryAdmittedReadIsAnswered(t *testing.T) {
 				}
 			}
 			var text strings.Builder
-			if err := report.Print(&text); err != nil || strings.Count(text.String(), "\n   10 ") != 2 {
+			if err := report.Print(&text); err != nil || strings.Count(text.String(), "\n   10 ") != 8 {
 				t.Errorf("printed %v:\n%s", err, &text)
 			}
 		})
@@ -71,27 +71,15 @@ func TestTheDoorRefusesWhatHasNoPlace(t *testing.T) {
 	}
 }
 
-func TestAStepSumsItsTurns(t *testing.T) {
-	in := newInstance(short())
-	in.get, in.InFlight = in.load, 1000
-	d, tally := &door{instance: in, keys: rand.New(rand.NewPCG(1, 1))}, &tally{micros: hdrhistogram.New(1, slowest.Microseconds(), 2)}
-	for range 2 {
-		// This turn is long over, so its reads came due between 9 and 10 s ago.
-		d.offer(t.Context(), tally, time.Now().Add(-10*time.Second), time.Second, 100)
-		d.serving.Wait()
-	}
-	if s := tally.Step; s.Seconds != 2 || s.Offered != 200 || s.Good != 200 || tally.micros.Min() < 8_900_000 {
-		t.Fatalf("got %+v, and the quickest read took %d µs", s, tally.micros.Min())
-	}
-}
-
 func TestEachTargetCanFailTheRun(t *testing.T) {
 	for want, spoil := range map[string]func([]Step){
-		"":               func([]Step) {},
-		"its peak was":   func(s []Step) { s[5].Good = 800 },
-		"to the origin":  func(s []Step) { s[5].Loads = 20 },
-		"240 of 250":     func(s []Step) { s[7].Good = 240 },
-		"p99 was 8.0 ms": func(s []Step) { s[7].P99MS = 8 },
+		"":                 func([]Step) {},
+		"gave 800 good":    func(s []Step) { s[5].Good, s[6].Good, s[9].Good, s[14].Good = 800, 800, 800, 800 },
+		"500 in its worst": func(s []Step) { s[5].Good = 500 },
+		"second to 790":    func(s []Step) { s[12].Good, s[13].Good, s[14].Good = 790, 790, 790 },
+		"to the origin":    func(s []Step) { s[5].Loads = 20 },
+		"240 of 250":       func(s []Step) { s[16].Good = 240 },
+		"p99 was 8.0 ms":   func(s []Step) { s[16].P99MS = 8 },
 	} {
 		var steps []Step
 		for _, load := range loads {

@@ -25,12 +25,12 @@ const (
 	slowest      = time.Hour
 )
 
-// loads is what each step offers, in multiples of the capacity. The last but one is the time to recover.
-var loads = []float64{calmLoad, 0.5, 1, 2, 5, 10, calmLoad, calmLoad}
+// loads is what each step offers, in multiples of the capacity. The last but one is the time to recover. Those above
+// the capacity alternate, or they would differ by the machine's drift and by the keys that have become hot meanwhile.
+var loads = []float64{calmLoad, 0.5, 1, 2, 5, 10, 10, 5, 2, 10, 5, 2, 2, 5, 10, calmLoad, calmLoad}
 
-// turns is the order of the steps. Those above the capacity are compared with each other, so they alternate: one after
-// another, they would differ by the machine's drift and by the keys that have become hot meanwhile.
-var turns = []int{0, 1, 2, 3, 4, 5, 5, 4, 3, 5, 4, 3, 3, 4, 5, 6, 7}
+// roundSteps is how many steps it takes to offer each load above the capacity once.
+const roundSteps = 3
 
 // capacity is the most that an instance serves. That takes a few tries, since under load more keys become hot.
 func (in *instance) capacity(ctx context.Context) (float64, error) {
@@ -96,17 +96,15 @@ type door struct {
 func (in *instance) ramp(ctx context.Context, capacity float64) []Step {
 	d := &door{instance: in, keys: rand.New(rand.NewPCG(in.Seed, 0))}
 	var tallies []*tally
-	for _, load := range loads {
-		tallies = append(tallies, &tally{Step: Step{Load: load}, micros: hdrhistogram.New(1, slowest.Microseconds(), 2)})
-	}
 	start := time.Now()
-	for _, i := range turns {
+	for i, load := range loads {
 		length := in.Step
 		if i == len(loads)-2 {
 			length = min(length, recoveryTime)
 		}
-		d.offer(ctx, tallies[i], start, length, loads[i]*capacity)
-		start = start.Add(length)
+		t := &tally{Step: Step{Load: load, Seconds: length.Seconds()}, micros: hdrhistogram.New(1, slowest.Microseconds(), 2)}
+		d.offer(ctx, t, start, length, load*capacity)
+		tallies, start = append(tallies, t), start.Add(length)
 	}
 	d.serving.Wait()
 	steps := make([]Step, len(tallies))
@@ -123,11 +121,11 @@ func (d *door) offer(ctx context.Context, t *tally, start time.Time, length time
 	for elapsed, sampled := time.Duration(0), -time.Hour; elapsed < length && ctx.Err() == nil; {
 		time.Sleep(tick)
 		elapsed = min(time.Since(start), length)
-		arrived := int64((t.Seconds+elapsed.Seconds())*rate) - t.Offered
+		arrived := int64(elapsed.Seconds()*rate) - t.Offered
 		admitted := min(arrived, int64(d.InFlight)-d.inside.Load())
 		for i := range admitted { // evenly from those that have arrived
 			number := t.Offered + (i+1)*arrived/admitted
-			d.admit(ctx, t, start.Add(time.Duration((float64(number)/rate-t.Seconds)*float64(time.Second))))
+			d.admit(ctx, t, start.Add(time.Duration(float64(number)/rate*float64(time.Second))))
 		}
 		t.Offered, t.Admitted = t.Offered+arrived, t.Admitted+admitted
 		if elapsed-sampled >= 20*tick {
@@ -135,7 +133,7 @@ func (d *door) offer(ctx context.Context, t *tally, start time.Time, length time
 			t.HeapBytes, sampled = max(t.HeapBytes, heap[0].Value.Uint64()), elapsed
 		}
 	}
-	t.Loads, t.Seconds = t.Loads+d.loads.Load()-loadsBefore, t.Seconds+length.Seconds()
+	t.Loads = d.loads.Load() - loadsBefore
 }
 
 func (d *door) admit(ctx context.Context, t *tally, due time.Time) {

@@ -4,13 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 )
 
 // The targets.
 const (
-	leastGood   = 0.8  // of the peak, in each step above the capacity
+	leastGood   = 0.8  // of the peak, at each load above the capacity and in each round of them
+	leastInStep = 0.5  // of the peak, in any one such step, which is too short to be held to more
 	mostLoads   = 0.02 // of the reads admitted, in each step
 	normalGood  = 0.99 // of the reads offered, in the last step
 	normalP99   = 2    // times that of the first step, in the last
@@ -33,7 +36,7 @@ type Subject struct {
 	Steps    []Step  `json:"steps"`
 }
 
-// Step is all the turns of one offered rate. A read counts in the step in which it was due, and a load where it began.
+// Step is a time with one offered rate. A read counts in the step in which it was due, and a load where it began.
 type Step struct {
 	Load      float64 `json:"load"` // in multiples of the subject's capacity
 	Seconds   float64 `json:"seconds"`
@@ -52,14 +55,9 @@ func (s Step) loadShare() float64        { return float64(s.Loads) / float64(max
 // Err is nil if nearcache met the targets.
 func (r *Report) Err() (err error) {
 	miss := func(format string, args ...any) { err = errors.Join(err, fmt.Errorf(format, args...)) }
-	steps, peak := r.Nearcache.Steps, 0.0
+	steps := r.Nearcache.Steps
+	err = errors.Join(fallWithLoad(steps), fallWithTime(steps))
 	for _, s := range steps {
-		peak = max(peak, s.perSecond(s.Good))
-	}
-	for _, s := range steps {
-		if good := s.perSecond(s.Good); s.Load > 1 && good <= leastGood*peak {
-			miss("at %g times its capacity nearcache gave %.0f good answers a second, and its peak was %.0f", s.Load, good, peak)
-		}
 		if s.loadShare() >= mostLoads {
 			miss("at %g times its capacity nearcache sent %.1f%% of its reads to the origin", s.Load, 100*s.loadShare())
 		}
@@ -70,6 +68,48 @@ func (r *Report) Err() (err error) {
 			steps[len(steps)-2].Seconds, after.Good, after.Offered, after.P99MS, before.P99MS)
 	}
 	return err
+}
+
+func goodRate(steps ...Step) float64 {
+	var good, seconds float64
+	for _, s := range steps {
+		good, seconds = good+float64(s.Good), seconds+s.Seconds
+	}
+	return good / seconds
+}
+
+// fallWithLoad holds each load above the capacity to the best load.
+func fallWithLoad(steps []Step) (err error) {
+	byLoad, peak := map[float64][]Step{}, 0.0
+	for _, s := range steps {
+		byLoad[s.Load] = append(byLoad[s.Load], s)
+	}
+	for _, alike := range byLoad {
+		peak = max(peak, goodRate(alike...))
+	}
+	for _, load := range slices.Sorted(maps.Keys(byLoad)) {
+		mean, least := goodRate(byLoad[load]...), peak
+		for _, s := range byLoad[load] {
+			least = min(least, goodRate(s))
+		}
+		if load > 1 && (mean <= leastGood*peak || least <= leastInStep*peak) {
+			err = errors.Join(err, fmt.Errorf("at %g times its capacity nearcache gave %.0f good answers a second, %.0f in its worst step, "+
+				"and its peak was %.0f", load, mean, least, peak))
+		}
+	}
+	return err
+}
+
+// fallWithTime holds each round to the best before it. Lasting damage lowers all loads alike, so fallWithLoad misses it.
+func fallWithTime(steps []Step) error {
+	above, best := slices.DeleteFunc(slices.Clone(steps), func(s Step) bool { return s.Load <= 1 }), 0.0
+	for round := range slices.Chunk(above, roundSteps) {
+		good := goodRate(round...)
+		if best = max(best, good); good <= leastGood*best {
+			return fmt.Errorf("as the overload went on nearcache fell from %.0f good answers a second to %.0f", best, good)
+		}
+	}
+	return nil
 }
 
 // Print writes the report as a table for each subject.
