@@ -15,8 +15,10 @@ const (
 	// Errands that start within this fraction of a timeout share one deadline. Setting a timer can wake a thread, which
 	// would cost a lone read more than all else here.
 	deadlineSteps = 32
-	// So few readers gain less from sharing a round trip than they lose by waiting for each other's.
+	// So few readers gain less from sharing a round trip than they lose by waiting for each other's, unless it is as brief
+	// as this, and so more work than waiting.
 	fewReaders = 2
+	briefTrip  = 250 * time.Microsecond
 )
 
 // deadline hands out contexts that end after a timeout, or a little sooner.
@@ -34,39 +36,40 @@ func (d *deadline) after(timeout time.Duration, now mono.Time) context.Context {
 	return d.ctx
 }
 
-// sendAlone has a caller that finds its lane all but idle send for itself, which spares it a handoff, and reports whether
-// that settled the call. Only the socket's deadline can end such a wait, and that ends the connection too. So this is for
-// small commands to a near shard, and a read that runs out of time although the shard was not silent goes on in a batch.
-func (c *caller) sendAlone(s *shard, w weight, ops []Op, out []Reply) bool {
+// maySend says whether a caller may use a connection itself, which spares it a handoff. Only the socket's deadline can end
+// such a wait, and that ends the connection too. So this is for small commands to a near shard.
+func (c *caller) maySend(s *shard, w weight) bool {
 	timeout := s.link.timeouts[c.class]
-	if c.class == Lease || w.bulky() || c.patience < timeout || timeout > maxUncancellable && c.ctx.Done() != nil ||
-		!s.near.Load() || s.admits(c.class) != nil {
-		return false
-	}
-	ln := s.lane(c.class, w)
-	if ln.filling.Load() != nil {
+	return c.whole && !c.undoes && !c.hasSent && c.class != Lease && !w.bulky() && c.patience >= timeout && s.near.Load() &&
+		(timeout <= maxUncancellable || c.ctx.Done() == nil)
+}
+
+// sendAlone has a caller that finds its lane all but idle send for itself, and reports whether that settled the call. A
+// read that runs out of time although the shard was not silent goes on in a batch.
+func (c *caller) sendAlone(s *shard, w weight, ops []Op, out []Reply) bool {
+	ln, timeout := s.lane(c.class, w), s.link.timeouts[c.class]
+	if ln.filling.Load() != nil || !c.maySend(s, w) || s.admits(c.class) != nil {
 		return false
 	}
 	ln.mu.Lock()
-	few := c.class == Read && ln.unfinished.Load() == ln.senders && ln.senders < fewReaders && ln.lastCrowd.Load() <= fewReaders
-	if ln.newest != nil && !few {
+	senders := ln.senders.Load()
+	few := c.class == Read && senders > 0 && senders < fewReaders && ln.unfinished.Load() == senders && !s.adjacent.Load()
+	if ln.ahead() != nil && !few {
 		ln.mu.Unlock()
 		return false
 	}
 	ctx, gaveWay := ln.alone.after(timeout, c.began), make(chan struct{})
 	ln.newest = gaveWay
 	ln.unfinished.Add(1)
-	ln.senders++
+	ln.senders.Add(1)
 	ln.mu.Unlock()
 
 	e := s.newErrand(ctx, c.class)
 	err := s.exchange(e, ops, out)
 
-	ln.mu.Lock()
 	ln.unfinished.Add(-1)
-	ln.senders--
-	ln.giveWay(gaveWay)
-	ln.mu.Unlock()
+	ln.senders.Add(-1)
+	close(gaveWay)
 	if c.class != Read || !unreachable(err) || !e.over() {
 		s.report(e, err)
 		return true
@@ -82,6 +85,7 @@ func (c *caller) sendAlone(s *shard, w weight, ops []Op, out []Reply) bool {
 		return true
 	}
 	s.near.Store(false)
+	c.hasSent = true
 	for i := range ops {
 		s.link.sizes.note(ops[i].Key, e.received/len(ops))
 	}

@@ -20,6 +20,9 @@ func (s *shard) report(e *errand, err error) {
 	if near := err == nil && took <= s.link.opts.Timeout/nearShare; near != s.near.Load() {
 		s.near.Store(near)
 	}
+	if adjacent := took <= briefTrip; adjacent != s.adjacent.Load() {
+		s.adjacent.Store(adjacent)
+	}
 	switch {
 	case e.givenUp.Load(): // the watch has counted it
 	case unreachable(err):
@@ -79,7 +82,7 @@ func (s *shard) askTime(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, s.link.timeouts[Beat])
 	defer cancel()
 	e := s.newErrand(ctx, Beat)
-	e.client = s.impatient
+	e.sender = s.impatient
 	s.checkedAt.Store(0)
 	s.report(e, s.exchange(e, nil, nil))
 }

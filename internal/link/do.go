@@ -22,7 +22,7 @@ func (l *Link) Do(ctx context.Context, class Class, patience time.Duration, ops 
 // DoOrLate is Do for ops whose effect must be undone if nobody waits for it. If any were on the wire when the call
 // ended, late gets their replies, in the places that they would have had in out.
 func (l *Link) DoOrLate(ctx context.Context, class Class, patience time.Duration, ops []Op, out []Reply, late func([]Reply)) {
-	c := caller{ctx: ctx, class: class, patience: patience, began: mono.Now()}
+	c := caller{ctx: ctx, class: class, patience: patience, began: mono.Now(), undoes: late != nil}
 	var whole [1]part
 	parts := whole[:]
 	if whole[0] = (part{shard: l.single, ops: ops}); l.single != nil {
@@ -31,7 +31,7 @@ func (l *Link) DoOrLate(ctx context.Context, class Class, patience time.Duration
 	if l.single == nil || whole[0].weight.bytes > fullBatchBytes && divisible(class, ops) {
 		parts = l.split(class, ops, out)
 	}
-	if len(parts) == 1 && len(parts[0].ops) == len(ops) && late == nil && c.sendAlone(parts[0].shard, parts[0].weight, ops, out) {
+	if c.whole = len(parts) == 1 && len(parts[0].ops) == len(ops); c.whole && c.sendAlone(parts[0].shard, parts[0].weight, ops, out) {
 		return
 	}
 	for i := range parts {
@@ -49,6 +49,9 @@ func (l *Link) DoOrLate(ctx context.Context, class Class, patience time.Duration
 		}
 		if at.deliver(out, p.err); p.err == nil {
 			p.batch.release()
+		}
+		if c.whole && p.batch != nil {
+			p.batch.letGo()
 		}
 	}
 	if len(left) > 0 {
@@ -139,7 +142,10 @@ type caller struct {
 	class    Class
 	patience time.Duration
 	began    mono.Time
-	quiet    time.Duration // the silence that it has met already, while it sent for itself
+	whole    bool          // all its ops go in one batch
+	undoes   bool          // it wants replies that come late
+	hasSent  bool          // for itself, and run out of time
+	quiet    time.Duration // the silence that it met meanwhile
 }
 
 // wait returns nil once b has replies.

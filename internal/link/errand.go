@@ -17,7 +17,7 @@ import (
 type errand struct {
 	context.Context
 	shard  *shard
-	client *redis.Client
+	sender *sender
 	class  Class
 	began  mono.Time
 
@@ -29,7 +29,7 @@ type errand struct {
 }
 
 func (s *shard) newErrand(ctx context.Context, class Class) *errand {
-	return &errand{Context: ctx, shard: s, client: s.client, class: class, began: mono.Now()}
+	return &errand{Context: ctx, shard: s, sender: s.patient, class: class, began: mono.Now()}
 }
 
 type errandKey struct{}

@@ -77,6 +77,7 @@ type Options struct {
 type Link struct {
 	opts     Options
 	timeouts [classes]time.Duration
+	probe    [2]any // the command that only a primary takes
 	tasks    *tasks.Group
 	leaders  *tasks.Crew // send batches
 	db       int
@@ -99,7 +100,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 		return nil, err
 	}
 	long := writePatience * opts.Timeout
-	l := &Link{opts: opts, tasks: tasks.NewGroup(), started: time.Now()}
+	l := &Link{opts: opts, tasks: tasks.NewGroup(), started: time.Now(), probe: [...]any{"del", opts.ProbeKey}}
 	l.leaders = tasks.NewCrew(l.tasks, onWire)
 	l.timeouts = [classes]time.Duration{Read: opts.Timeout, Lease: long, Fill: long, Write: long, Beat: min(long, closePatience)}
 	switch rdb := rdb.(type) {

@@ -18,8 +18,8 @@ type shard struct {
 	link       *Link
 	id         ShardID
 	node       *redis.Client
-	client     *redis.Client // shares node's connections, and waits until its context's deadline
-	impatient  *redis.Client // waits only Timeout for each reply
+	patient    *sender // waits until its context's deadline
+	impatient  *sender // waits only Timeout for each reply
 	addr       string
 	sampleKey  string // on Cluster, a key that it held when first used
 	lanes      [classes]lane
@@ -31,6 +31,7 @@ type shard struct {
 	heardAt  atomic.Int64 // a mono.Time
 	owes     atomic.Int32 // how many exchanges are under way
 	near     atomic.Bool
+	adjacent atomic.Bool // its last round trip was brief
 	failures atomic.Int32
 	open     atomic.Bool
 	probing  atomic.Bool
@@ -44,8 +45,8 @@ type shard struct {
 
 func newShard(l *Link, node *redis.Client, sampleKey string) *shard {
 	s := &shard{link: l, id: ShardID(l.shardIDs.Add(1)), node: node, sampleKey: sampleKey}
-	s.client, s.impatient = s.clientWith(0), s.clientWith(l.opts.Timeout)
-	s.addr = s.client.Options().Addr
+	s.patient, s.impatient = newSender(s.clientWith(0)), newSender(s.clientWith(l.opts.Timeout))
+	s.addr = node.Options().Addr
 	s.watch.timeout, s.watch.step = l.opts.Timeout, max(l.opts.Timeout/watchSteps, time.Millisecond)
 	s.watch.batches = map[*batch]struct{}{}
 	for class := range classes {

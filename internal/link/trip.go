@@ -27,7 +27,8 @@ func (s *shard) roundTrip(e *errand, calls []*call, words func(*call) []any, che
 	t.cmds, t.replies = slices.Grow(t.usualCmds[:0], len(calls)+2), slices.Grow(t.usualReplies[:0], len(calls)+2)
 	guard := !s.link.Sharded() && (check || e.class.reads())
 	if guard {
-		t.queue([]any{"del", s.link.opts.ProbeKey})
+		t.probe = s.link.probe
+		t.queue(t.probe[:])
 	}
 	first := len(t.cmds)
 	for _, c := range calls {
@@ -92,6 +93,7 @@ type trip struct {
 	// Room for a trip of one call, so that it takes one allocation.
 	usualCmds    [3]redis.Cmder
 	usualReplies [3]reply
+	probe        [2]any // its own, since a hook may change a command's words
 	probed       [1]string
 }
 
@@ -112,10 +114,19 @@ func (t *trip) queue(words []any) {
 // run uses a pipeline even for one command: only there does go-redis get its connection back from a hook that panics in
 // a handshake.
 func (t *trip) run() error {
-	pipe := t.errand.client.Pipeline()
+	pipelines := &t.errand.sender.pipelines
+	pipe := pipelines.Get().(redis.Pipeliner)
 	_ = pipe.BatchProcess(t.errand, t.cmds...) // only queues
 	_, err := pipe.Exec(t.errand)
+	pipelines.Put(pipe)
 	return err
+}
+
+// sender keeps a client's pipelines, each of which takes several allocations to make.
+type sender struct{ pipelines sync.Pool }
+
+func newSender(client *redis.Client) *sender {
+	return &sender{sync.Pool{New: func() any { return client.Pipeline() }}}
 }
 
 // answer parses the reply to a command. If a hook has sent that twice, it is the last.

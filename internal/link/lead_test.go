@@ -1,0 +1,66 @@
+package link
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/nearcache/nearcache/internal/testbed"
+)
+
+// behindAnother makes the next read open a batch, and lead it.
+func (l *Link) behindAnother(t *testing.T) {
+	l.warm(t)
+	lane := &l.single.lanes[Read]
+	testbed.Eventually(t, "the lane to be idle", lane.idle)
+	lane.mu.Lock()
+	defer lane.mu.Unlock()
+	lane.newest = make(chan struct{})
+}
+
+func TestAReaderThatLeadsHandsOverAReplyThatOutlastsItsDeadline(t *testing.T) {
+	t.Parallel()
+	server, value := testbed.RunServer(t), strings.Repeat("x", 1<<20)
+	server.Admin().Set(t.Context(), "large", value, 0)
+	l := openWith(t, testbed.Narrow{Server: server, BytesPerSecond: 1 << 20}, testbed.ClientOptions{}, hasty)
+	l.behindAnother(t)
+	if reply := l.get("large"); reply.Text != value || l.single.failures.Load() != 0 {
+		t.Errorf("got %d bytes, %v, and %d failures", len(reply.Text), reply.Err, l.single.failures.Load())
+	}
+}
+
+func TestAReaderThatLeadsIsToldOfSilence(t *testing.T) {
+	t.Parallel()
+	proxy := testbed.RunProxy(t)
+	l := openWith(t, testbed.RunEmbedded(t), testbed.ClientOptions{Proxy: proxy}, hasty)
+	l.behindAnother(t)
+	defer proxy.Blackhole()()
+	if reply := l.get("k"); !errors.Is(reply.Err, ErrTimeout) || l.single.near.Load() {
+		t.Errorf("got %+v, and the shard is near: %v", reply, l.single.near.Load())
+	}
+	testbed.Eventually(t, "the silence to count against the shard", func() bool { return l.single.failures.Load() > 0 })
+}
+
+func TestABatchGivesWayOnceItsCallersHaveRun(t *testing.T) {
+	t.Parallel()
+	l, _, _ := open(t, testbed.RunEmbedded(t))
+	submit := func(whole bool) *batch {
+		b, _, err := l.single.submit(&caller{ctx: t.Context(), class: Read, whole: whole}, []Op{{Key: "k"}}, weight{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return b
+	}
+	<-submit(false).gaveWay // its caller may be waiting for another shard
+
+	b := submit(true)
+	<-b.ended
+	testbed.Eventually(t, "the leader to finish", func() bool { return b.holders.Load() <= 1 })
+	select {
+	case <-b.gaveWay:
+		t.Fatal("it gave way before its caller had run")
+	default:
+	}
+	b.letGo()
+	<-b.gaveWay
+}
