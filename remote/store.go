@@ -99,10 +99,6 @@ var usualReads = sync.Pool{New: func() any { return new(usualRead) }}
 // the shard is not silent.
 func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Query) {
 	spare := usualReads.Get().(*usualRead)
-	defer func() {
-		*spare = usualRead{}
-		usualReads.Put(spare)
-	}()
 	ops, replies := spare.ops[:0], spare.replies[:]
 	for _, q := range queries {
 		ops = append(ops, link.Op{Key: q.Key})
@@ -121,6 +117,10 @@ func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Que
 		}
 		replies = replies[1+len(q.Tokens):]
 	}
+	used := min(len(ops), usualOps)
+	clear(spare.ops[:used])
+	clear(spare.replies[:used])
+	usualReads.Put(spare)
 }
 
 // Tokens gets only a query's tokens, for a Set, and sees that they last for life.

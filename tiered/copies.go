@@ -24,6 +24,7 @@ type copies[K comparable, V any] struct {
 	keys    *keyspace[K]
 	values  *values[K, V]
 	top     *hotkey.Top[scopedKey[K]]
+	thinner *admission.Thinner // nil if a key's count decides where it is kept
 	created mono.Time
 }
 
@@ -33,10 +34,14 @@ type scopedKey[K comparable] struct {
 }
 
 func newCopies[K comparable, V any](in *instance, opts *CacheOptions[K, V], ks *keyspace[K], vs *values[K, V]) copies[K, V] {
-	return copies[K, V]{
+	cs := copies[K, V]{
 		shelf: local.NewShelf[K, V](in.tier), hits: in.counters.next(), indirect: keys.Indirect(reflect.TypeFor[K]()),
 		instance: in, opts: opts, keys: ks, values: vs, top: hotkey.NewTop[scopedKey[K]](in.sketch), created: mono.Now(),
 	}
+	if opts.Admit == AdmitAll || opts.Admit == AdmitNone && opts.Copies == 0 {
+		cs.thinner = new(admission.Thinner)
+	}
+	return cs
 }
 
 // get returns the copy that answers q, if there is one, and counts the hit.
@@ -85,7 +90,14 @@ func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, 
 
 // admit counts a read that no copy could answer, and decides whether it earns one.
 func (cs *copies[K, V]) admit(q *request[K, V], t *target[K]) bool {
-	count, _ := cs.count(cs.shelf.Hash(cs.foundBy(t.key, t.tenant, t.query.Key)), t.key, t.tenant, 1, q.Began.Raw())
+	var count float64
+	weight := int64(1)
+	if cs.thinner != nil {
+		weight = cs.thinner.Weigh(q.Began)
+	}
+	if weight > 0 {
+		count, _ = cs.count(cs.shelf.Hash(cs.foundBy(t.key, t.tenant, t.query.Key)), t.key, t.tenant, float64(weight), q.Began.Raw())
+	}
 	return q.warm || cs.opts.Admit == AdmitAll || admission.Hot(count, cs.opts.HotReads)
 }
 
