@@ -37,6 +37,7 @@ const (
 	scoped   = 1 << 5 // the Copy is the start of a scopedCopy
 
 	// These change under Tier.mu.
+	stranger  = 1 << 1 // its key was new to a full tier, and ristretto has not been told of it
 	inWindow  = 1 << 6
 	inStore   = 1 << 7
 	placeMask = inWindow | inStore // neither, once released

@@ -8,19 +8,24 @@ import (
 
 const (
 	minCounters     = 1024
-	countersPerCopy = 32
-	// One new copy sends at most so many round the window again, and patrols so many buckets.
+	countersPerCopy = 16
+	// The door has two bits for each counter.
+	countersPerDoorWord = 32
+	// One new copy sends at most so many round the window again.
 	secondChances = 16
-	patrolBuckets = 2
 	// Each new copy ages ristretto's counts by this many reads, times the window's share of the room.
-	ageing = 30
+	ageing = 10
 )
 
 // Everything in this file needs Tier.mu.
 
 // admit finds a place for a new copy, at the cost of others if the tier is full.
 func (t *Tier) admit(c *header, now mono.Time) {
-	t.store.introduce(c)
+	if t.door.knock(c.hash) || !t.nearlyFull() {
+		t.store.introduce(c)
+	} else {
+		c.state.Or(stranger)
+	}
 	// Ristretto gives room up only as it lets copies in, so the window must not grow ahead of that.
 	if more := t.window.wants(c); more < 0 || more > 0 && t.bytes.Load() < t.room+t.room/32 {
 		t.divide(t.window.room + more)
@@ -48,16 +53,23 @@ func (t *Tier) divide(window int64) {
 }
 
 // drainWindow offers ristretto the oldest copies. One that has had hits goes round again, which also gives ristretto
-// time to count them.
+// time to count them. A stranger that has had none is let go, unless there is room to spare.
 func (t *Tier) drainWindow(now mono.Time) {
 	for chances := secondChances; t.window.crowded(); {
 		c := t.table.Load().find(t.window.pop())
 		if c == nil || c.place() != inWindow || t.releaseIfEnded(c, now) {
 			continue
 		}
-		t.window.remove(c)
 		hit := c.takeHit()
-		if hit {
+		if c.state.Load()&stranger != 0 {
+			if !hit && t.bytes.Load()-t.window.bytes+int64(c.cost) > t.room-t.window.room {
+				t.window.note(departure{copy: c})
+				t.forget(c)
+				continue
+			}
+			t.store.introduce(c)
+		}
+		if t.window.remove(c); hit {
 			t.store.count(c)
 		}
 		if hit && chances > 0 {
@@ -69,16 +81,14 @@ func (t *Tier) drainWindow(now mono.Time) {
 	}
 }
 
-// patrol goes on through the table. It tells ristretto which of its copies have had hits, so that no hit has to,
+// patrol takes the next bucket of the table. It tells ristretto which of its copies have had hits, so that no hit has to,
 // and releases those that have ended, which ristretto would keep for their past.
 func (t *Tier) patrol(now mono.Time) {
 	tb := t.table.Load()
-	for range patrolBuckets {
-		t.hand = (t.hand + 1) % len(tb.buckets)
-		for way := range ways {
-			if c := tb.buckets[t.hand].copies[way].Load(); c != nil && !t.releaseIfEnded(c, now) && c.place() == inStore && c.takeHit() {
-				t.store.count(c)
-			}
+	t.hand = (t.hand + 1) % len(tb.buckets)
+	for way := range ways {
+		if c := tb.buckets[t.hand].copies[way].Load(); c != nil && !t.releaseIfEnded(c, now) && c.place() == inStore && c.takeHit() {
+			t.store.count(c)
 		}
 	}
 }
@@ -88,6 +98,7 @@ func (t *Tier) setStore(era uint32, counters int64) {
 	counters = powerOfTwo(counters*3/2, minCounters, 1<<30)
 	t.fixed.Store(t.ownBytes + storeBytes + counterBytes*counters)
 	t.store = newStore(era, counters, t.budget)
+	t.door = door{words: make([]uint64, counters/countersPerDoorWord)}
 	recent := max(counters/countersPerCopy/8, 64)
 	t.window.turnedAway, t.window.evicted = make(lately, recent), make(lately, recent)
 	t.findRoom()

@@ -66,7 +66,7 @@ func newStore(era uint32, counters, room int64) *store {
 	return s
 }
 
-func (s *store) knows(c *header) bool { return c.state.Load()&eraMask == s.era }
+func (s *store) knows(c *header) bool { return c.state.Load()&(eraMask|stranger) == s.era }
 
 // storeKey is what ristretto knows a copy by.
 func (c *header) storeKey() uint64 { return c.hash + uint64(c.state.Load()&shiftMask/shiftUnit) }
@@ -82,7 +82,7 @@ func (s *store) introduce(c *header) {
 			break
 		}
 	}
-	c.set(eraMask|shiftMask, s.era|shift)
+	c.set(eraMask|shiftMask|stranger, s.era|shift)
 	s.count(c)
 }
 

@@ -44,6 +44,7 @@ type Tier struct {
 	store   *store     // nil once closed
 	moving  bool       // copies to a new store
 	window  window
+	door    door
 	copies  int
 	shelves uint32
 	room    int64 // for copies
@@ -91,7 +92,7 @@ func (t *Tier) Close() {
 		return
 	}
 	t.store.close()
-	t.store, t.window = nil, window{}
+	t.store, t.window, t.door = nil, window{}, door{}
 	t.table.Store(newTable(0))
 	t.index.clear()
 	t.bytes.Store(0)
