@@ -19,7 +19,15 @@ const maxKeyBytes = 512
 var escaper = strings.NewReplacer("%", "%25", ":", "%3A", "{", "%7B", "}", "%7D", "#", "%23")
 
 // Escape keeps a user's text from passing for a separator, a hash tag or one of the library's own keys.
-func Escape(part string) string { return escaper.Replace(part) }
+func Escape(part string) string {
+	for i := range len(part) { // most keys have nothing to escape, which the Replacer is slow to find out
+		switch part[i] {
+		case '%', ':', '{', '}', '#':
+			return escaper.Replace(part)
+		}
+	}
+	return part
+}
 
 // Shorten replaces a long spelling with its hash.
 func Shorten(spelled string) string {

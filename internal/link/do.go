@@ -144,15 +144,24 @@ type caller struct {
 	began    mono.Time
 	whole    bool          // all its ops go in one batch
 	undoes   bool          // it wants replies that come late
-	hasSent  bool          // for itself, and run out of time
+	hasSent  bool          // for itself, and its time may have run out
 	quiet    time.Duration // the silence that it met meanwhile
+}
+
+// left is the caller's patience as it begins to wait. The clock is not read where no time has been spent.
+func (c *caller) left() time.Duration {
+	if c.whole && !c.hasSent {
+		return c.patience
+	}
+	return c.patience - mono.Since(c.began)
 }
 
 // wait returns nil once b has replies.
 func (c *caller) wait(b *batch) error {
-	done, w := c.ctx.Done(), &b.shard.watch
-	// A patient reader needs no timer until the watch finds its batch slow.
-	if c.class.reads() && c.patience-mono.Since(c.began) > 2*(w.timeout+w.step) {
+	done := c.ctx.Done()
+	// A reader needs no timer until the watch finds its batch slow, unless its patience is as short as the watch's steps.
+	if left, step := c.left(), b.shard.watch.step; c.class.reads() && left > 4*step {
+		b.rouseBy(c.began.Add(c.patience - left/2 - step))
 		if done == nil {
 			<-b.roused
 		} else {

@@ -95,6 +95,7 @@ func (s *shard) submit(c *caller, ops []Op, w weight) (b *batch, at int, err err
 	}
 	if c.class == Read && b.doublings == 0 && c.maySend(s, w) {
 		b.leadAsCaller()
+		c.hasSent = true
 	} else {
 		b.handOver(b.lead)
 	}
@@ -110,6 +111,7 @@ func (ln *lane) open(s *shard, c *caller) *batch {
 		watched: watched{roused: make(chan struct{}), ended: make(chan struct{}), carried: c.quiet},
 	}
 	b.holders.Store(1)
+	b.rouseAt.Store(int64(b.began.Add(s.watch.timeout)))
 	if b.ahead != nil {
 		b.awaited, b.crowded = crowd<<max(b.doublings-1, 0), make(chan struct{})
 	}
