@@ -19,8 +19,8 @@ const (
 	shelfBytes = 12 << 10
 )
 
-// Tier is the memory that all of an instance's caches share. A new copy spends a while in a window, and then ristretto
-// decides whether it stays. A table finds the copies of both without a lock.
+// Tier is the memory that all of an instance's caches share. A new copy spends a while in a window, and then the door and
+// ristretto decide whether it stays. A table finds the copies of both without a lock.
 type Tier struct {
 	table        atomic.Pointer[table]
 	maxStaleness time.Duration

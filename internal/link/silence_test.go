@@ -260,3 +260,16 @@ func TestReadersOfOneLargeRecordShareItsTransfer(t *testing.T) {
 		t.Errorf("received %d bytes", received)
 	}
 }
+
+func TestAnImpatientReaderLeavesBeforeTheShardCountsAsSilent(t *testing.T) {
+	t.Parallel()
+	const timeout = 6 * time.Second
+	proxy := testbed.RunProxy(t)
+	l := openWith(t, testbed.RunEmbedded(t), testbed.ClientOptions{Proxy: proxy}, timeout)
+	defer proxy.HoldReplies(testbed.Is("mget")).Release()
+	reply := make([]Reply, 1)
+	l.Do(context.Background(), Read, 4*l.single.watch.step+time.Millisecond, []Op{{Key: "k"}}, reply) // too long to take a timer at once
+	if !errors.Is(reply[0].Err, ErrTimeout) || l.single.failures.Load() != 0 {
+		t.Errorf("got %+v, after %d failures", reply[0], l.single.failures.Load())
+	}
+}

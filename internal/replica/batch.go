@@ -10,7 +10,7 @@ import (
 	"github.com/nearcache/nearcache/internal/mono"
 )
 
-// These are the primary's rules, which package link explains. Here the crowd is fixed, and doubles when the time does.
+// These are the primary's rules, which package link explains. Here the crowd doubles when the time does.
 const (
 	fullBatchKeys = 1024
 	headway       = time.Millisecond
