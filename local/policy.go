@@ -96,7 +96,7 @@ func (t *Tier) patrol(now mono.Time) {
 // setStore puts an empty store in place, with about so many counters.
 func (t *Tier) setStore(era uint32, counters int64) {
 	counters = powerOfTwo(counters*3/2, minCounters, 1<<30)
-	t.fixed.Store(t.ownBytes + storeBytes + counterBytes*counters)
+	t.fixed.Store(t.ownBytes + storeBytes + counterBytes*counters + 8*counters/countersPerDoorWord)
 	t.store = newStore(era, counters, t.budget)
 	t.door = door{words: make([]uint64, counters/countersPerDoorWord)}
 	recent := max(counters/countersPerCopy/8, 64)

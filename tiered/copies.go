@@ -91,12 +91,12 @@ func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, 
 // admit counts a read that no copy could answer, and decides whether it earns one.
 func (cs *copies[K, V]) admit(q *request[K, V], t *target[K]) bool {
 	var count float64
-	weight := int64(1)
-	if cs.thinner != nil {
-		weight = cs.thinner.Weigh(q.Began)
+	hash, reads := cs.shelf.Hash(cs.foundBy(t.key, t.tenant, t.query.Key)), 1.0
+	if cs.thinner != nil && !q.many { // the keys of one call share a moment, which says nothing of the rate
+		reads = cs.thinner.Thin(cs.sketch, hash, q.Began, cs.opts.LocalTTL)
 	}
-	if weight > 0 {
-		count, _ = cs.count(cs.shelf.Hash(cs.foundBy(t.key, t.tenant, t.query.Key)), t.key, t.tenant, float64(weight), q.Began.Raw())
+	if reads > 0 {
+		count, _ = cs.count(hash, t.key, t.tenant, reads, q.Began.Raw())
 	}
 	return q.warm || cs.opts.Admit == AdmitAll || admission.Hot(count, cs.opts.HotReads)
 }

@@ -20,7 +20,8 @@ type near struct {
 }
 
 // near opens an instance on the bus of all that share its origin. Options left out are nearcache's defaults, but for
-// TTL and RedisTimeout: a stall of the machine must not turn Redis hits into loads.
+// TTL and the timeouts: a stall of the machine must not turn Redis hits into loads. LoadTimeout stays well above
+// RedisTimeout, as it is by default; otherwise each read would need a timer.
 func (r *rig) near(o *origin, service tiered.Options, opts cacheOptions) (*near, error) {
 	service.Service, service.RedisTimeout = o.keys[0][:len("item-a")], 10*time.Second
 	service.MaxStaleness = r.staleness
@@ -30,7 +31,7 @@ func (r *rig) near(o *origin, service tiered.Options, opts cacheOptions) (*near,
 		return nil, err
 	}
 	r.onClose(func() { client.Close() })
-	opts.Name, opts.Load, opts.TTL = "product", o.load, ttl
+	opts.Name, opts.Load, opts.TTL, opts.LoadTimeout = "product", o.load, ttl, time.Minute
 	opts.Version = func(p *product) int64 { return p.Version }
 	cache, err := tiered.NewCache(client, opts)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nearcache/nearcache/hotkey"
 	"github.com/nearcache/nearcache/internal/mono"
 )
 
@@ -27,8 +28,21 @@ type Thinner struct {
 	since   atomic.Int64 // a mono.Time: when counted was zero
 }
 
-// Weigh returns how many reads this one stands for, or zero if it is not to be counted.
-func (t *Thinner) Weigh(now mono.Time) int64 {
+// Thin returns how many reads the caller is to add to the sketch for this one, which may be none. A key that is new to
+// the sketch counts once: with more it would outlast, and displace, the hot keys of the caches that share the sketch.
+func (t *Thinner) Thin(sketch *hotkey.Sketch, hash uint64, now mono.Time, window time.Duration) float64 {
+	weight := t.weigh(now)
+	switch {
+	case weight <= 1:
+		return float64(weight)
+	case sketch.Add(hash, 1, now.Raw(), window) == 1:
+		return 0
+	}
+	return float64(weight - 1)
+}
+
+// weigh returns how many reads this one stands for.
+func (t *Thinner) weigh(now mono.Time) int64 {
 	weight := int64(1)
 	if int64(now) < t.busyUntil.Load() {
 		if weight = thinning; rand.N(thinning) != 0 {

@@ -158,10 +158,10 @@ func (c *caller) left() time.Duration {
 
 // wait returns nil once b has replies.
 func (c *caller) wait(b *batch) error {
-	done := c.ctx.Done()
-	// A reader needs no timer until the watch finds its batch slow, unless its patience is as short as the watch's steps.
-	if left, step := c.left(), b.shard.watch.step; c.class.reads() && left > 4*step {
-		b.rouseBy(c.began.Add(c.patience - left/2 - step))
+	done, w := c.ctx.Done(), &b.shard.watch
+	// A patient reader needs no timer until the watch finds its batch slow. Any other does: in a busy process the watch
+	// comes late, and the loader would be left no time.
+	if c.class.reads() && c.left() > 2*(w.timeout+w.step) {
 		if done == nil {
 			<-b.roused
 		} else {

@@ -111,7 +111,6 @@ func (ln *lane) open(s *shard, c *caller) *batch {
 		watched: watched{roused: make(chan struct{}), ended: make(chan struct{}), carried: c.quiet},
 	}
 	b.holders.Store(1)
-	b.rouseAt.Store(int64(b.began.Add(s.watch.timeout)))
 	if b.ahead != nil {
 		b.awaited, b.crowded = crowd<<max(b.doublings-1, 0), make(chan struct{})
 	}

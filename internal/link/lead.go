@@ -7,10 +7,12 @@ import (
 	"github.com/nearcache/nearcache/internal/mono"
 )
 
-// handOver leaves the rest of b's way to a goroutine of the link's.
+// handOver leaves the rest of b's way to a goroutine of the link's. A link that has closed has none, and sends nothing.
 func (b *batch) handOver(rest func()) {
 	if !b.shard.link.leaders.Go(rest) {
-		rest()
+		b.seal(&b.lane.batched, b.allowed())
+		fail(b.replies, errClosed)
+		b.arrive()
 	}
 }
 

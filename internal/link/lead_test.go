@@ -64,3 +64,19 @@ func TestABatchGivesWayOnceItsCallersHaveRun(t *testing.T) {
 	b.letGo()
 	<-b.gaveWay
 }
+
+func TestAReaderThatLeadsSendsNothingAgainOnceTheLinkHasClosed(t *testing.T) {
+	t.Parallel()
+	proxy := testbed.RunProxy(t)
+	l := openWith(t, testbed.RunEmbedded(t), testbed.ClientOptions{Proxy: proxy}, 3*hasty)
+	l.behindAnother(t)
+	hold := proxy.HoldReplies(testbed.Is("mget"))
+	defer hold.Release()
+	got := make(chan Reply)
+	go func() { got <- l.get("k") }()
+	<-hold.Reached
+	l.Close()
+	if reply := <-got; !errors.Is(reply.Err, errClosed) && !errors.Is(reply.Err, ErrTimeout) { // a second attempt ends with go-redis's error
+		t.Errorf("got %+v", reply)
+	}
+}

@@ -268,7 +268,7 @@ func TestAnImpatientReaderLeavesBeforeTheShardCountsAsSilent(t *testing.T) {
 	l := openWith(t, testbed.RunEmbedded(t), testbed.ClientOptions{Proxy: proxy}, timeout)
 	defer proxy.HoldReplies(testbed.Is("mget")).Release()
 	reply := make([]Reply, 1)
-	l.Do(context.Background(), Read, 4*l.single.watch.step+time.Millisecond, []Op{{Key: "k"}}, reply) // too long to take a timer at once
+	l.Do(context.Background(), Read, timeout/20, []Op{{Key: "k"}}, reply)
 	if !errors.Is(reply[0].Err, ErrTimeout) || l.single.failures.Load() != 0 {
 		t.Errorf("got %+v, after %d failures", reply[0], l.single.failures.Load())
 	}

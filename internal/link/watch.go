@@ -4,7 +4,6 @@ import (
 	"context"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/mono"
@@ -32,20 +31,12 @@ type watch struct {
 
 // watched is what the watch knows of a batch.
 type watched struct {
-	roused chan struct{} // closed when it has ended, or at the first step after rouseAt
+	roused chan struct{} // closed when it has ended, or has taken a Timeout
 	ended  chan struct{} // closed when it has replies, or is given up
-
-	rouseAt atomic.Int64 // a mono.Time: a Timeout after it began, or sooner for an impatient caller. It needs no lock.
 
 	isRoused, isEnded bool
 	carried           time.Duration // silence from before it began
 	quiet, stuck      time.Duration // the shard's silence, and its own connection's
-}
-
-func (b *watched) rouseBy(at mono.Time) {
-	for old := b.rouseAt.Load(); int64(at) < old && !b.rouseAt.CompareAndSwap(old, int64(at)); {
-		old = b.rouseAt.Load()
-	}
 }
 
 func (b *watched) rouse() {
@@ -130,7 +121,7 @@ func (w *watch) look(now mono.Time, passed time.Duration, heard mono.Time, open 
 		if b.carried+b.quiet >= w.timeout || b.stuck >= stuckTimeouts*w.timeout {
 			b.givenUp.Store(true)
 			silent = append(silent, b)
-		} else if !open || int64(now) >= b.rouseAt.Load() {
+		} else if !open || now.Sub(b.began) >= w.timeout {
 			b.rouse()
 		}
 	}
