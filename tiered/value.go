@@ -58,9 +58,12 @@ func (vs *values[K, V]) decode(bytes string) (_ V, err error) {
 		data = []byte(bytes)
 	}
 	var value V // a result on the heap would make the defer a slow one
-	if vs.opts.Codec != nil {
+	switch {
+	case vs.opts.Codec != nil:
 		err = vs.opts.Codec.Unmarshal(data, &value)
-	} else {
+	case vs.sparesInput:
+		err = jsonvalue.Decode(bytes, &value)
+	default:
 		err = json.Unmarshal(data, &value)
 	}
 	return value, err

@@ -13,6 +13,8 @@ import (
 	"unsafe"
 
 	gojson "github.com/goccy/go-json"
+
+	"github.com/nearcache/nearcache/internal/jsonvalue"
 )
 
 // product is the value that everyone caches.
@@ -53,10 +55,10 @@ func encode(p *product) []byte {
 	return data
 }
 
-// decode is the decode that nearcache's default codec does, which does not copy its input either.
+// decode is the decode that nearcache's default codec does.
 func decode(data string) (*product, error) {
 	p := new(product)
-	return p, json.Unmarshal(unsafe.Slice(unsafe.StringData(data), len(data)), p)
+	return p, jsonvalue.Decode(data, p)
 }
 
 // decodeFast spares the peers the copy of the input that nearcache makes for a codec.

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// Above busyRate reads a second, one in thinning is counted. That is still thousands a second, which is enough to
+	// Above busyRate reads a second, one in thinning is counted. That is still hundreds a second, which is enough to
 	// tell the hottest keys.
-	busyRate = 32_000
+	busyRate = 5000
 	thinning = 8
 	// The rate is taken anew after so many counted reads.
 	stretch = 256

@@ -34,7 +34,7 @@ func TestOnlyBusyReadsAreThinned(t *testing.T) {
 }
 
 func TestAThinnedScanLeavesAnotherCachesKeysHot(t *testing.T) {
-	const rate, seconds, hotKeys, hotReads = 2 * busyRate, 20, 2000, 4
+	const rate, seconds, hotKeys, hotReads = 64_000, 20, 2000, 4
 	const window, scansWindow = 5 * time.Second, time.Minute
 	var thinner Thinner
 	sketch, random := hotkey.NewSketch(256<<10), rand.New(rand.NewPCG(1, 2))

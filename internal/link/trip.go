@@ -38,7 +38,10 @@ func (s *shard) roundTrip(e *errand, calls []*call, words func(*call) []any, che
 		t.queue([]any{"time"})
 	}
 	e.fresh.Store(false)
-	sent := mono.Now()
+	var sent mono.Time
+	if check {
+		sent = mono.Now()
+	}
 	err := Guard(t.run)
 	if e.received = len(t.received); unreachable(err) && !errors.Is(err, errRedial) {
 		return err // the buffer is not reused: a hook that gave up on its commands may have left them running
