@@ -82,7 +82,7 @@ func (s *shard) askTime(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, s.link.timeouts[Beat])
 	defer cancel()
 	e := s.newErrand(ctx, Beat)
-	e.sender = s.impatient
+	e.pipelines = s.impatient
 	s.checkedAt.Store(0)
 	s.report(e, s.exchange(e, nil, nil))
 }

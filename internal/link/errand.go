@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,10 +17,10 @@ import (
 // errand is the round trips that answer some ops. It is their context too, which is how a handshake finds it.
 type errand struct {
 	context.Context
-	shard  *shard
-	sender *sender
-	class  Class
-	began  mono.Time
+	shard     *shard
+	pipelines *sync.Pool
+	class     Class
+	began     mono.Time
 
 	fresh    atomic.Bool // this round trip is its connection's first
 	received int         // bytes, in the last round trip
@@ -29,7 +30,7 @@ type errand struct {
 }
 
 func (s *shard) newErrand(ctx context.Context, class Class) *errand {
-	return &errand{Context: ctx, shard: s, sender: s.patient, class: class, began: mono.Now()}
+	return &errand{Context: ctx, shard: s, pipelines: s.patient, class: class, began: mono.Now()}
 }
 
 type errandKey struct{}

@@ -105,7 +105,7 @@ func (s *shard) submit(c *caller, ops []Op, w weight) (b *batch, at int, err err
 // open needs ln.mu.
 func (ln *lane) open(s *shard, c *caller) *batch {
 	b := &batch{
-		errand: errand{shard: s, sender: s.patient, class: c.class, began: mono.Now()},
+		errand: errand{shard: s, pipelines: s.patient, class: c.class, began: mono.Now()},
 		lane:   ln, cargo: newCargo(), gaveWay: make(chan struct{}), deserted: make(chan struct{}),
 		ahead: ln.ahead(), doublings: min(max(int(ln.unfinished.Add(1))-2, 0), 20),
 		watched: watched{roused: make(chan struct{}), ended: make(chan struct{}), carried: c.quiet},

@@ -2,7 +2,6 @@ package link
 
 import (
 	"errors"
-	"strings"
 	"testing"
 
 	"github.com/nearcache/nearcache/internal/testbed"
@@ -20,9 +19,7 @@ func (l *Link) behindAnother(t *testing.T) {
 
 func TestAReaderThatLeadsHandsOverAReplyThatOutlastsItsDeadline(t *testing.T) {
 	t.Parallel()
-	server, value := testbed.RunServer(t), strings.Repeat("x", 1<<20)
-	server.Admin().Set(t.Context(), "large", value, 0)
-	l := openWith(t, testbed.Narrow{Server: server, BytesPerSecond: 1 << 20}, testbed.ClientOptions{}, hasty)
+	l, value := openToSlowValue(t)
 	l.behindAnother(t)
 	if reply := l.get("large"); reply.Text != value || l.single.failures.Load() != 0 {
 		t.Errorf("got %d bytes, %v, and %d failures", len(reply.Text), reply.Err, l.single.failures.Load())

@@ -2,6 +2,7 @@ package link
 
 import (
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,8 +19,8 @@ type shard struct {
 	link       *Link
 	id         ShardID
 	node       *redis.Client
-	patient    *sender // waits until its context's deadline
-	impatient  *sender // waits only Timeout for each reply
+	patient    *sync.Pool // of pipelines that wait until their context's deadline
+	impatient  *sync.Pool // of those that wait only Timeout for each reply
 	addr       string
 	sampleKey  string // on Cluster, a key that it held when first used
 	lanes      [classes]lane
@@ -45,7 +46,7 @@ type shard struct {
 
 func newShard(l *Link, node *redis.Client, sampleKey string) *shard {
 	s := &shard{link: l, id: ShardID(l.shardIDs.Add(1)), node: node, sampleKey: sampleKey}
-	s.patient, s.impatient = newSender(s.clientWith(0)), newSender(s.clientWith(l.opts.Timeout))
+	s.patient, s.impatient = pipelinesOf(s.clientWith(0)), pipelinesOf(s.clientWith(l.opts.Timeout))
 	s.addr = node.Options().Addr
 	s.watch.timeout, s.watch.step = l.opts.Timeout, max(l.opts.Timeout/watchSteps, time.Millisecond)
 	s.watch.batches = map[*batch]struct{}{}

@@ -69,11 +69,16 @@ func TestAHandshakeIsNotSilence(t *testing.T) {
 	}
 }
 
-func TestManyBytesAreNotSilence(t *testing.T) {
-	t.Parallel()
+// openToSlowValue returns a link on which the value of "large" takes several Timeouts to arrive.
+func openToSlowValue(t *testing.T) (*Link, string) {
 	server, value := testbed.RunServer(t), strings.Repeat("x", 1<<20)
 	server.Admin().Set(t.Context(), "large", value, 0)
-	l := openWith(t, testbed.Narrow{Server: server, BytesPerSecond: 1 << 20}, testbed.ClientOptions{}, hasty)
+	return openWith(t, testbed.Narrow{Server: server, BytesPerSecond: 1 << 20}, testbed.ClientOptions{}, hasty), value
+}
+
+func TestManyBytesAreNotSilence(t *testing.T) {
+	t.Parallel()
+	l, value := openToSlowValue(t)
 	l.warm(t)
 	for _, size := range []string{"unexpected", "known"} {
 		if reply := l.get("large"); reply.Text != value || l.single.failures.Load() != 0 {

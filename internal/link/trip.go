@@ -117,7 +117,7 @@ func (t *trip) queue(words []any) {
 // run uses a pipeline even for one command: only there does go-redis get its connection back from a hook that panics in
 // a handshake.
 func (t *trip) run() error {
-	pipelines := &t.errand.sender.pipelines
+	pipelines := t.errand.pipelines
 	pipe := pipelines.Get().(redis.Pipeliner)
 	_ = pipe.BatchProcess(t.errand, t.cmds...) // only queues
 	_, err := pipe.Exec(t.errand)
@@ -125,11 +125,9 @@ func (t *trip) run() error {
 	return err
 }
 
-// sender keeps a client's pipelines, each of which takes several allocations to make.
-type sender struct{ pipelines sync.Pool }
-
-func newSender(client *redis.Client) *sender {
-	return &sender{sync.Pool{New: func() any { return client.Pipeline() }}}
+// pipelinesOf keeps a client's pipelines, each of which takes several allocations to make.
+func pipelinesOf(client *redis.Client) *sync.Pool {
+	return &sync.Pool{New: func() any { return client.Pipeline() }}
 }
 
 // answer parses the reply to a command. If a hook has sent that twice, it is the last.
