@@ -106,6 +106,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 	switch rdb := rdb.(type) {
 	case *redis.Client:
 		l.single, l.db = newShard(l, rdb, ""), rdb.Options().DB
+		l.single.holder = newHolder(l, l.single.clientWith(0))
 	case *redis.ClusterClient:
 		l.cluster, l.mapped = rdb, make(chan struct{})
 		l.tasks.Go(l.awaitSlotMap)

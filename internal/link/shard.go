@@ -21,6 +21,7 @@ type shard struct {
 	node       *redis.Client
 	patient    *sync.Pool // of pipelines that wait until their context's deadline
 	impatient  *sync.Pool // of those that wait only Timeout for each reply
+	holder     *holder    // nil on Cluster
 	addr       string
 	sampleKey  string // on Cluster, a key that it held when first used
 	lanes      [classes]lane

@@ -117,11 +117,29 @@ func (t *trip) queue(words []any) {
 // run uses a pipeline even for one command: only there does go-redis get its connection back from a hook that panics in
 // a handshake.
 func (t *trip) run() error {
-	pipelines := t.errand.pipelines
+	s, pipelines := t.errand.shard, t.errand.pipelines
+	if t.errand.class == Read && s.holder != nil && pipelines == s.patient {
+		if pipe := s.holder.take(); pipe != nil {
+			return t.runHeld(pipe)
+		}
+	}
 	pipe := pipelines.Get().(redis.Pipeliner)
+	err := t.runOn(pipe)
+	pipelines.Put(pipe)
+	return err
+}
+
+func (t *trip) runHeld(pipe redis.Pipeliner) error {
+	sound := false // if a hook panics
+	defer func() { t.errand.shard.holder.giveBack(pipe, sound) }()
+	err := t.runOn(pipe)
+	sound = err == nil
+	return err
+}
+
+func (t *trip) runOn(pipe redis.Pipeliner) error {
 	_ = pipe.BatchProcess(t.errand, t.cmds...) // only queues
 	_, err := pipe.Exec(t.errand)
-	pipelines.Put(pipe)
 	return err
 }
 

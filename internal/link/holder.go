@@ -1,0 +1,100 @@
+package link
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+const (
+	// A server is read often enough for a hold to pay when so many round trips begin within this time.
+	busyTrips  = 64
+	busyWithin = 64 * time.Millisecond
+	// go-redis renews a connection's credentials, and retires it, only in its pool.
+	holdFor = 250 * time.Millisecond
+)
+
+// holder keeps one connection out of go-redis's pool for the reads of a busy server. The pool would spend a system call
+// on checking it for each round trip, which is more than the probe of the primary costs.
+type holder struct {
+	link   *Link
+	client *redis.Client
+
+	idle    chan redis.Pipeliner // has the connection's pipeline while no trip does
+	spoiled chan struct{}        // gets a token in its place, when a trip has failed
+
+	holding   atomic.Bool
+	trips     atomic.Uint32 // that went through the pool
+	countedAt atomic.Int64  // a mono.Time
+}
+
+func newHolder(l *Link, client *redis.Client) *holder {
+	return &holder{link: l, client: client, idle: make(chan redis.Pipeliner, 1), spoiled: make(chan struct{}, 1)}
+}
+
+// take never waits. Unless it returns nil, giveBack must follow.
+func (h *holder) take() redis.Pipeliner {
+	select {
+	case pipe := <-h.idle:
+		return pipe
+	default:
+	}
+	if !h.holding.Load() && h.trips.Add(1)%busyTrips == 0 {
+		now := mono.Now()
+		if now.Sub(mono.Time(h.countedAt.Swap(int64(now)))) < busyWithin && h.holding.CompareAndSwap(false, true) {
+			h.link.tasks.Go(h.hold)
+		}
+	}
+	return nil
+}
+
+func (h *holder) giveBack(pipe redis.Pipeliner, sound bool) {
+	if sound {
+		h.idle <- pipe
+	} else {
+		h.spoiled <- struct{}{}
+	}
+}
+
+// hold is one term. It lasts that long whatever happens, so that a server in trouble is not dialed again and again.
+func (h *holder) hold(closing context.Context) {
+	term, cancel := context.WithTimeout(closing, holdFor)
+	defer cancel()
+	if h.poolHasPlenty() && Guard(func() error { h.lend(term); return nil }) != nil {
+		return // for good: a hook that panics in this handshake costs the pool a connection
+	}
+	<-term.Done()
+	h.holding.Store(false)
+}
+
+// poolHasPlenty reports whether half of the pool would still be left to the program's own commands.
+func (h *holder) poolHasPlenty() bool {
+	opts, stats := h.client.Options(), h.client.PoolStats()
+	size := opts.PoolSize
+	if opts.MaxActiveConns > 0 {
+		size = min(size, opts.MaxActiveConns)
+	}
+	return int(stats.TotalConns)-int(stats.IdleConns) < size/2
+}
+
+// lend tries the connection first, so that no reader waits for a dial, or on a connection that a failover left behind.
+func (h *holder) lend(term context.Context) {
+	conn := h.client.Conn()
+	defer conn.Close()
+	if conn.Del(term, h.link.opts.ProbeKey).Err() != nil {
+		return
+	}
+	h.idle <- conn.Pipeline()
+	select {
+	case <-h.spoiled:
+	case <-term.Done():
+		select {
+		case <-h.spoiled:
+		case <-h.idle:
+		}
+	}
+}
