@@ -40,12 +40,15 @@ const (
 	stranger  = 1 << 1 // its key was new to a full tier, and ristretto has not been told of it
 	inWindow  = 1 << 6
 	inStore   = 1 << 7
-	placeMask = inWindow | inStore // neither, once released
-	eraMask   = 1 << 8             // which store it was introduced to
-	shiftUnit = 1 << 9             // from its hash to its key in that store
+	inReserve = inWindow | inStore
+	placeMask = inReserve // zero before it is kept, and once released
+	eraMask   = 1 << 8    // which store it was introduced to
+	shiftUnit = 1 << 9    // from its hash to its key in that store
 	shiftMask = 7 * shiftUnit
+	idleUnit  = 1 << 12 // patrols that have found it in the reserve without a hit
+	idleMask  = 7 * idleUnit
 
-	chanceMask = math.MaxUint32 &^ 0xfff // the chance of a hit being sampled, out of MaxUint32
+	chanceMask = math.MaxUint32 &^ 0x7fff // the chance of a hit being sampled, out of MaxUint32
 )
 
 func (c *header) set(mask, to uint32) {

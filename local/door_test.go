@@ -30,7 +30,7 @@ func TestAFullTierStoresAKeyOnlyOnItsSecondVisit(t *testing.T) {
 	stored := func() (n int) {
 		settle(s.tier)
 		for key := first; key < first+keys; key++ {
-			if c := s.tier.index.find(markOf(key)); c != nil && c.place() == inStore {
+			if c := s.tier.index.find(markOf(key)); c != nil && c.place() != inWindow {
 				n++
 			}
 		}
@@ -41,7 +41,7 @@ func TestAFullTierStoresAKeyOnlyOnItsSecondVisit(t *testing.T) {
 	hits(s, first, first+keys+window)
 	once := stored()
 	hits(s, first, first+keys+window)
-	if twice := stored(); once > keys/5 || twice < keys/3 {
+	if twice := stored(); once > keys/16 || twice < keys/8 {
 		t.Errorf("of %d keys, %d were stored after one visit, and %d after two", keys, once, twice)
 	}
 }

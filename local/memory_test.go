@@ -1,6 +1,7 @@
 package local
 
 import (
+	"math/rand/v2"
 	"runtime"
 	"strings"
 	"testing"
@@ -101,5 +102,28 @@ func TestManyShelvesLeaveRoomForTheirCaches(t *testing.T) {
 	overfill(s, 5000, 2)
 	if settle(s.tier); s.tier.Bytes() > budget-100*shelfBytes {
 		t.Errorf("the tier takes %d bytes", s.tier.Bytes())
+	}
+}
+
+func TestACopyHasLittleOverheadInAFullTier(t *testing.T) {
+	const keyAndValue = 8 + 16
+	var sum, samples int64
+	for mib := int64(4); mib < 8; mib++ { // the mean is over one doubling
+		before := liveHeap()
+		s, zipf := newShelf(t, mib<<20), rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1000, 500_000)
+		for range 300_000 {
+			if key := int(zipf.Uint64()); !has(s, key) {
+				s.Put(item(s, key, ""))
+			}
+		}
+		settle(s.tier)
+		s.tier.mu.Lock()
+		overhead := (liveHeap()-before-storeBytes-s.tier.ownBytes)/int64(s.tier.copies) - keyAndValue
+		t.Logf("%d bytes for each of %d", overhead, s.tier.copies)
+		s.tier.mu.Unlock()
+		sum, samples = sum+overhead, samples+1
+	}
+	if sum/samples > 250 {
+		t.Errorf("%d bytes on average", sum/samples)
 	}
 }

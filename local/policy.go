@@ -14,7 +14,7 @@ const (
 	// One new copy sends at most so many round the window again.
 	secondChances = 16
 	// Each new copy ages ristretto's counts by this many reads, times the window's share of the room.
-	ageing = 10
+	ageing = 20
 )
 
 // Everything in this file needs Tier.mu.
@@ -30,10 +30,13 @@ func (t *Tier) admit(c *header, now mono.Time) {
 	if more := t.window.wants(c); more < 0 || more > 0 && t.bytes.Load() < t.room+t.room/32 {
 		t.divide(t.window.room + more)
 	}
+	if c.storeCost() > t.store.cache.MaxCost() {
+		t.emptyReserve()
+	}
 	if int64(c.cost) > t.window.room {
-		t.store.offer(c)
+		t.offer(c)
 	} else {
-		t.window.add(c)
+		t.move(c, inWindow)
 	}
 	t.drainWindow(now)
 	t.releaseDepartures()
@@ -44,15 +47,43 @@ func (t *Tier) admit(c *header, now mono.Time) {
 	}
 }
 
-func (t *Tier) nearlyFull() bool { return t.bytes.Load() > t.room-t.room/4 }
-
-// divide gives the window this much of the room, within bounds, and the store the rest.
-func (t *Tier) divide(window int64) {
-	t.window.room = min(max(window, t.room/100), t.room/2)
-	t.store.cache.UpdateMaxCost(t.room - t.window.room)
+// move keeps the books of each place.
+func (t *Tier) move(c *header, to uint32) {
+	switch c.place() {
+	case inWindow:
+		t.window.remove(c)
+	case inStore:
+		t.store.left(c)
+		t.bytes.Add(-entryBytes)
+	case inReserve:
+		t.reserved -= int64(c.cost)
+		t.divide(t.window.room)
+	}
+	switch c.set(placeMask, to); to {
+	case inWindow:
+		t.window.add(c)
+	case inStore:
+		t.bytes.Add(entryBytes)
+	case inReserve:
+		t.reserved += int64(c.cost)
+		t.divide(t.window.room)
+	}
 }
 
-// drainWindow offers ristretto the oldest copies. One that has had hits goes round again, which also gives ristretto
+func (t *Tier) offer(c *header) {
+	t.move(c, inStore)
+	t.store.offer(c)
+}
+
+func (t *Tier) nearlyFull() bool { return t.bytes.Load() > t.room-t.room/4 }
+
+// divide gives the window this much of the room, within bounds, and the store what the reserve leaves.
+func (t *Tier) divide(window int64) {
+	t.window.room = min(max(window, t.room/100), t.room/2)
+	t.store.cache.UpdateMaxCost(max(t.room-t.window.room-t.reserved, 1))
+}
+
+// drainWindow passes the oldest copies on. One that has had hits goes round again, which also gives ristretto
 // time to count them. A stranger that has had none is let go, unless there is room to spare.
 func (t *Tier) drainWindow(now mono.Time) {
 	for chances := secondChances; t.window.crowded(); {
@@ -69,26 +100,26 @@ func (t *Tier) drainWindow(now mono.Time) {
 			}
 			t.store.introduce(c)
 		}
-		if t.window.remove(c); hit {
+		if hit {
 			t.store.count(c)
 		}
 		if hit && chances > 0 {
 			chances--
-			t.window.add(c)
+			t.move(c, inWindow)
 		} else {
-			t.store.offer(c)
+			t.lodge(c)
 		}
 	}
 }
 
-// patrol takes the next bucket of the table. It tells ristretto which of its copies have had hits, so that no hit has to,
-// and releases those that have ended, which ristretto would keep for their past.
+// patrol takes the next bucket of the table. It releases the copies that have ended, which ristretto would keep for their
+// past, and reviews the others.
 func (t *Tier) patrol(now mono.Time) {
 	tb := t.table.Load()
 	t.hand = (t.hand + 1) % len(tb.buckets)
 	for way := range ways {
-		if c := tb.buckets[t.hand].copies[way].Load(); c != nil && !t.releaseIfEnded(c, now) && c.place() == inStore && c.takeHit() {
-			t.store.count(c)
+		if c := tb.buckets[t.hand].copies[way].Load(); c != nil && !t.releaseIfEnded(c, now) && c.place() != inWindow {
+			t.review(c)
 		}
 	}
 }

@@ -157,19 +157,26 @@ func TestNoDroppedCopyIsServedWhileTheTierChanges(t *testing.T) {
 	settle(s.tier)
 	s.tier.mu.Lock()
 	var copies, stored int
-	var bytes int64
+	var bytes, reserved int64
+	placed := map[uint32]int{}
 	for i := range s.tier.index {
 		shard := s.tier.index.lock(Mark(i) << 58)
 		for c := range shard.each {
 			if copies, bytes = copies+1, bytes+int64(c.cost); s.tier.table.Load().find(c.hash) != c {
 				t.Error("a copy is in the index, and not in the table")
 			}
+			if placed[c.place()]++; c.place() == inReserve {
+				reserved += int64(c.cost)
+			}
 		}
 		shard.mu.Unlock()
 	}
 	s.tier.store.cache.IterValues(func(*header) bool { stored++; return false })
-	if tier := s.tier; copies != tier.copies || bytes != tier.bytes.Load() || stored != tier.store.copies || stored+tier.window.copies != copies {
-		t.Errorf("%d copies of %d bytes, %d in ristretto; the books say %d, %d, %d", copies, bytes, stored, tier.copies, tier.bytes.Load(), tier.store.copies)
+	tier := s.tier
+	found := [...]int64{int64(copies), bytes + entryBytes*int64(stored), int64(stored), int64(placed[inStore]), int64(placed[inWindow]), reserved}
+	books := [...]int64{int64(tier.copies), tier.bytes.Load(), int64(tier.store.copies), int64(stored), int64(tier.window.copies), tier.reserved}
+	if found != books {
+		t.Errorf("found %v; the books say %v", found, books)
 	}
 	s.tier.mu.Unlock()
 	workers.Go(s.tier.Close)

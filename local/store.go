@@ -18,7 +18,7 @@ const (
 	maxQueued = 4096
 )
 
-// store is ristretto, which holds the copies that have left the window, and chooses among them by how often their keys
+// store is ristretto, which holds most copies that have left the window, and chooses among them by how often their keys
 // are read. It works in the background, and only reports what it has let go. Its methods need Tier.mu.
 //
 // It is given no expiry: its buckets of those keep their size, and its sweep of them holds up its buffer.
@@ -71,6 +71,8 @@ func (s *store) knows(c *header) bool { return c.state.Load()&(eraMask|stranger)
 // storeKey is what ristretto knows a copy by.
 func (c *header) storeKey() uint64 { return c.hash + uint64(c.state.Load()&shiftMask/shiftUnit) }
 
+func (c *header) storeCost() int64 { return int64(c.cost) + entryBytes }
+
 // introduce gives a copy a counter that no other has, if one is near. Ristretto picks all of a key's counters by its
 // low bits, so a cold key that shared them with a hot one would be let in and never evicted, and in time such keys
 // would fill the store.
@@ -90,16 +92,17 @@ func (s *store) counter(key uint64) (word *uint64, bit uint64) {
 	return &s.taken[key/64%uint64(len(s.taken))], 1 << (key % 64)
 }
 
-// forget undoes introduce and offer, for a copy that ristretto no longer has.
+// forget undoes introduce.
 func (s *store) forget(c *header) {
-	if !s.knows(c) {
-		return
-	}
-	if c.state.Load()&shiftMask != shiftMask { // the last shift shares a counter
+	if s.knows(c) && c.state.Load()&shiftMask != shiftMask { // the last shift shares a counter
 		word, bit := s.counter(c.storeKey())
 		*word &^= bit
 	}
-	if c.place() == inStore {
+}
+
+// left undoes offer, for a copy that ristretto no longer has.
+func (s *store) left(c *header) {
+	if s.knows(c) {
 		s.copies--
 	}
 }
@@ -119,7 +122,6 @@ func (s *store) offer(c *header) {
 	if !s.knows(c) {
 		s.introduce(c)
 	}
-	c.set(placeMask, inStore)
 	s.copies++
 	s.peak = max(s.peak, s.copies)
 	queued, bytes := s.queued.Add(1), s.queuedBytes.Add(int64(c.cost))
@@ -134,7 +136,7 @@ func (s *store) offer(c *header) {
 func (s *store) dequeued(c *header) (cost int64) {
 	s.queued.Add(-1)
 	s.queuedBytes.Add(-int64(c.cost))
-	return int64(c.cost)
+	return c.storeCost()
 }
 
 // withdraw takes a copy back, if ristretto has it.

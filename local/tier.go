@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	// bookkeepingBytes is what a copy takes in ristretto, the table and the index.
-	bookkeepingBytes = entryBytes + 25
+	// bookkeepingBytes is what a copy takes in the table and the index.
+	bookkeepingBytes = 25
 	// shelfBytes is set aside for the cache that a shelf belongs to, since hundreds of those add up.
 	shelfBytes = 12 << 10
 )
 
 // Tier is the memory that all of an instance's caches share. A new copy spends a while in a window, and then the door and
-// ristretto decide whether it stays. A table finds the copies of both without a lock.
+// ristretto decide whether it stays; the safest are set aside in a reserve. A table finds them all without a lock.
 type Tier struct {
 	table        atomic.Pointer[table]
 	maxStaleness time.Duration
@@ -30,7 +30,7 @@ type Tier struct {
 
 	_        [64]byte // what follows is written often, and must not share a cache line with what every hit reads
 	seq      atomic.Int64
-	bytes    atomic.Int64 // of the copies
+	bytes    atomic.Int64 // of the copies, and their entries in ristretto
 	fixed    atomic.Int64 // all the rest
 	budget   int64
 	ownBytes int64 // of the Tier and its stripes
@@ -40,15 +40,16 @@ type Tier struct {
 	misfit     chan struct{} // asks upkeep for a new store
 	stopUpkeep func()
 
-	mu      sync.Mutex // guards what follows, and changes to the table. Neither a hit nor a drop takes it.
-	store   *store     // nil once closed
-	moving  bool       // copies to a new store
-	window  window
-	door    door
-	copies  int
-	shelves uint32
-	room    int64 // for copies
-	hand    int   // the bucket that was last patrolled
+	mu       sync.Mutex // guards what follows, and changes to the table. Neither a hit nor a drop takes it.
+	store    *store     // nil once closed
+	moving   bool       // copies to a new store
+	window   window
+	reserved int64 // the bytes of the copies in the reserve
+	door     door
+	copies   int
+	shelves  uint32
+	room     int64 // for copies
+	hand     int   // the bucket that was last patrolled
 }
 
 // New returns a Tier that takes about budget bytes at most, tables included.
@@ -60,7 +61,7 @@ func New(budget int64, maxStaleness time.Duration) *Tier {
 		kindKey: make(stripes, width), kindGroup: make(stripes, width), kindCache: make(stripes, 1024), Everything: make(stripes, 1),
 	}
 	t.ownBytes = int64(unsafe.Sizeof(*t)) + 8*(2*width+1024)
-	t.window.room = budget / 10
+	t.window.room = budget / 32
 	t.setStore(0, t.countersFor(4096)) // a guess, until memory runs short
 
 	closing, stop := context.WithCancel(context.Background())
@@ -125,7 +126,7 @@ func (t *Tier) keep(c *header, now mono.Time) bool {
 func (t *Tier) add(c *header, now mono.Time) (kept bool, resized *table) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.store == nil || int64(c.cost) > t.room-t.window.room {
+	if t.store == nil || c.storeCost() > t.room-t.window.room {
 		return false, nil
 	}
 	// A new store does not bound what it has yet to be given.
@@ -183,14 +184,11 @@ func (t *Tier) releaseDepartures() {
 // forget is release for a copy that ristretto does not have. It is killed first, since Drop cannot reach it once it
 // has left the index.
 func (t *Tier) forget(c *header) {
-	switch c.place() {
-	case 0:
+	if c.place() == 0 {
 		return
-	case inWindow:
-		t.window.remove(c)
 	}
 	t.store.forget(c)
-	c.set(placeMask, 0)
+	t.move(c, 0)
 	c.kill()
 	t.index.remove(c)
 	t.table.Load().remove(c)
@@ -212,5 +210,5 @@ func (t *Tier) Inspect(m Mark, now mono.Raw) (Info, bool) {
 	if c == nil || !t.servable(c, mono.Time(now)) {
 		return Info{}, false
 	}
-	return Info{Version: c.version, NotFound: c.state.Load()&notFound != 0, Bytes: int64(c.cost), Expires: c.end().Raw()}, true
+	return Info{Version: c.version, NotFound: c.state.Load()&notFound != 0, Bytes: c.storeCost(), Expires: c.end().Raw()}, true
 }

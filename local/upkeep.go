@@ -87,7 +87,7 @@ func (t *Tier) replaceStore() {
 		t.inBatches(copies, func(c *header) {
 			switch {
 			case t.store.knows(c):
-			case c.place() == inWindow:
+			case c.place() == inWindow, c.place() == inReserve:
 				t.store.introduce(c)
 			case c.place() == inStore:
 				t.store.offer(c)

@@ -14,7 +14,6 @@ type window struct {
 }
 
 func (w *window) add(c *header) {
-	c.set(placeMask, inWindow)
 	w.queue = append(w.queue, c.hash)
 	w.copies++
 	w.bytes += int64(c.cost)
