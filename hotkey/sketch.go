@@ -35,10 +35,10 @@ type Sketch struct {
 	longest  atomic.Int64 // of the windows
 }
 
-// NewSketch returns a Sketch that takes at most about this many bytes. It starts small, and grows with use.
+// NewSketch returns a Sketch that takes at most about this many bytes. It starts empty, and grows with use.
 func NewSketch(bytes int64) *Sketch {
 	s := &Sketch{mostCells: 1 << (bits.Len64(uint64(max(bytes/8, 256))) - 1)}
-	s.cells.Store(new(make([]atomic.Uint64, min(s.mostCells, firstCells))))
+	s.cells.Store(new([]atomic.Uint64))
 	s.tops.bytes = 2 * bytes
 	return s
 }
@@ -50,6 +50,10 @@ func (s *Sketch) Bytes() int64 { return int64(len(*s.cells.Load())) * 8 }
 // gets in one window. now is any monotonic clock.
 func (s *Sketch) Add(hash uint64, reads float64, now, window time.Duration) float64 {
 	cells := s.cells.Load()
+	if len(*cells) == 0 {
+		s.cells.CompareAndSwap(cells, new(make([]atomic.Uint64, min(s.mostCells, firstCells))))
+		cells = s.cells.Load()
+	}
 	bucket := (*cells)[int(hash)&(len(*cells)-ways):][:ways]
 	fingerprint := hash>>timeBits | 1
 	chosen, earliest, known := 0, uint64(math.MaxUint64), false

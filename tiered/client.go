@@ -10,7 +10,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/nearcache/nearcache/hotkey"
 	"github.com/nearcache/nearcache/internal/admission"
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/filter"
@@ -23,12 +22,12 @@ import (
 
 // instance is what the caches of a Client share.
 type instance struct {
-	service *service
-	log     *logs.Logger
-	tier    *local.Tier
-	sketch  *hotkey.Sketch
-	tasks   *tasks.Group // loads, refreshes, scans and audits
-	mode    modeSwitch
+	service  *service
+	log      *logs.Logger
+	tier     *local.Tier
+	sketches admission.Sketches
+	tasks    *tasks.Group // loads, refreshes, scans and audits
+	mode     modeSwitch
 
 	replicas *replica.Reader // nil without Options.Replicas
 
@@ -65,8 +64,8 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	}
 	c.service, c.log = s, s.log
 	c.rdb, c.announcer = rdb, describe.NewAnnouncer(s.census, s.log)
-	sketchBytes, tierBytes := admission.Split(s.opts.LocalBytes)
-	c.sketch, c.tier = hotkey.NewSketch(sketchBytes), local.New(tierBytes, s.opts.MaxStaleness)
+	sketches, tierBytes := admission.Split(s.opts.LocalBytes)
+	c.sketches, c.tier = sketches, local.New(tierBytes, s.opts.MaxStaleness)
 	c.replicas = newReplicas(&c.instance)
 	c.txs = &transactions{writes: s.writes}
 	c.ending = ending{flush: s.writes.Shutdown, stop: c.stop, last: s.link.Close}

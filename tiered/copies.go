@@ -23,6 +23,7 @@ type copies[K comparable, V any] struct {
 	opts    *CacheOptions[K, V]
 	keys    *keyspace[K]
 	values  *values[K, V]
+	sketch  *hotkey.Sketch
 	top     *hotkey.Top[scopedKey[K]]
 	thinner *admission.Thinner // nil if a key's count decides where it is kept
 	created mono.Time
@@ -36,10 +37,11 @@ type scopedKey[K comparable] struct {
 func newCopies[K comparable, V any](in *instance, opts *CacheOptions[K, V], ks *keyspace[K], vs *values[K, V]) copies[K, V] {
 	cs := copies[K, V]{
 		shelf: local.NewShelf[K, V](in.tier), hits: in.counters.next(), indirect: keys.Indirect(reflect.TypeFor[K]()),
-		instance: in, opts: opts, keys: ks, values: vs, top: hotkey.NewTop[scopedKey[K]](in.sketch), created: mono.Now(),
+		instance: in, opts: opts, keys: ks, values: vs, created: mono.Now(),
+		sketch: in.sketches.Deciding, top: hotkey.NewTop[scopedKey[K]](in.sketches.Deciding),
 	}
 	if opts.Admit == AdmitAll || opts.Admit == AdmitNone && opts.Copies == 0 {
-		cs.thinner = new(admission.Thinner)
+		cs.sketch, cs.thinner = in.sketches.Ranking, new(admission.Thinner)
 	}
 	return cs
 }

@@ -77,7 +77,7 @@ func (c *Cache[K, V]) Stats() Stats {
 // Stats returns this instance's health, and the counts of each cache.
 func (c *Client) Stats() ClientStats {
 	stats := c.service.stats()
-	stats.Mode, stats.LocalBytes, stats.Flushes = c.mode.current(), c.tier.Bytes()+c.sketch.Bytes(), c.flushes.Load()
+	stats.Mode, stats.LocalBytes, stats.Flushes = c.mode.current(), c.tier.Bytes()+c.sketches.Bytes(), c.flushes.Load()
 	stats.Vouching = !c.mode.closed.Load() && c.tier.Vouched(mono.Now().Raw())
 	stats.Replicas = replicaStats(c.replicas)
 	c.mu.Lock()

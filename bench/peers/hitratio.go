@@ -44,7 +44,7 @@ func hitRatios(r *rig, valueBytes int, localBytes int64) error {
 		return r.report(1, name, measured)
 	}
 	var drawn []string
-	for _, id := range zipf(r.scaled(100_000), r.scaled(300_000), 1) {
+	for _, id := range zipf(r.scaled(100_000), r.scaled(3_000_000), 1) {
 		drawn = append(drawn, strconv.Itoa(id))
 	}
 	for _, path := range r.traces {
@@ -56,16 +56,19 @@ func hitRatios(r *rig, valueBytes int, localBytes int64) error {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
-	return compare("Zipf", drawn)
+	if err := compare("Zipf", drawn[:r.scaled(300_000)]); err != nil {
+		return err
+	}
+	return compare("Zipf, ten times as long", drawn)
 }
 
 // replayOnTier does to the local tier and the sketch what a cache does under AdmitAll, without the trips to Redis.
 func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, heap float64) {
-	sketchBytes, tierBytes := admission.Split(localBytes)
 	before, hits := liveHeap(), 0
-	sketch, tier := hotkey.NewSketch(sketchBytes), local.New(tierBytes, ttl)
+	sketches, tierBytes := admission.Split(localBytes)
+	sketch, tier := sketches.Ranking, local.New(tierBytes, ttl)
 	defer tier.Close()
-	shelf, top, cache := local.NewShelf[string, string](tier), hotkey.NewTop[string](sketch), local.CacheMark("trace")
+	shelf, top, cache := local.NewShelf[string, string](tier), hotkey.NewTop[string](sketches.Deciding), local.CacheMark("trace")
 	for _, key := range keys {
 		hit, now := shelf.Get(key, "")
 		if hit != nil {
@@ -81,7 +84,7 @@ func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, he
 		})
 	}
 	heap = liveHeap() - before
-	runtime.KeepAlive([]any{keys, sketch, top})
+	runtime.KeepAlive([]any{keys, sketches, top})
 	return percent(float64(hits), float64(len(keys))), heap
 }
 

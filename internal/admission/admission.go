@@ -2,12 +2,6 @@
 // follows it in virtual time.
 package admission
 
-// Split divides LocalBytes between the sketch that counts reads and the tier that holds copies.
-func Split(localBytes int64) (sketch, tier int64) {
-	const sketchShare = 32
-	return localBytes / sketchShare, localBytes - localBytes/sketchShare
-}
-
 // Hot reports whether a key with this count of reads earns a copy under AdmitHot.
 func Hot(count float64, hotReads int) bool {
 	const decayed = 0.9 // of one read, which a burst may lose before its last

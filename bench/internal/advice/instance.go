@@ -58,12 +58,15 @@ func (t *traffic) localShare(ctx context.Context, s Setting, valueSize int) (flo
 }
 
 func newInstance(s Setting, valueSize int) *instance {
-	sketchBytes, tierBytes := admission.Split(s.LocalBytes)
+	sketches, tierBytes := admission.Split(s.LocalBytes)
 	in := &instance{
 		Setting: s, valueBytes: heapsize.Allocation(int64(valueSize)),
-		tier: local.New(tierBytes, time.Second), sketch: hotkey.NewSketch(sketchBytes), ends: map[uint32]time.Duration{},
+		tier: local.New(tierBytes, time.Second), sketch: sketches.Deciding, ends: map[uint32]time.Duration{},
 	}
 	in.shelf, in.top = local.NewShelf[string, origin.Value](in.tier), hotkey.NewTop[uint32](in.sketch)
+	if s.Admit == tiered.AdmitAll {
+		in.sketch = sketches.Ranking
+	}
 	in.tier.Vouch(forever)
 	return in
 }
