@@ -21,6 +21,7 @@ type shape struct {
 type field struct {
 	index int
 	doubt bool
+	text  bool // it is a plain string
 }
 
 var shapes deep.PerType[*shape]
@@ -41,7 +42,7 @@ func newShape(t reflect.Type) *shape {
 			s.extensions = f.Index
 		case s.sealed, flat(f.Type), message && !deep.IsContent(f):
 		default:
-			s.fields = append(s.fields, field{i, !message && !isTime && !deep.Visible(f, "")})
+			s.fields = append(s.fields, field{i, !message && !isTime && !deep.Visible(f, ""), f.Type == plainString})
 		}
 	}
 	return s

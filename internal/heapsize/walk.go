@@ -67,16 +67,16 @@ func (w *walker) walk(s step) {
 	case reflect.Interface:
 		w.boxed(s)
 	case reflect.Slice:
-		size := int64(v.Type().Elem().Size())
-		if shapeOf(v.Type().Elem()).flat {
+		size, each := int64(v.Type().Elem().Size()), shapeOf(v.Type().Elem())
+		if each.flat {
 			w.text(s, int64(v.Len())*size, int64(v.Cap())*size)
 		} else if v.Cap() > 0 && w.owns(s) {
 			w.bytes += Allocation(int64(v.Cap()) * size)
 			s.depth++
-			w.elements(s)
+			w.elements(s, each)
 		}
 	case reflect.Array:
-		w.elements(s)
+		w.elements(s, shapeOf(v.Type().Elem()))
 	case reflect.Struct:
 		w.fields(s, shape)
 	case reflect.Map:
@@ -174,13 +174,17 @@ func (w *walker) boxed(s step) {
 	w.walk(inner)
 }
 
-func (w *walker) elements(s step) {
+func (w *walker) elements(s step, each *shape) {
 	for i := range s.value.Len() {
-		inner := step{value: s.value.Index(i), doubt: s.doubt, depth: s.depth}
+		inner := step{value: s.value.Index(i), doubt: s.doubt || each.custom, depth: s.depth}
 		if s.twin.IsValid() && i < s.twin.Len() {
 			inner.twin = s.twin.Index(i)
 		}
-		w.walk(inner)
+		if inner.value.Kind() == reflect.Struct { // spared looking its shape up
+			w.fields(inner, each)
+		} else {
+			w.walk(inner)
+		}
 	}
 }
 
@@ -189,6 +193,10 @@ func (w *walker) fields(s step, shape *shape) {
 		w.sealed = true
 	}
 	for _, f := range shape.fields {
+		if f.text && !f.doubt && !s.doubt { // most fields, spared a step
+			w.bytes += Allocation(int64(s.value.Field(f.index).Len()))
+			continue
+		}
 		inner := step{value: s.value.Field(f.index), doubt: s.doubt || f.doubt, depth: s.depth}
 		if s.twin.IsValid() {
 			inner.twin = s.twin.Field(f.index)
