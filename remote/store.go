@@ -69,6 +69,14 @@ type View struct {
 
 	clock link.Clock
 	memo  *link.Memo
+	own   link.Own
+}
+
+// Recycle lets a later read use the memory of the record. None of the View's strings may be used afterwards, nor any
+// copy of the View. Calling it is optional.
+func (v *View) Recycle() {
+	v.own.Recycle()
+	v.Record = Record{}
 }
 
 // Memo is shared by the queries that got this very record. It is nil if there was only one.
@@ -147,7 +155,7 @@ func (s *Store) TokensOfAll(ctx context.Context, patience, life time.Duration, q
 }
 
 func (q *Query) setRecord(reply *link.Reply) {
-	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, clock: reply.Clock, memo: reply.Memo}
+	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, clock: reply.Clock, memo: reply.Memo, own: reply.Own()}
 	q.parse(reply.Text, q.Schema, reply.Clock)
 }
 

@@ -166,6 +166,10 @@ func (rd *reader[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.St
 		default:
 			r.answer.describe(&r.query, &e)
 			rd.tell(q, r, &e)
+			// A plain hit has ended in the turn that brought its record, so no load has seen that, and nothing will look again.
+			if step == reads.Fetch && r.state.Step == reads.ServeFresh && r.answer.kind == reads.Answered {
+				r.query.Recycle()
+			}
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"reflect"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -124,6 +125,7 @@ func (vs *values[K, V]) same(a, b V) bool {
 
 // intact returns a check that a shared value is still as it was decoded.
 func (vs *values[K, V]) intact(shared V, bytes string) func() bool {
+	bytes = strings.Clone(bytes) // the record's may be recycled
 	return func() bool {
 		fresh, err := vs.decode(bytes)
 		return err == nil && vs.same(shared, fresh)

@@ -20,7 +20,7 @@ type codec struct{}
 
 func (codec) DecodesPlainly() bool { return true }
 
-// CopiesInput spares the cache a copy of its own.
+// CopiesInput spares the cache a copy of its own. It promises that no value points into data, which the cache uses again.
 func (codec) CopiesInput() bool { return true }
 
 func (codec) Marshal(v any) ([]byte, error) { return jsonvalue.MarshalAny(deep.AddressOf(v)) }

@@ -81,7 +81,9 @@ type row struct {
 // agree holds the two decoders to one result, and the two encoders to the same bytes.
 func agree[V any](t *testing.T, data []byte) {
 	var want, got V
-	wantErr, gotErr := json.Unmarshal(data, &want), fastjson.Codec().Unmarshal(bytes.Clone(data), &got)
+	input := bytes.Clone(data)
+	wantErr, gotErr := json.Unmarshal(data, &want), fastjson.Codec().Unmarshal(input, &got)
+	clear(input) // as CopiesInput allows
 	if (wantErr == nil) != (gotErr == nil) || wantErr == nil && !deep.Same(want, got) {
 		t.Fatalf("%.200q as a %T:\n got %+v, %v\nwant %+v, %v", data, want, got, gotErr, want, wantErr)
 	}

@@ -12,7 +12,7 @@ import (
 
 const (
 	// A server is read often enough for a hold to pay when so many round trips begin within this time.
-	busyTrips  = 64
+	busyTrips  = 32
 	busyWithin = 64 * time.Millisecond
 	// go-redis renews a connection's credentials, and retires it, only in its pool.
 	holdFor = 250 * time.Millisecond

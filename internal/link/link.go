@@ -58,6 +58,8 @@ type Reply struct {
 	Clock Clock
 	Memo  *Memo   // not nil if other ops got this very text
 	Shard ShardID // that answered; zero if the op was redirected to another
+
+	own bool
 }
 
 // ShardID tells the shards of one Link apart. On Cluster a promoted replica gets a new one. It is never zero.

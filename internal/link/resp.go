@@ -71,7 +71,7 @@ func parseScalar(raw []byte) (text string, rest []byte, err error) {
 		case kind == '!':
 			return "", nil, serverError(rest[:n])
 		}
-		return string(rest[:n]), rest[n+len(crlf):], nil
+		return newText(rest[:n]), rest[n+len(crlf):], nil
 	}
 	return "", nil, errBadReply
 }

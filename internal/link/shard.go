@@ -90,10 +90,13 @@ func (s *shard) exchange(e *errand, ops []Op, out []Reply) error {
 	}
 	clock := s.clock()
 	for i, p := range packed.places {
-		if p.call.err != nil {
-			out[i] = Reply{Err: p.call.err}
-		} else if out[i] = (Reply{Text: p.call.texts[p.at], Clock: clock, Memo: p.memo, Shard: s.id}); p.call.redirected {
-			out[i].Shard = 0
+		switch c := p.call; {
+		case c.err != nil:
+			out[i] = Reply{Err: c.err}
+		case c.redirected:
+			out[i] = Reply{Text: c.texts[p.at], Clock: clock, Memo: p.memo}
+		default:
+			out[i] = Reply{Text: c.texts[p.at], Clock: clock, Memo: p.memo, Shard: s.id, own: c.verb == nil && p.memo == nil}
 		}
 	}
 	s.link.sizes.learn(e.class, ops, out)
