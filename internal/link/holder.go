@@ -18,6 +18,14 @@ const (
 	holdFor = 250 * time.Millisecond
 )
 
+var anyRate atomic.Int32
+
+// HoldAtAnyRate is for fault tests, whose proxies make every server seem too idle for a hold.
+func HoldAtAnyRate() (undo func()) {
+	anyRate.Add(1)
+	return func() { anyRate.Add(-1) }
+}
+
 // holder keeps one connection out of go-redis's pool for the reads of a busy server. The pool would spend a system call
 // on checking it for each round trip, which is more than the probe of the primary costs.
 type holder struct {
@@ -45,7 +53,8 @@ func (h *holder) take() redis.Pipeliner {
 	}
 	if !h.holding.Load() && h.trips.Add(1)%busyTrips == 0 {
 		now := mono.Now()
-		if now.Sub(mono.Time(h.countedAt.Swap(int64(now)))) < busyWithin && h.holding.CompareAndSwap(false, true) {
+		busy := now.Sub(mono.Time(h.countedAt.Swap(int64(now)))) < busyWithin || anyRate.Load() > 0
+		if busy && h.holding.CompareAndSwap(false, true) {
 			h.link.tasks.Go(h.hold)
 		}
 	}

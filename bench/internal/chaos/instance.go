@@ -130,6 +130,9 @@ func (r *round) newInstance(id int) (_ *instance, err error) {
 	if in.copiesContexts {
 		opts.LoadContext = copyContext
 	}
+	if id%4 == 3 {
+		opts.LocalBytes = 256 << 10 // so that copies are evicted
+	}
 	if in.replicas = r.newReplicaWay(id); in.replicas != nil {
 		opts.Replicas = in.replicas.rdb
 	}
