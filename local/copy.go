@@ -46,9 +46,9 @@ const (
 	shiftUnit = 1 << 9    // from its hash to its key in that store
 	shiftMask = 7 * shiftUnit
 	idleUnit  = 1 << 12 // patrols that have found it in the reserve without a hit
-	idleMask  = 7 * idleUnit
+	idleMask  = 15 * idleUnit
 
-	chanceMask = math.MaxUint32 &^ 0x7fff // the chance of a hit being sampled, out of MaxUint32
+	chanceMask = math.MaxUint32 &^ 0xffff // the chance of a hit being sampled, out of MaxUint32
 )
 
 func (c *header) set(mask, to uint32) {

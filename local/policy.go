@@ -30,9 +30,6 @@ func (t *Tier) admit(c *header, now mono.Time) {
 	if more := t.window.wants(c); more < 0 || more > 0 && t.bytes.Load() < t.room+t.room/32 {
 		t.divide(t.window.room + more)
 	}
-	if c.storeCost() > t.store.cache.MaxCost() {
-		t.emptyReserve()
-	}
 	if int64(c.cost) > t.window.room {
 		t.offer(c)
 	} else {
@@ -41,7 +38,10 @@ func (t *Tier) admit(c *header, now mono.Time) {
 	t.drainWindow(now)
 	t.releaseDepartures()
 	if t.nearlyFull() {
-		t.patrol(now)
+		// A large copy needs the room of many, and idle ones in the reserve give theirs up only to a patrol.
+		for range min(max(int64(c.cost)*int64(t.copies)/t.room, 1), int64(len(t.table.Load().buckets)), batch) {
+			t.patrol(now)
+		}
 		// A long memory suits steady traffic. The window grows when the past is a poor guide.
 		t.store.age(ageing * t.window.room / t.room)
 	}

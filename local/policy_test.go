@@ -27,12 +27,14 @@ func settle(t *Tier) {
 }
 
 // read is what a cache does under AdmitAll, with values that are charged 2 KB. It reports a hit.
-func read(s *Shelf[int, string], key int) bool {
+func read(s *Shelf[int, string], key int) bool { return readSized(s, key, 2000) }
+
+func readSized(s *Shelf[int, string], key int, bytes int64) bool {
 	if has(s, key) {
 		return true
 	}
 	missed := item(s, key, "")
-	missed.Bytes, missed.HasBytes = 2000, true
+	missed.Bytes, missed.HasBytes = bytes, true
 	s.Put(missed)
 	runtime.Gosched() // for the trip to Redis, during which ristretto counts
 	return false

@@ -1,7 +1,7 @@
 package local
 
-// patience is how many patrols in a row may find a copy in the reserve without a hit.
-const patience = 7
+// So many patrols in a row may find a copy in the reserve without a hit: while others wait for its place, and at all.
+const patience, longestIdle = 7, 15
 
 // The reserve holds copies that ristretto would not evict anyway, where they take no room in its maps: the ones that keep
 // having hits, and any while the tier has room to spare. It evicts nothing, but hands idle copies back to ristretto, which
@@ -44,23 +44,11 @@ func (t *Tier) review(c *header) {
 			t.move(c, inReserve)
 			c.set(idleMask, 0)
 		}
-	case excess > t.room/32, excess >= 0 && !hit && idle == patience:
+	case excess > t.room/32, !hit && (idle == longestIdle || idle >= patience && excess >= 0):
 		t.offer(c)
 	case hit:
 		c.set(idleMask, 0)
 	default:
-		c.set(idleMask, min(idle+1, patience)*idleUnit)
-	}
-}
-
-// emptyReserve is for a copy that needs more than ristretto's share.
-func (t *Tier) emptyReserve() {
-	tb := t.table.Load()
-	for i := range tb.buckets {
-		for way := range ways {
-			if c := tb.buckets[i].copies[way].Load(); c != nil && c.place() == inReserve {
-				t.offer(c)
-			}
-		}
+		c.set(idleMask, (idle+1)*idleUnit)
 	}
 }

@@ -1,6 +1,10 @@
 package local
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
 
 // placed counts the copies of these keys in each place.
 func placed(s *Shelf[int, string], from, to int) map[uint32]int {
@@ -40,6 +44,29 @@ func TestRistrettoHoldsHalfOfTheCopies(t *testing.T) {
 	}
 }
 
+func TestIdleSmallCopiesGiveWayToLargeOnes(t *testing.T) {
+	oneCore(t)
+	for _, size := range []int64{20_000, 100_000, 200_000} { // the last is too large for the reserve
+		s := newShelf(t, 8<<20)
+		for key := range 14_000 {
+			readSized(s, key, 300)
+		}
+		keys, hit := int(6_000_000/size), 0
+		for range 100 {
+			settle(s.tier)
+			hit = 0
+			for key := range keys {
+				if readSized(s, -1-key, size) {
+					hit++
+				}
+			}
+		}
+		if hit < keys*9/10 {
+			t.Errorf("%d of %d values of %d bytes hit, though all fit", hit, keys, size)
+		}
+	}
+}
+
 func TestTheReserveMakesWayForAHugeCopy(t *testing.T) {
 	oneCore(t)
 	s := newShelf(t, 4<<20)
@@ -52,4 +79,20 @@ func TestTheReserveMakesWayForAHugeCopy(t *testing.T) {
 		}
 	}
 	t.Error("it was never kept")
+}
+
+func TestAnIdleCopyLeavesAReserveThatHasRoom(t *testing.T) {
+	s := newShelf(t, 4<<20)
+	hits(s, 0, 300)
+	s.tier.mu.Lock()
+	defer s.tier.mu.Unlock()
+	if s.tier.reserved == 0 || s.tier.reserveExcess() >= 0 {
+		t.Fatalf("the reserve has %d bytes, %d above its share", s.tier.reserved, s.tier.reserveExcess())
+	}
+	for range (longestIdle + 1) * len(s.tier.table.Load().buckets) {
+		s.tier.patrol(mono.Now())
+	}
+	if s.tier.reserved != 0 {
+		t.Errorf("%d idle bytes are left, which ristretto cannot evict", s.tier.reserved)
+	}
 }
