@@ -4,6 +4,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/testbed"
 )
@@ -19,6 +20,22 @@ func TestEveryTextOfAClassFitsItsMemory(t *testing.T) {
 			t.Fatalf("a text of %d bytes gets %d, in a pool of %d", n, size, known)
 		}
 		sizes[pool] = size
+	}
+}
+
+// Recycle would put a string of any other size in a pool whose next text overruns it.
+func TestEveryKindOfStringHasTheMemoryOfItsClass(t *testing.T) {
+	text := strings.Repeat("x", smallestText+2)
+	pool, size := textClass(len(text))
+	for _, raw := range []string{"+" + text + "\r\n", "$130\r\n" + text + "\r\n"} {
+		testbed.Eventually(t, "a reply in memory from the pool", func() bool { // a pool may drop what it is given
+			first := &make([]byte, size)[0]
+			for pool.Get() != nil {
+			}
+			pool.Put(first)
+			texts, err := parseReply([]byte(raw), nil)
+			return err == nil && texts[0] == text && unsafe.StringData(texts[0]) == first
+		})
 	}
 }
 
