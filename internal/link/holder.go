@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/tasks"
 )
 
 const (
@@ -16,6 +17,9 @@ const (
 	busyWithin = 64 * time.Millisecond
 	// go-redis renews a connection's credentials, and retires it, only in its pool.
 	holdFor = 250 * time.Millisecond
+	// A hold must not keep the program's own commands waiting: a smaller pool has none, and a larger one is watched.
+	smallestPool = 8
+	watchPool    = 10 * time.Millisecond
 )
 
 var anyRate atomic.Int32
@@ -80,30 +84,32 @@ func (h *holder) hold(closing context.Context) {
 	h.holding.Store(false)
 }
 
-// poolHasPlenty reports whether half of the pool would still be left to the program's own commands.
+// poolHasPlenty reports whether half of the pool would still be left to the program's own commands. Under MaxActiveConns
+// those fail at once for want of a connection, so none can be spared.
 func (h *holder) poolHasPlenty() bool {
-	opts, stats := h.client.Options(), h.client.PoolStats()
-	size := opts.PoolSize
-	if opts.MaxActiveConns > 0 {
-		size = min(size, opts.MaxActiveConns)
-	}
-	return int(stats.TotalConns)-int(stats.IdleConns) < size/2
+	opts := h.client.Options()
+	return opts.MaxActiveConns == 0 && opts.PoolSize >= smallestPool && inUse(h.client) < opts.PoolSize/2
+}
+
+func inUse(client *redis.Client) int {
+	stats := client.PoolStats()
+	return int(stats.TotalConns) - int(stats.IdleConns)
 }
 
 // lend tries the connection first, so that no reader waits for a dial, or on a connection that a failover left behind.
 func (h *holder) lend(term context.Context) {
 	conn := h.client.Conn()
 	defer conn.Close()
-	if conn.Del(term, h.link.opts.ProbeKey).Err() != nil {
+	pipe := conn.Pipeline()
+	pipe.Del(term, h.link.opts.ProbeKey)
+	if _, err := pipe.Exec(term); err != nil {
 		return
 	}
-	h.idle <- conn.Pipeline()
+	h.idle <- pipe
+	for inUse(h.client) < h.client.Options().PoolSize && len(h.spoiled) == 0 && tasks.Sleep(term, watchPool) {
+	}
 	select {
 	case <-h.spoiled:
-	case <-term.Done():
-		select {
-		case <-h.spoiled:
-		case <-h.idle:
-		}
+	case <-h.idle:
 	}
 }

@@ -26,11 +26,6 @@ func (l *Link) startHold(t *testing.T) (over <-chan struct{}) {
 	return ended
 }
 
-func inUse(client *redis.Client) int {
-	stats := client.PoolStats()
-	return int(stats.TotalConns) - int(stats.IdleConns)
-}
-
 func openOn(t *testing.T, opts *redis.Options, hook redis.Hook) *Link {
 	client := redis.NewClient(opts)
 	t.Cleanup(func() { client.Close() })
@@ -100,7 +95,7 @@ func TestAHoldLeavesHalfOfThePool(t *testing.T) {
 	for _, c := range []struct {
 		size, active, used int
 		want               bool
-	}{{1, 0, 0, false}, {10, 1, 0, false}, {2, 0, 0, true}, {4, 0, 1, true}, {4, 0, 2, false}, {10, 4, 2, false}} {
+	}{{1, 0, 0, false}, {7, 0, 0, false}, {10, 100, 0, false}, {8, 0, 0, true}, {8, 0, 3, true}, {8, 0, 4, false}} {
 		l := openOn(t, &redis.Options{Addr: server.Addr(), PoolSize: c.size, MaxActiveConns: c.active}, nil)
 		for range c.used {
 			conn := l.single.node.Conn()
@@ -111,6 +106,20 @@ func TestAHoldLeavesHalfOfThePool(t *testing.T) {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}
+}
+
+func TestAHoldEndsWhenThePoolRunsOut(t *testing.T) {
+	t.Parallel()
+	l := openOn(t, &redis.Options{Addr: testbed.RunServer(t).Addr(), PoolSize: smallestPool, PoolTimeout: timeout}, nil)
+	over := l.startHold(t)
+	for range smallestPool {
+		conn := l.single.node.Conn()
+		defer conn.Close()
+		if err := conn.Ping(t.Context()).Err(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	<-over
 }
 
 func TestAReadOutlivesItsHeldConnection(t *testing.T) {
