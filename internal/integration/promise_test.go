@@ -184,6 +184,7 @@ func TestHotKeyCostsRedisAtMostOneReadASecond(t *testing.T) {
 func TestKeyReadTwiceStaysOutOfTheLocalTier(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]
+		a.wantNotFound(-1) // the sketch takes its memory at the first read
 		empty := a.client.Stats().LocalBytes
 		for _, id := range f.origin.seed(100, 4900) {
 			a.want(id, 4900, viaOrigin)
