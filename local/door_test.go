@@ -27,21 +27,16 @@ func TestAFullTierStoresAKeyOnlyOnItsSecondVisit(t *testing.T) {
 	oneCore(t)
 	s := newShelf(t, 4<<20) // about 1,500 copies
 	const first, keys, window = 10_000, 1000, 1000
-	stored := func() (n int) {
-		settle(s.tier)
-		for key := first; key < first+keys; key++ {
-			if c := s.tier.index.find(markOf(key)); c != nil && c.place() != inWindow {
-				n++
-			}
-		}
-		return n
+	stored := func() int {
+		got := placed(s, first, first+keys)
+		return got[inStore] + got[inReserve]
 	}
 	hits(s, 0, 3000)
 	settle(s.tier)
 	hits(s, first, first+keys+window)
 	once := stored()
 	hits(s, first, first+keys+window)
-	if twice := stored(); once > keys/16 || twice < keys/8 {
+	if twice := stored(); once > keys/16 || twice < keys/3 {
 		t.Errorf("of %d keys, %d were stored after one visit, and %d after two", keys, once, twice)
 	}
 }
