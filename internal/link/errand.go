@@ -65,7 +65,7 @@ type handshakes struct{}
 
 func (handshakes) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-// ProcessHook sees nothing of an errand but handshakes, since its own commands all go in pipelines.
+// ProcessHook sees nothing but handshakes, since our own commands all go in pipelines.
 func (handshakes) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error { return shaken(ctx, next(ctx, cmd)) }
 }

@@ -32,12 +32,7 @@ func openOn(t *testing.T, opts *redis.Options, hook redis.Hook) *Link {
 	if hook != nil {
 		client.AddHook(hook)
 	}
-	l, err := New(client, Options{Timeout: timeout, ProbeKey: "probe", Breaker: func(string, error) {}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(l.Close)
-	return l
+	return linkTo(t, client, timeout)
 }
 
 func TestABusyServerHasAConnectionHeldOnlyWhileItIsBusy(t *testing.T) {

@@ -22,12 +22,7 @@ const timeout = time.Minute
 
 func open(t *testing.T, r testbed.Redis) (*Link, *testbed.Proxy, redis.UniversalClient) {
 	proxy := testbed.RunProxy(t)
-	l, err := New(testbed.Connect(t, r, testbed.ClientOptions{Proxy: proxy}), Options{Timeout: timeout, ProbeKey: "probe", Breaker: func(string, error) {}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(l.Close)
-	return l, proxy, testbed.Connect(t, r, testbed.ClientOptions{})
+	return openWith(t, r, testbed.ClientOptions{Proxy: proxy}, timeout), proxy, testbed.Connect(t, r, testbed.ClientOptions{})
 }
 
 func (l *Link) get(key string) Reply {

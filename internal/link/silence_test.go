@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/nearcache/nearcache/internal/testbed"
 )
 
@@ -18,7 +20,11 @@ import (
 const hasty = 300 * time.Millisecond
 
 func openWith(t testing.TB, r testbed.Redis, o testbed.ClientOptions, timeout time.Duration) *Link {
-	l, err := New(testbed.Connect(t, r, o), Options{Timeout: timeout, ProbeKey: "probe", Breaker: func(string, error) {}})
+	return linkTo(t, testbed.Connect(t, r, o), timeout)
+}
+
+func linkTo(t testing.TB, client redis.UniversalClient, timeout time.Duration) *Link {
+	l, err := New(client, Options{Timeout: timeout, ProbeKey: "probe", Breaker: func(string, error) {}})
 	if err != nil {
 		t.Fatal(err)
 	}
