@@ -2,6 +2,7 @@ package remote
 
 import (
 	"math"
+	"math/bits"
 	"strconv"
 	"strings"
 
@@ -11,6 +12,9 @@ import (
 
 // maxHead bounds a record's prefix and each value's header, as in record.lua and values.lua.
 const maxHead = 256
+
+// untouched is the usual prefix: that of a record with no recent write and no lease.
+const untouched = "nc1||||||||;"
 
 // Floor is the lowest version that may be stored. The zero Floor is none.
 type Floor struct {
@@ -75,8 +79,6 @@ type scanner struct {
 	bad   bool
 }
 
-func (s *scanner) begin() { s.limit = min(s.at+maxHead, len(s.text)) }
-
 // alphabet is a set of the bytes that a field may have.
 type alphabet uint8
 
@@ -113,15 +115,39 @@ func (s *scanner) field(end byte, allowed alphabet) string {
 	return ""
 }
 
-// number reads the digits that text begins with, as record.lua's num does: none, or more than 13, are zero.
+const maxDigits = 13
+
+// number reads the digits that text begins with, as record.lua's num does: none, or more than maxDigits, are zero.
 func number(text string) (n int64, digits int) {
 	for ; digits < len(text) && text[digits]-'0' < 10; digits++ {
 		n = n*10 + int64(text[digits]-'0')
 	}
-	if digits > 13 {
+	if digits > maxDigits {
 		n = 0
 	}
 	return n, digits
+}
+
+// stamp is a field of isWord, and strconv.ParseUint of that in base 36, in one pass.
+func (s *scanner) stamp(end byte) (n uint64, ok bool) {
+	rest, overflow := s.text[s.at:s.limit], uint64(0)
+	for i := range len(rest) {
+		c := rest[i]
+		if alphabets[c]&isWord == 0 {
+			if c != end {
+				break
+			}
+			s.at += i + 1
+			return n, i > 0 && overflow == 0
+		}
+		high, low := bits.Mul64(n, 36)
+		n = low + uint64(c&0x1f+9-25*(^c>>6&1)) // of either case
+		if overflow |= high; n < low {
+			overflow = 1
+		}
+	}
+	s.bad = true
+	return 0, false
 }
 
 func (s *scanner) time(end byte) mono.Raw {
@@ -139,6 +165,9 @@ func parseRank(rank string) (Floor, bool) {
 	if rank == "" {
 		return Floor{}, true
 	}
+	if n, digits := number(rank); digits > 0 && digits <= maxDigits && rank[digits:] == ".0" {
+		return Floor{Set: true, Version: n}, true
+	}
 	digits, half, _ := strings.Cut(rank, ".")
 	version, err := strconv.ParseUint(digits, 10, 64)
 	if err != nil || version > math.MaxInt64 || half != "0" && half != "5" {
@@ -149,34 +178,41 @@ func parseRank(rank string) (Floor, bool) {
 
 // parse reads text into r, which must be zero. What it cannot read, it leaves out.
 func (r *Record) parse(text, schema string, clock link.Clock) {
-	if !strings.HasPrefix(text, "nc") {
+	s := scanner{text: text, at: len(untouched), clock: clock}
+	if !strings.HasPrefix(text, untouched) && s.prefix(r) != "1" {
 		return
 	}
-	s := scanner{text: text, clock: clock}
-	s.begin()
-	s.at = len("nc")
-	format := s.field('|', isDigit)
+	for s.at < len(text) && !s.bad && r.Slot.ID == "" {
+		s.slot(schema, &r.Slot)
+	}
+}
+
+// prefix reads the start of the text into r, unless it is malformed.
+func (s *scanner) prefix(r *Record) (format string) {
+	if !strings.HasPrefix(s.text, "nc") {
+		return ""
+	}
+	s.at, s.limit = len("nc"), min(maxHead, len(s.text))
+	format = s.field('|', isDigit)
 	r.Floor, _ = parseRank(s.field('|', isRank))
 	r.FloorUntil, r.WroteAt, r.BlindAt = s.time('|'), s.time('|'), s.time('|')
 	s.field('|', isDigit) // how long the record must keep the three above
 	r.Nonce, r.LeaseUntil, r.RetryAt = s.field('|', isWord), s.time('|'), s.time(';')
 	if s.bad || format == "" {
 		*r = Record{}
-		return
+		return ""
 	}
-	for format == "1" && s.at < len(text) && !s.bad && r.Slot.ID == "" {
-		s.slot(schema, &r.Slot)
-	}
+	return format
 }
 
 // slot reads one value, into out if it is of this schema.
 func (s *scanner) slot(schema string, out *Slot) {
-	s.begin()
 	from := s.at
+	s.limit = min(from+maxHead, len(s.text))
 	own, kind, rank := s.field(',', isDigit), s.field(',', isWord), s.field(',', isRank)
 	expires, ends := s.time(','), s.time(',')
-	stamp, digits := s.field(',', isWord), s.field(':', isDigit)
-	size, err := strconv.Atoi(digits)
+	stamp, stamped := s.stamp(',')
+	size, err := strconv.Atoi(s.field(':', isDigit))
 	if s.bad = s.bad || err != nil || size > len(s.text)-s.at || kind != "v" && kind != "n"; s.bad {
 		return
 	}
@@ -188,9 +224,10 @@ func (s *scanner) slot(schema string, out *Slot) {
 	// A header that the scripts accept must get its ID even if it is nonsense, or no lease could get past it.
 	*out = Slot{ID: head}
 	version, ok := parseRank(rank)
-	if out.Stamp, err = strconv.ParseUint(stamp, 36, 64); !ok || err != nil {
+	if !ok || !stamped {
 		return
 	}
+	out.Stamp = stamp
 	out.NotFound, out.Expires, out.Ends, out.Bytes = kind == "n", expires, ends, s.text[s.at-size:s.at]
 	if ends == 0 {
 		out.Ends = expires

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"math"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -63,6 +64,36 @@ func FuzzRecord(f *testing.F) {
 		}
 		if r.Slot.ID != "" && (!strings.HasPrefix(r.Slot.ID, schema+",") || !strings.Contains(text, r.Slot.ID+r.Slot.Bytes)) {
 			t.Errorf("a value that the record does not hold for this schema: %+v", r.Slot)
+		}
+	})
+}
+
+// The scanner has its own ways with stamps, short ranks and the usual prefix. They must agree with the general ones.
+func FuzzShortcuts(f *testing.F) {
+	for _, word := range []string{"", "0", "zZ9", "3w5e11264sgsf", "3w5e11264sgsg", "zzzzzzzzzzzzzz", "00000000000000z", "a-b", "9999999999999", "99999999999999"} {
+		f.Add(word)
+	}
+	f.Fuzz(func(t *testing.T, word string) {
+		if len(word) > maxHead/4 || strings.ContainsAny(word, ",.") {
+			return
+		}
+		var want Slot
+		stamp, errStamp := strconv.ParseUint(word, 36, 64)
+		version, errVersion := strconv.ParseUint(word, 10, 63)
+		if floor, ok := parseRank(word + ".0"); ok != (errVersion == nil) || ok && floor != (Floor{Set: true, Version: int64(version)}) {
+			t.Errorf("the rank of %q is %+v, %v", word, floor, ok)
+		}
+		head := "0,v,,1800000000000,," + word + ",1:"
+		if errStamp == nil {
+			want = Slot{ID: head, Expires: at(0), Ends: at(0), Stamp: stamp, Bytes: "x"}
+		} else if strings.Trim(word, "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ") == "" {
+			want = Slot{ID: head}
+		}
+		for _, prefix := range []string{untouched, "nc1|||||0|||;"} {
+			var got Record
+			if got.parse(prefix+head+"x", "0", 0); got != (Record{Slot: want}) {
+				t.Errorf("after %s:\n got %+v\nwant %+v", prefix, got, want)
+			}
 		}
 	})
 }

@@ -43,6 +43,7 @@ var (
 
 // Store is safe for concurrent use.
 type Store struct {
+	door
 	link *link.Link
 }
 
@@ -72,16 +73,6 @@ type View struct {
 	own   link.Own
 }
 
-// Recycle lets a later read use the memory of the record. None of the View's strings may be used afterwards, nor any
-// copy of the View. Calling it is optional.
-func (v *View) Recycle() {
-	v.own.Recycle()
-	v.Record = Record{}
-}
-
-// Memo is shared by the queries that got this very record. It is nil if there was only one.
-func (v *View) Memo() *link.Memo { return v.memo }
-
 // Query is a Ref to ask about, and the answer.
 type Query struct {
 	Ref
@@ -106,6 +97,10 @@ var usualReads = sync.Pool{New: func() any { return new(usualRead) }}
 // Read fetches records and their tokens, in one round trip to each shard. It waits at most patience, and only while
 // the shard is not silent.
 func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Query) {
+	s.fetch(ctx, mono.Now(), patience, queries)
+}
+
+func (s *Store) fetch(ctx context.Context, began mono.Time, patience time.Duration, queries []*Query) {
 	spare := usualReads.Get().(*usualRead)
 	ops, replies := spare.ops[:0], spare.replies[:]
 	for _, q := range queries {
@@ -117,12 +112,9 @@ func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Que
 	if len(ops) > usualOps {
 		replies = make([]link.Reply, len(ops))
 	}
-	s.link.Do(ctx, link.Read, patience, ops, replies[:len(ops)])
+	s.link.ReadSince(ctx, began, patience, ops, replies[:len(ops)])
 	for _, q := range queries {
-		q.setRecord(&replies[0])
-		for i := range q.Tokens {
-			q.addToken(&replies[1+i])
-		}
+		q.take(replies)
 		replies = replies[1+len(q.Tokens):]
 	}
 	used := min(len(ops), usualOps)
@@ -133,11 +125,10 @@ func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Que
 
 // Tokens gets only a query's tokens, for a Set, and sees that they last for life.
 func (s *Store) Tokens(ctx context.Context, patience, life time.Duration, q *Query) {
-	s.TokensOfAll(ctx, patience, life, []*Query{q})
+	s.tokens(ctx, patience, life, []*Query{q})
 }
 
-// TokensOfAll is Tokens for many queries, in one round trip to each shard.
-func (s *Store) TokensOfAll(ctx context.Context, patience, life time.Duration, queries []*Query) {
+func (s *Store) tokens(ctx context.Context, patience, life time.Duration, queries []*Query) {
 	tokens := tokenOps{}
 	for _, q := range queries {
 		tokens.need(q.Tokens, life)
@@ -154,6 +145,14 @@ func (s *Store) TokensOfAll(ctx context.Context, patience, life time.Duration, q
 	}
 }
 
+// take has the record's reply first, then one for each token.
+func (q *Query) take(replies []link.Reply) {
+	q.setRecord(&replies[0])
+	for i := range q.Tokens {
+		q.addToken(&replies[1+i])
+	}
+}
+
 func (q *Query) setRecord(reply *link.Reply) {
 	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, clock: reply.Clock, memo: reply.Memo, own: reply.Own()}
 	q.parse(reply.Text, q.Schema, reply.Clock)
@@ -164,12 +163,30 @@ func (q *Query) addToken(reply *link.Reply) {
 	if q.Err == nil {
 		q.Err = reply.Err
 	}
-	id, bumpedAt, ok := parseToken(reply.Text, reply.Clock)
-	q.Stamped = q.Stamped && ok
-	q.Stamp += xxhash.Sum64String(id)
-	if bumpedAt != 0 && (q.BumpedAt == 0 || bumpedAt > q.BumpedAt) {
-		q.BumpedAt = bumpedAt
+	t := tokenOf(reply)
+	q.Stamped = q.Stamped && t.exists
+	q.Stamp += t.hash
+	if t.bumpedAt != 0 && (q.BumpedAt == 0 || t.bumpedAt > q.BumpedAt) {
+		q.BumpedAt = t.bumpedAt
 	}
+}
+
+type token struct {
+	exists   bool
+	hash     uint64
+	bumpedAt mono.Raw
+}
+
+// tokenOf parses once for all the reads of a batch, most of which have the same tokens.
+func tokenOf(reply *link.Reply) token {
+	parse := func() token {
+		id, bumpedAt, ok := parseToken(reply.Text, reply.Clock)
+		return token{ok, xxhash.Sum64String(id), bumpedAt}
+	}
+	if reply.Memo == nil {
+		return parse()
+	}
+	return link.Once(reply.Memo, parse)
 }
 
 func (q *Query) requireTokens() {

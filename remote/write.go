@@ -52,34 +52,12 @@ func (w Write) Merge(other Write) Write {
 	w.Fence, w.Hold, w.Set = max(w.Fence, other.Fence), max(w.Hold, other.Hold), nil
 	w.replaced &= other.replaced
 	if w.unless == 0 || other.unless == 0 {
-		return w.Unless(0)
+		w.unless = 0
+	} else {
+		w.unless = max(w.unless, other.unless)
 	}
-	return w.Unless(max(w.unless, other.unless))
-}
-
-// Unless returns a write that Redis skips where it has one from micros or later, in its own clock. Zero is never.
-func (w Write) Unless(micros int64) Write {
-	w.unless = micros
 	return w
 }
-
-// Afresh returns the invalidation that w was before it was first sent.
-func (w Write) Afresh() Write {
-	w.Set, w.replaced, w.shard, w.appliedAt = nil, 0, 0, 0
-	return w
-}
-
-// Again returns the invalidation that repeats a confirmed write. If sparing, Redis skips it where it still has that
-// write, or a later one that does as much.
-func (w Write) Again(sparing bool) Write {
-	if sparing && w.unless == 0 {
-		w.unless = w.appliedAt
-	}
-	return w.Afresh()
-}
-
-// Shard is the one that confirmed the write, or some of a bump. It is zero if any part was redirected.
-func (w Write) Shard() link.ShardID { return w.shard }
 
 // Begun reports whether a bump has replaced any copy of its token.
 func (w Write) Begun() bool { return w.replaced != 0 }

@@ -119,6 +119,7 @@ func (c *Cache[K, V]) getRemote(asked request[K, V], key K, now mono.Time) (Entr
 	}()
 	*q = asked
 	c.reader.begin(q, now)
+	q.prompt = c.reader.keyCopies == nil
 	if err := c.beginRead(q, r, key); err != nil {
 		return Entry[V]{}, err
 	}

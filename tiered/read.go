@@ -33,6 +33,16 @@ type waits struct {
 	poll   time.Duration // the last pause
 	slowAt mono.Time     // when StaleIfError stops waiting for loads
 	silent bool          // the one Redis has not answered
+	prompt bool          // there has been no wait at all, so Began may stand for the time
+}
+
+// now spares a call's first question to Redis a reading of the clock.
+func (q *request[K, V]) now() mono.Time {
+	if q.prompt {
+		q.prompt = false
+		return q.Began
+	}
+	return mono.Now()
 }
 
 // halfOfDeadline leaves the caller as much time again, and is at most most.
@@ -81,7 +91,7 @@ func (r *read[K, V]) memo() *link.Memo {
 	if r.answer.kind != reads.Answered {
 		return nil
 	}
-	return r.query.Memo()
+	return inRemote.Memo(&r.query)
 }
 
 // outcome describes the read's result. If that is an error, the read gets it.

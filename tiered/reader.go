@@ -168,7 +168,7 @@ func (rd *reader[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.St
 			rd.tell(q, r, &e)
 			// A plain hit has ended in the turn that brought its record, so no load has seen that, and nothing will look again.
 			if step == reads.Fetch && r.state.Step == reads.ServeFresh && r.answer.kind == reads.Answered {
-				r.query.Recycle()
+				inRemote.Recycle(&r.query)
 			}
 		}
 	}

@@ -6,11 +6,14 @@ import (
 	"errors"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/hidden"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/remote"
 )
+
+var inRemote = hidden.Open(remote.Store{})
 
 // records asks Redis about one cache's keys.
 type records[K comparable, V any] struct{ *parts[K, V] }
@@ -38,13 +41,14 @@ func (rs *records[K, V]) redisPatience(q *request[K, V]) time.Duration {
 
 // ask gives each read that is at step a ticket, and then its answer. It returns when that was.
 func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.Step) (ended mono.Time) {
-	s, began := rs.service, mono.Now()
+	s, began := rs.service, q.now()
 	ticket := rs.tier.Ticket(began.Raw())
 	bypass, patience := q.silent || rs.mode.current() == ModeBypass, rs.redisPatience(q)
 	if s.link.Sharded() && !bypass {
 		s.link.AwaitRouting(q.ctx, link.Read, patience)
 		if waited := mono.Since(began); waited > time.Millisecond {
-			patience -= waited
+			began, patience = began.Add(waited), patience-waited
+			q.spent += waited
 		}
 	}
 	queries := make([]*remote.Query, 0, 1)
@@ -70,7 +74,7 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 	if len(queries) == 0 {
 		return mono.Now()
 	}
-	if err := rs.send(q, batch, patience, queries, step); err != nil {
+	if err := rs.send(q, batch, began, patience, queries, step); err != nil {
 		q.silent = !s.link.Sharded() && errors.Is(err, link.ErrTimeout)
 		for _, r := range batch {
 			if r.answer.kind == reads.Answered && r.query.Err != nil {
@@ -84,7 +88,7 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 }
 
 // send returns the first of the queries' errors.
-func (rs *records[K, V]) send(q *request[K, V], batch []*read[K, V], patience time.Duration, queries []*remote.Query, step reads.Step) (failure error) {
+func (rs *records[K, V]) send(q *request[K, V], batch []*read[K, V], began mono.Time, patience time.Duration, queries []*remote.Query, step reads.Step) (failure error) {
 	s, caller := rs.service, q.ctx
 	ctx, end := s.hooks.start(caller, Operation{OperationRead, rs.keys.Name, len(queries)})
 	if step == reads.Lease {
@@ -92,7 +96,7 @@ func (rs *records[K, V]) send(q *request[K, V], batch []*read[K, V], patience ti
 	} else if first := (replicaFirst[K, V]{rs.parts}); rs.replicas != nil && first.suits(q) {
 		first.read(ctx, patience, q, batch)
 	} else {
-		s.store.Read(ctx, patience, queries)
+		inRemote.ReadSince(ctx, s.store, began, patience, queries)
 	}
 	for _, query := range queries {
 		failure = cmp.Or(failure, query.Err)

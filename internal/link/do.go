@@ -16,20 +16,28 @@ import (
 // commands running, so a short deadline neither breaks a connection nor counts against a shard; those that were still
 // waiting their turn are never sent.
 func (l *Link) Do(ctx context.Context, class Class, patience time.Duration, ops []Op, out []Reply) {
-	l.DoOrLate(ctx, class, patience, ops, out, nil)
+	l.do(caller{ctx: ctx, class: class, patience: patience, began: mono.Now()}, ops, out, nil)
+}
+
+// ReadSince is Do for a Read whose caller has just read the clock.
+func (l *Link) ReadSince(ctx context.Context, began mono.Time, patience time.Duration, ops []Op, out []Reply) {
+	l.do(caller{ctx: ctx, class: Read, patience: patience, began: began}, ops, out, nil)
 }
 
 // DoOrLate is Do for ops whose effect must be undone if nobody waits for it. If any were on the wire when the call
 // ended, late gets their replies, in the places that they would have had in out.
 func (l *Link) DoOrLate(ctx context.Context, class Class, patience time.Duration, ops []Op, out []Reply, late func([]Reply)) {
-	c := caller{ctx: ctx, class: class, patience: patience, began: mono.Now(), undoes: late != nil}
+	l.do(caller{ctx: ctx, class: class, patience: patience, began: mono.Now(), undoes: true}, ops, out, late)
+}
+
+func (l *Link) do(c caller, ops []Op, out []Reply, late func([]Reply)) {
 	var whole [1]part
 	parts := whole[:]
 	if whole[0] = (part{shard: l.single, ops: ops}); l.single != nil {
-		whole[0].weight = l.sizes.weigh(class, ops)
+		whole[0].weight = l.sizes.weigh(c.class, ops)
 	}
-	if l.single == nil || whole[0].weight.bytes > fullBatchBytes && divisible(class, ops) {
-		parts = l.split(class, ops, out)
+	if l.single == nil || whole[0].weight.bytes > fullBatchBytes && divisible(c.class, ops) {
+		parts = l.split(c.class, ops, out)
 	}
 	if c.whole = len(parts) == 1 && len(parts[0].ops) == len(ops); c.whole && c.sendAlone(parts[0].shard, parts[0].weight, ops, out) {
 		return

@@ -74,7 +74,7 @@ func (c *caches) learn(tokens ...string) {
 	for _, token := range tokens {
 		if c.since != 0 && !c.cleared[token] {
 			// Every sender that notices the loss does this, and only the first changes anything.
-			bump := remote.Write{Key: token, Bump: true}.Unless(int64(c.since))
+			bump := inRemote.Unless(remote.Write{Key: token, Bump: true}, int64(c.since))
 			bumps = append(bumps, Write{Write: bump, Mark: local.CacheMark(token)})
 		}
 		c.cleared[token] = c.since != 0

@@ -80,9 +80,10 @@ func (r Round) End(ctx context.Context, until mono.Time, replies []link.Reply, c
 func (r Round) share(replies []link.Reply, confirmed []Write) (shares [][]Write, strays []Write) {
 	shares = make([][]Write, len(r.legs))
 	for _, write := range confirmed {
-		at := slices.IndexFunc(replies, func(reply link.Reply) bool { return reply.Shard == write.Shard() })
+		shard := inRemote.Shard(write.Write)
+		at := slices.IndexFunc(replies, func(reply link.Reply) bool { return reply.Shard == shard })
 		switch {
-		case write.Shard() == 0: // it was redirected
+		case shard == 0: // it was redirected
 			strays = append(strays, write)
 		case write.Bump && !slices.ContainsFunc(replies, func(reply link.Reply) bool { return reply.Shard == 0 }):
 			for i := range shares {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/nearcache/nearcache/internal/hidden"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/logs"
@@ -40,6 +41,8 @@ const (
 
 	closePatience = 2 * time.Second
 )
+
+var inRemote = hidden.Open(remote.Store{})
 
 // Write is a change to Redis, and the local copies that it covers.
 type Write struct {
@@ -149,7 +152,7 @@ func (w *Watch) current() map[link.ShardID]*shard { return *w.shards.Load() }
 func (w *Watch) doubt(writes []Write) (repeated int) {
 	writes = slices.DeleteFunc(writes, func(write Write) bool { return write.Doubts >= maxDoubts })
 	for i := range writes {
-		writes[i].Write = writes[i].Again(true)
+		writes[i].Write = inRemote.Again(writes[i].Write, true)
 		writes[i].Doubts++
 	}
 	if len(writes) > 0 {
@@ -169,7 +172,7 @@ func (w *Watch) repair(l loss[Write]) {
 		w.opts.Log.Log(slog.LevelInfo, "Redis has lost this sender's witness; repeating its latest writes", slog.Attr{}, slog.Int("writes", n))
 	} else {
 		for i, write := range l.writes {
-			l.writes[i].Write, l.writes[i].Doubts = write.Again(write.Final), 0
+			l.writes[i].Write, l.writes[i].Doubts = inRemote.Again(write.Write, write.Final), 0
 		}
 		w.opts.Repeat(l.writes)
 		w.opts.Log.Log(slog.LevelWarn, "Redis has lost writes that it had confirmed; repeating them", slog.Attr{}, slog.Int("writes", n))

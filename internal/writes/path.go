@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/hidden"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/logs"
 	"github.com/nearcache/nearcache/internal/mono"
@@ -33,6 +34,8 @@ const (
 	// A bump cannot know every cache that shares its namespace, so Redis remembers it for at least this long.
 	minBumpHold = time.Minute
 )
+
+var inRemote = hidden.Open(remote.Store{})
 
 // Write is a change to Redis, and the local copies that it covers.
 type Write struct {

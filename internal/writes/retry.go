@@ -81,7 +81,7 @@ func (p *Path) retryKeys(ctx context.Context, all []string) {
 		for _, w := range writes {
 			if w.Begun() {
 				// It reaches its copies piecemeal, so a loader may have built on an old value and stored that under a new token.
-				w.Write = w.Afresh()
+				w.Write = inRemote.Afresh(w.Write)
 				next[w.Key] = w
 			}
 		}

@@ -28,7 +28,7 @@ func stamp(ctx context.Context, store *remote.Store, until mono.Time, writes []W
 		}
 	}
 	patience := mono.Until(until)
-	store.TokensOfAll(ctx, patience, life+patience, queries)
+	inRemote.TokensOfAll(ctx, store, patience, life+patience, queries)
 	now := mono.Now()
 	for i := range writes {
 		w := &writes[i]
