@@ -2,6 +2,7 @@ package local
 
 import (
 	"math"
+	"math/bits"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -18,7 +19,7 @@ type header struct {
 	groups  *[]Mark // may be shared
 	version int64
 	cost    uint32
-	waited  uint32 // microseconds from its ticket until it was kept, or fewer
+	slot    uint32 // in the store, while it is there
 	ticket  Ticket
 
 	hash    uint64
@@ -33,20 +34,21 @@ const (
 	wasHit = 1 // since the policy last looked
 
 	// These never change.
-	notFound = 1 << 4
-	scoped   = 1 << 5 // the Copy is the start of a scopedCopy
+	notFound   = 1 << 1
+	scoped     = 1 << 2  // the Copy is the start of a scopedCopy
+	waitedUnit = 1 << 12 // from its ticket until it was kept, as leastWait doubled one time fewer than this
+	waitedMask = 15 * waitedUnit
 
 	// These change under Tier.mu.
-	stranger  = 1 << 1 // its key was new to a full tier, and ristretto has not been told of it
-	inWindow  = 1 << 6
-	inStore   = 1 << 7
+	oddAge    = 1 << 3 // as in ranks, when its rank was last updated
+	inWindow  = 1 << 4
+	inStore   = 1 << 5
 	inReserve = inWindow | inStore
 	placeMask = inReserve // zero before it is kept, and once released
-	eraMask   = 1 << 8    // which store it was introduced to
-	shiftUnit = 1 << 9    // from its hash to its key in that store
-	shiftMask = 7 * shiftUnit
-	idleUnit  = 1 << 12 // patrols that have found it in the reserve without a hit
-	idleMask  = 15 * idleUnit
+	eraMask   = 1 << 6    // which store it was offered to
+	refused   = 1 << 7    // once by ristretto, and offered again
+	rankUnit  = 1 << 8
+	rankMask  = topRank * rankUnit
 
 	chanceMask = math.MaxUint32 &^ 0xffff // the chance of a hit being sampled, out of MaxUint32
 )
@@ -68,14 +70,16 @@ func (c *header) noteHit() {
 	}
 }
 
-// takeHit reports whether the copy has had a hit since the last call. Counting each would overflow ristretto's buffer,
-// and hasten its forgetting with news of keys that are in no danger.
-func (c *header) takeHit() bool {
-	return c.state.Load()&wasHit != 0 && c.state.And(^uint32(wasHit))&wasHit != 0
+const leastWait = 16 * time.Microsecond
+
+func (c *header) noteKept(now mono.Time) {
+	doublings := bits.Len64(uint64(max(now.Sub(c.ticket.at()), 0) / leastWait))
+	c.set(waitedMask, min(uint32(doublings)*waitedUnit, waitedMask))
 }
 
+// keptAt may be too early.
 func (c *header) keptAt() mono.Time {
-	return c.ticket.at().Add(time.Duration(c.waited) * time.Microsecond)
+	return c.ticket.at().Add(leastWait * (1 << (c.state.Load() & waitedMask / waitedUnit) / 2))
 }
 
 // Copy is a value, or the knowledge that there is none.

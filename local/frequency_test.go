@@ -80,7 +80,20 @@ func TestTheTierNearsTheBestHitRatioBeforeAndAfterTheKeysChange(t *testing.T) {
 			top = all
 		}
 	}
-	if best := top / all; steady < best-0.022 || changed < best-0.07 {
+	if best := top / all; steady < best-0.016 || changed < best-0.07 {
 		t.Errorf("%.3f hit, and %.3f after the change; at best %.3f would", steady, changed, best)
+	}
+}
+
+func TestALoopOverTooManyKeysHitsMostOfThoseThatFit(t *testing.T) {
+	oneCore(t)
+	s := newShelf(t, 4<<20) // about 1,650 copies
+	const keys = 2000
+	var hit int
+	for range 30 {
+		hit = hits(s, 0, keys)
+	}
+	if hit < keys*2/3 {
+		t.Errorf("%d of %d keys hit", hit, keys)
 	}
 }

@@ -1,7 +1,9 @@
 package local
 
 import (
+	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -16,8 +18,10 @@ import (
 func settle(t *Tier) {
 	for misfits := true; misfits; runtime.Gosched() {
 		t.mu.Lock()
-		t.store.cache.Wait()
-		t.releaseDepartures()
+		for range 2 { // a copy may be offered again
+			t.store.cache.Wait()
+			t.releaseDepartures()
+		}
 		if misfits = t.storeMisfits(); misfits {
 			t.askForStore()
 		}
@@ -70,17 +74,26 @@ func TestANewKeyHitsInATierFullOfHotOnes(t *testing.T) {
 	}
 }
 
-func TestNoTwoCopiesShareACounter(t *testing.T) {
-	s := newStore(0, minCounters, 1<<20)
-	defer s.close()
-	hot, cold, later := &header{hash: 7}, &header{hash: 7 + minCounters}, &header{hash: 7}
-	s.introduce(hot)
-	if s.introduce(cold); hot.storeKey()%minCounters == cold.storeKey()%minCounters {
-		t.Error("a cold key has a hot one's counter")
+func TestStoredCopiesHaveSmallSlotsOfTheirOwn(t *testing.T) {
+	s, random := newShelf(t, 2<<20), rand.New(rand.NewPCG(1, 2))
+	for n := range 20_000 {
+		if read(s, random.IntN(3000)); n%5 == 0 {
+			s.tier.Drop(markOf(random.IntN(3000)))
+		}
 	}
-	s.forget(hot)
-	if s.introduce(later); later.storeKey() != hot.storeKey() {
-		t.Error("a key's next copy does not inherit its count")
+	settle(s.tier)
+	s.tier.mu.Lock()
+	defer s.tier.mu.Unlock()
+	slots := slices.Clone(s.tier.store.free)
+	s.tier.store.cache.IterValues(func(c *header) bool { slots = append(slots, c.slot); return false })
+	slices.Sort(slots)
+	for i, slot := range slots {
+		if int(slot) != i {
+			t.Fatalf("slot %d is shared or lost", min(i, int(slot)))
+		}
+	}
+	if most := 2 << 20 / 2000; len(slots) < most/4 || len(slots) > most {
+		t.Errorf("there are %d slots, and room for fewer than %d copies", len(slots), most)
 	}
 }
 

@@ -1,10 +1,10 @@
 package local
 
-// So many patrols in a row may find a copy in the reserve without a hit: while others wait for its place, and at all.
-const patience, longestIdle = 7, 15
+// A copy with this lead over the bar may enter the reserve, and one with more stays even while others wait for its place.
+const safeLead = 2
 
-// The reserve holds copies that ristretto would not evict anyway, where they take no room in its maps: the ones that keep
-// having hits, and any while the tier has room to spare. It evicts nothing, but hands idle copies back to ristretto, which
+// The reserve holds copies that ristretto would not evict anyway, where they take no room in its maps: those that rank well
+// above the bar, and any while the tier has room to spare. It evicts nothing, but hands the lowest back to ristretto, which
 // holds about as much as the window and the reserve together, or more.
 //
 // Everything in this file needs Tier.mu.
@@ -21,34 +21,26 @@ func (t *Tier) reserveTakes(c *header) bool {
 }
 
 // lodge places a copy that leaves the window.
-func (t *Tier) lodge(c *header) {
+func (t *Tier) lodge(c *header, rank uint32) {
 	if bytes := t.bytes.Load(); bytes < t.room && t.reserved+t.window.bytes < (bytes-t.entries())/2 && t.reserveTakes(c) {
 		t.move(c, inReserve)
-		c.set(idleMask, patience*idleUnit) // it has yet to earn its place
 	} else {
-		t.offer(c)
+		t.offer(c, rank)
 	}
 }
 
-// review tells ristretto of a copy's hit, so that no hit has to, and moves the copy between it and the reserve.
+// review counts a copy's hit, so that no hit has to. It moves the copy between ristretto and the reserve, or else keeps
+// ristretto's count of it in line with its rank.
 func (t *Tier) review(c *header) {
-	hit, stored, idle := c.takeHit(), c.place() == inStore, c.state.Load()&idleMask/idleUnit
-	// News of a copy that always has hits would only hasten ristretto's forgetting.
-	if hit && (stored || idle >= patience/2) {
-		t.store.count(c)
-	}
-	switch excess := t.reserveExcess(); {
+	rank, _ := t.ranks.update(c)
+	t.ranks.see(rank)
+	switch stored, lead, excess := c.place() == inStore, t.ranks.lead(rank), t.reserveExcess(); {
+	case stored && lead >= safeLead && t.reserveTakes(c):
+		t.store.withdraw(c)
+		t.move(c, inReserve)
 	case stored:
-		if hit && t.reserveTakes(c) {
-			t.store.withdraw(c)
-			t.move(c, inReserve)
-			c.set(idleMask, 0)
-		}
-	case excess > t.room/32, !hit && (idle == longestIdle || idle >= patience && excess >= 0):
-		t.offer(c)
-	case hit:
-		c.set(idleMask, 0)
-	default:
-		c.set(idleMask, (idle+1)*idleUnit)
+		t.store.count(c, min(lead, mostReadsPerPatrol))
+	case lead <= 0, lead <= safeLead && excess >= 0, excess > t.room/32:
+		t.offer(c, rank)
 	}
 }

@@ -129,7 +129,7 @@ func (s *Shelf[K, V]) Put(item *Item[K, V]) bool {
 	}
 	c.hash, c.shelf, c.version, c.cost = s.Hash(item.Key, item.Scope), s.id, item.Version, uint32(bytes+valueBytes)
 	c.mark, c.groups, c.ticket = item.Mark, groups, item.Ticket
-	c.waited = uint32(min(max(now.Sub(item.Ticket.at()).Microseconds(), 0), math.MaxUint32))
+	c.noteKept(now)
 	c.expires.Store(int64(item.Expires))
 	c.checked.Store(epoch)
 	if c.state.Or(chanceMask); item.NotFound {

@@ -18,17 +18,18 @@ const (
 	maxQueued = 4096
 )
 
-// store is ristretto, which holds most copies that have left the window, and chooses among them by how often their keys
-// are read. It works in the background, and only reports what it has let go. Its methods need Tier.mu.
+// store is ristretto, which holds most copies that have left the window, and evicts those that it has been told of least.
+// It works in the background, and only reports what it has let go. Its methods need Tier.mu.
+//
+// Ristretto picks a key's map and counters by its low bits, so those are a slot that no other copy has. Slots are
+// used again, and so stay small: few counters then do, and its 256 maps fill evenly.
 //
 // It is given no expiry: its buckets of those keep their size, and its sweep of them holds up its buffer.
 type store struct {
-	cache    *ristretto.Cache[uint64, *header]
-	era      uint32 // tells its copies from those of the store before it
-	counters int64
-	taken    []uint64 // a bit for each counter that a copy has
-	copies   int
-	peak     int // of copies: its maps never shrink
+	cache  *ristretto.Cache[uint64, *header]
+	era    uint32 // tells its copies from those of the store before it
+	copies int
+	free   []uint32 // the slots that copies have left
 
 	queued, queuedBytes atomic.Int64 // in its buffer
 	retired             atomic.Bool
@@ -45,13 +46,12 @@ type departure struct {
 
 // newStore takes a power of two of counters.
 func newStore(era uint32, counters, room int64) *store {
-	s := &store{era: era, counters: counters, taken: make([]uint64, counters/64)}
-	s.taken[0] = 1 // for age
+	s := &store{era: era}
 	var err error
 	s.cache, err = ristretto.NewCache(&ristretto.Config[uint64, *header]{
 		NumCounters:        counters * 5 / 6, // it rounds them up again, and its filter is then half the size
 		MaxCost:            max(room, 1),
-		BufferItems:        64,
+		BufferItems:        32,
 		IgnoreInternalCost: true,
 		KeyToHash:          func(key uint64) (uint64, uint64) { return key, 0 },
 		Cost:               s.dequeued,
@@ -66,64 +66,37 @@ func newStore(era uint32, counters, room int64) *store {
 	return s
 }
 
-func (s *store) knows(c *header) bool { return c.state.Load()&(eraMask|stranger) == s.era }
+func (s *store) knows(c *header) bool { return c.state.Load()&eraMask == s.era }
 
 // storeKey is what ristretto knows a copy by.
-func (c *header) storeKey() uint64 { return c.hash + uint64(c.state.Load()&shiftMask/shiftUnit) }
+func (c *header) storeKey() uint64 { return c.hash<<32 | uint64(c.slot) }
 
 func (c *header) storeCost() int64 { return int64(c.cost) + entryBytes }
-
-// introduce gives a copy a counter that no other has, if one is near. Ristretto picks all of a key's counters by its
-// low bits, so a cold key that shared them with a hot one would be let in and never evicted, and in time such keys
-// would fill the store.
-func (s *store) introduce(c *header) {
-	var shift uint32
-	for ; shift < shiftMask; shift += shiftUnit {
-		if word, bit := s.counter(c.hash + uint64(shift/shiftUnit)); *word&bit == 0 {
-			*word |= bit
-			break
-		}
-	}
-	c.set(eraMask|shiftMask|stranger, s.era|shift)
-	s.count(c)
-}
-
-func (s *store) counter(key uint64) (word *uint64, bit uint64) {
-	return &s.taken[key/64%uint64(len(s.taken))], 1 << (key % 64)
-}
-
-// forget undoes introduce.
-func (s *store) forget(c *header) {
-	if s.knows(c) && c.state.Load()&shiftMask != shiftMask { // the last shift shares a counter
-		word, bit := s.counter(c.storeKey())
-		*word &^= bit
-	}
-}
 
 // left undoes offer, for a copy that ristretto no longer has.
 func (s *store) left(c *header) {
 	if s.knows(c) {
 		s.copies--
+		s.free = append(s.free, c.slot)
 	}
 }
 
-// count tells ristretto of a read of a copy's key.
-func (s *store) count(c *header) { s.cache.Get(c.storeKey()) }
-
-// age brings the halving of ristretto's counts nearer, by reads of a key that is kept for that.
-func (s *store) age(reads int64) {
+// count tells ristretto of reads of a copy. It halves its counts after about as many as it has counters.
+func (s *store) count(c *header, reads int) {
 	for range reads {
-		s.cache.Get(0)
+		s.cache.Get(c.storeKey())
 	}
 }
 
 // offer hands a copy over. It waits if ristretto is far behind, since the buffer keeps any amount alive.
 func (s *store) offer(c *header) {
-	if !s.knows(c) {
-		s.introduce(c)
+	c.set(eraMask, s.era)
+	if last := len(s.free) - 1; last >= 0 {
+		c.slot, s.free = s.free[last], s.free[:last]
+	} else {
+		c.slot = uint32(s.copies)
 	}
 	s.copies++
-	s.peak = max(s.peak, s.copies)
 	queued, bytes := s.queued.Add(1), s.queuedBytes.Add(int64(c.cost))
 	for !s.cache.Set(c.storeKey(), c, 0) { // a cost of zero has it call dequeued
 		s.cache.Wait() // the buffer is full of Dels

@@ -19,7 +19,7 @@ const (
 	shelfBytes = 12 << 10
 )
 
-// Tier is the memory that all of an instance's caches share. A new copy spends a while in a window, and then the door and
+// Tier is the memory that all of an instance's caches share. A new copy spends a while in a window, and then its rank and
 // ristretto decide whether it stays; the safest are set aside in a reserve. A table finds them all without a lock.
 type Tier struct {
 	table        atomic.Pointer[table]
@@ -45,7 +45,8 @@ type Tier struct {
 	moving   bool       // copies to a new store
 	window   window
 	reserved int64 // the bytes of the copies in the reserve
-	door     door
+	ranks    ranks
+	suited   int // the number of copies that the store and the tally were made for
 	copies   int
 	shelves  uint32
 	room     int64 // for copies
@@ -62,7 +63,7 @@ func New(budget int64, maxStaleness time.Duration) *Tier {
 	}
 	t.ownBytes = int64(unsafe.Sizeof(*t)) + 8*(2*width+1024)
 	t.window.room = budget / 32
-	t.setStore(0, t.countersFor(4096)) // a guess, until memory runs short
+	t.setStore(0, int(min(budget/512, 4096))) // a guess, until memory runs short
 
 	closing, stop := context.WithCancel(context.Background())
 	var upkeep sync.WaitGroup
@@ -93,7 +94,7 @@ func (t *Tier) Close() {
 		return
 	}
 	t.store.close()
-	t.store, t.window, t.door = nil, window{}, door{}
+	t.store, t.window, t.ranks = nil, window{}, ranks{}
 	t.table.Store(newTable(0))
 	t.index.clear()
 	t.bytes.Store(0)
@@ -157,9 +158,6 @@ func (t *Tier) release(c *header) {
 	if c == nil {
 		return
 	}
-	if t.nearlyFull() && c.takeHit() {
-		t.store.count(c) // for the key's next copy
-	}
 	t.store.withdraw(c)
 	t.forget(c)
 }
@@ -173,11 +171,19 @@ func (t *Tier) releaseIfEnded(c *header, now mono.Time) bool {
 	return ended
 }
 
-// releaseDepartures needs t.mu.
+// releaseDepartures needs t.mu. Ristretto counts in the background, and may have judged a copy before it had heard of its
+// reads. So one that it has refused is offered once more.
 func (t *Tier) releaseDepartures() {
 	for _, d := range t.store.departures() {
-		t.window.note(d)
-		t.forget(d.copy)
+		c := d.copy
+		if d.evicted {
+			t.window.evicted.add(c.hash)
+		} else if c.state.Or(refused)&(placeMask|refused) == inStore {
+			rank, _ := t.ranks.update(c)
+			t.offer(c, rank)
+			continue
+		}
+		t.forget(c)
 	}
 }
 
@@ -187,7 +193,7 @@ func (t *Tier) forget(c *header) {
 	if c.place() == 0 {
 		return
 	}
-	t.store.forget(c)
+	t.ranks.leave(c)
 	t.move(c, 0)
 	c.kill()
 	t.index.remove(c)

@@ -66,7 +66,7 @@ func (t *Tier) askForStore() {
 }
 
 // replaceStore moves the copies to a ristretto of the right size, since one cannot be resized. They are served
-// meanwhile. What it knew of their keys' past is lost, but for the hits that they have yet to report.
+// meanwhile. They keep their ranks; those of other keys are lost.
 func (t *Tier) replaceStore() {
 	t.mu.Lock()
 	old := t.store
@@ -75,7 +75,7 @@ func (t *Tier) replaceStore() {
 		return
 	}
 	t.releaseDepartures()
-	t.setStore(old.era^eraMask, t.countersFor(t.copies))
+	t.setStore(old.era^eraMask, t.copies)
 	t.moving = true
 	t.mu.Unlock()
 	old.close()
@@ -85,12 +85,9 @@ func (t *Tier) replaceStore() {
 		copies := slices.Collect(shard.each)
 		shard.mu.Unlock()
 		t.inBatches(copies, func(c *header) {
-			switch {
-			case t.store.knows(c):
-			case c.place() == inWindow, c.place() == inReserve:
-				t.store.introduce(c)
-			case c.place() == inStore:
-				t.store.offer(c)
+			if c.place() == inStore && !t.store.knows(c) {
+				rank, _ := t.ranks.update(c)
+				t.offer(c, rank)
 			}
 		})
 	}

@@ -8,8 +8,8 @@ type window struct {
 	bytes  int64
 	room   int64
 
-	// Some traffic comes back to what is recent, and some to what is frequent. A key that ristretto has just turned
-	// away would have hit in a larger window, and one that it has just evicted in a larger store.
+	// Some traffic comes back to what is recent, and some to what is frequent. A key that has just been turned
+	// away would have hit in a larger window, and one that ristretto has just evicted in a larger store.
 	turnedAway, evicted lately
 }
 
@@ -29,14 +29,6 @@ func (w *window) crowded() bool { return w.bytes > w.room || len(w.queue) > 2*w.
 func (w *window) pop() (hash uint64) {
 	hash, w.queue = w.queue[0], w.queue[1:]
 	return hash
-}
-
-func (w *window) note(d departure) {
-	if d.evicted {
-		w.evicted.add(d.copy.hash)
-	} else {
-		w.turnedAway.add(d.copy.hash)
-	}
 }
 
 // wants returns by how many bytes a new copy's past says that the window should grow, or shrink.

@@ -34,10 +34,13 @@ func hitRatioTrials() (trials []trial) {
 func hitRatios(r *rig, valueBytes int, localBytes int64) error {
 	compare := func(name string, keys []string) error {
 		ours, heap := replayOnTier(keys, valueBytes, localBytes)
-		// Otter counts entries, so its size is scaled by the heap that a first try took.
-		guess := localBytes / int64(valueBytes+150)
-		_, tried := replayOnOtter(keys, valueBytes, int(guess))
-		theirs, theirHeap := replayOnOtter(keys, valueBytes, max(int(float64(guess)*heap/max(tried, 1)), 1))
+		// Otter counts entries, so its size is scaled by the heap that the try before took.
+		entries := float64(localBytes) / float64(valueBytes+150)
+		var theirs, theirHeap float64
+		for range 3 {
+			theirs, theirHeap = replayOnOtter(keys, valueBytes, max(int(entries), 1))
+			entries *= heap / max(theirHeap, 1)
+		}
 		var measured row
 		measured.add(localShare.of(ours), otterShare.of(theirs), sample{pointsAhead, ours - theirs, atLeast(0)},
 			ourHeap.of(heap/(1<<20)), otterHeap.of(theirHeap/(1<<20)))
