@@ -8,7 +8,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -87,13 +86,6 @@ type Query struct {
 // usualOps is a record and its tokens.
 const usualOps = 4
 
-type usualRead struct {
-	ops     [usualOps]link.Op
-	replies [usualOps]link.Reply
-}
-
-var usualReads = sync.Pool{New: func() any { return new(usualRead) }}
-
 // Read fetches records and their tokens, in one round trip to each shard. It waits at most patience, and only while
 // the shard is not silent.
 func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Query) {
@@ -101,8 +93,7 @@ func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Que
 }
 
 func (s *Store) fetch(ctx context.Context, began mono.Time, patience time.Duration, queries []*Query) {
-	spare := usualReads.Get().(*usualRead)
-	ops, replies := spare.ops[:0], spare.replies[:]
+	ops, replies := make([]link.Op, 0, usualOps), make([]link.Reply, usualOps)
 	for _, q := range queries {
 		ops = append(ops, link.Op{Key: q.Key})
 		for _, token := range q.Tokens {
@@ -117,10 +108,6 @@ func (s *Store) fetch(ctx context.Context, began mono.Time, patience time.Durati
 		q.take(replies)
 		replies = replies[1+len(q.Tokens):]
 	}
-	used := min(len(ops), usualOps)
-	clear(spare.ops[:used])
-	clear(spare.replies[:used])
-	usualReads.Put(spare)
 }
 
 // Tokens gets only a query's tokens, for a Set, and sees that they last for life.

@@ -30,36 +30,46 @@ func (l *Link) DoOrLate(ctx context.Context, class Class, patience time.Duration
 	l.do(caller{ctx: ctx, class: class, patience: patience, began: mono.Now(), undoes: true}, ops, out, late)
 }
 
+// do keeps the usual call, which has one part, out of the parts' memory, so that its ops can stay on its caller's stack.
 func (l *Link) do(c caller, ops []Op, out []Reply, late func([]Reply)) {
-	var whole [1]part
-	parts := whole[:]
-	if whole[0] = (part{shard: l.single, ops: ops}); l.single != nil {
-		whole[0].weight = l.sizes.weigh(c.class, ops)
+	s, w := l.single, weight{}
+	if s != nil {
+		w = l.sizes.weigh(c.class, ops)
 	}
-	if l.single == nil || whole[0].weight.bytes > fullBatchBytes && divisible(c.class, ops) {
-		parts = l.split(c.class, ops, out)
+	if s == nil || w.bytes > fullBatchBytes && divisible(c.class, ops) {
+		parts := l.split(c.class, ops, out)
+		if len(parts) != 1 || len(parts[0].ops) != len(ops) {
+			l.doParts(&c, parts, out, late)
+			return
+		}
+		s, w = parts[0].shard, parts[0].weight
 	}
-	if c.whole = len(parts) == 1 && len(parts[0].ops) == len(ops); c.whole && c.sendAlone(parts[0].shard, parts[0].weight, ops, out) {
+	if c.whole = true; c.sendAlone(s, w, ops, out) {
 		return
 	}
+	b, at, err := s.submit(&c, ops, w)
+	if err != nil {
+		fail(out, err)
+		return
+	}
+	mine := share{batch: b, at: at, n: len(ops)}
+	if mine.collect(out, c.wait(b)) && late != nil {
+		l.deliverLate([]share{mine}, len(out), late)
+	}
+	b.letGo()
+}
+
+func (l *Link) doParts(c *caller, parts []part, out []Reply, late func([]Reply)) {
 	for i := range parts {
 		p := &parts[i]
-		p.batch, p.at, p.err = p.shard.submit(&c, p.ops, p.weight)
+		p.batch, p.at, p.err = p.shard.submit(c, p.ops, p.weight)
 	}
 	var left []share
-	for i := range parts {
-		p := &parts[i]
-		at := share{p.batch, p.at, len(p.ops), p.indexes}
-		if p.err == nil {
-			if p.err = c.wait(p.batch); p.err != nil && p.batch.leave(p.at, len(p.ops)) && late != nil {
-				left = append(left, at)
-			}
-		}
-		if at.deliver(out, p.err); p.err == nil {
-			p.batch.release()
-		}
-		if c.whole && p.batch != nil {
-			p.batch.letGo()
+	for _, p := range parts {
+		if mine := (share{p.batch, p.at, len(p.ops), p.indexes}); p.err != nil {
+			mine.deliver(out, p.err)
+		} else if mine.collect(out, c.wait(p.batch)) && late != nil {
+			left = append(left, mine)
 		}
 	}
 	if len(left) > 0 {
@@ -70,7 +80,7 @@ func (l *Link) do(c caller, ops []Op, out []Reply, late func([]Reply)) {
 // part is the ops of a call that go in one batch.
 type part struct {
 	shard   *shard
-	indexes []int // among the call's ops; nil if it has them all
+	indexes []int // among the call's ops
 	ops     []Op
 	weight  weight
 	batch   *batch
@@ -109,7 +119,16 @@ func (l *Link) split(class Class, ops []Op, out []Reply) []part {
 type share struct {
 	batch   *batch
 	at, n   int
-	indexes []int
+	indexes []int // nil if it has all of the call's ops
+}
+
+// collect follows the wait for a share, and reports whether that was given up with its ops on the wire.
+func (s share) collect(out []Reply, waited error) (left bool) {
+	if s.deliver(out, waited); waited != nil {
+		return s.batch.leave(s.at, s.n)
+	}
+	s.batch.release()
+	return false
 }
 
 func (s share) deliver(out []Reply, err error) {

@@ -16,8 +16,9 @@ const (
 	// large batches, a distant one gets several at a time, and one stuck connection holds up nobody else.
 	headway = time.Millisecond
 	// It also leaves once it has this many callers, so that Redis works while others decode. That doubles only from the
-	// third on the wire: behind two it would gather every caller, and all would wait at once.
-	crowd = 32
+	// third on the wire: behind two it would gather every caller, and all would wait at once. It is a little under a
+	// power of two, which pools of workers often are: a batch that needs exactly half of them is late if one is.
+	crowd = 30
 	// A lane has at most so many batches on the wire. The rest queue here, where a caller that has gone costs nothing.
 	onWire      = 8
 	bulkyOnWire = 4

@@ -14,7 +14,7 @@ import (
 const (
 	fullBatchKeys = 1024
 	headway       = time.Millisecond
-	crowd         = 32
+	crowd         = 30
 	onWire        = 8
 )
 
