@@ -35,22 +35,23 @@ const (
 
 	// These never change.
 	notFound   = 1 << 1
-	scoped     = 1 << 2  // the Copy is the start of a scopedCopy
-	waitedUnit = 1 << 12 // from its ticket until it was kept, as leastWait doubled one time fewer than this
+	scoped     = 1 << 2 // the Copy is the start of a scopedCopy
+	waitedUnit = 1 << 3 // from its ticket until it was kept, as leastWait doubled one time fewer than this
 	waitedMask = 15 * waitedUnit
 
 	// These change under Tier.mu.
-	oddAge    = 1 << 3 // as in ranks, when its rank was last updated
-	inWindow  = 1 << 4
-	inStore   = 1 << 5
+	inWindow  = 1 << 7
+	inStore   = 1 << 8
 	inReserve = inWindow | inStore
 	placeMask = inReserve // zero before it is kept, and once released
-	eraMask   = 1 << 6    // which store it was offered to
-	refused   = 1 << 7    // once by ristretto, and offered again
-	rankUnit  = 1 << 8
+	eraMask   = 1 << 9    // which store it was offered to
+	refused   = 1 << 10   // once by ristretto, and offered again
+	told      = 1 << 11   // ristretto of its reads, at its last patrol
+	oddAge    = 1 << 12   // as in ranks, when its rank was last updated
+	rankUnit  = 1 << 13
 	rankMask  = topRank * rankUnit
 
-	chanceMask = math.MaxUint32 &^ 0xffff // the chance of a hit being sampled, out of MaxUint32
+	chanceMask = math.MaxUint32 &^ (1<<17 - 1) // the chance of a hit being sampled, out of MaxUint32
 )
 
 func (c *header) set(mask, to uint32) {

@@ -8,7 +8,7 @@ const (
 	// Ranks are halved after this many new copies for each that the tier has. A window with half of the room hastens that a
 	// hundredfold, and a small one hardly at all.
 	memory, hurry = 64, 400
-	// Ristretto is told of so many reads for each rank by which a copy leads the bar: when it is offered, and at each patrol.
+	// Ristretto is told of so many reads for each rank by which a copy leads the bar: when it is offered, and by the patrol.
 	readsOnOffer, mostReadsPerPatrol = 2, 3
 )
 
@@ -28,10 +28,7 @@ func (t *Tier) admit(c *header, now mono.Time) {
 	t.drainWindow(now)
 	t.releaseDepartures()
 	if t.nearlyFull() {
-		// A large copy needs the room of many, and idle ones in the reserve give theirs up only to a patrol.
-		for range min(max(int64(c.cost)*int64(t.copies)/t.room, 1), int64(len(t.table.Load().buckets)), batch) {
-			t.patrol(now)
-		}
+		t.patrolFor(c, now)
 		// A long memory suits steady traffic. The window grows when the past is a poor guide.
 		share := float64(t.window.room) / float64(t.room)
 		t.ranks.growOlder((1 + hurry*share*share) / float64(memory*(t.copies+1)))
@@ -105,16 +102,4 @@ func (t *Tier) passOn(c *header, rank uint32, hit bool) {
 		t.window.turnedAway.add(c.hash)
 	}
 	t.forget(c)
-}
-
-// patrol takes the next bucket of the table. It releases the copies that have ended, which ristretto would keep for their
-// past, and reviews the others.
-func (t *Tier) patrol(now mono.Time) {
-	tb := t.table.Load()
-	t.hand = (t.hand + 1) % len(tb.buckets)
-	for way := range ways {
-		if c := tb.buckets[t.hand].copies[way].Load(); c != nil && !t.releaseIfEnded(c, now) && c.place() != inWindow {
-			t.review(c)
-		}
-	}
 }

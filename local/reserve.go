@@ -39,7 +39,10 @@ func (t *Tier) review(c *header) {
 		t.store.withdraw(c)
 		t.move(c, inReserve)
 	case stored:
-		t.store.count(c, min(lead, mostReadsPerPatrol))
+		state := c.state.Load()
+		if c.set(told, ^state); state&told == 0 { // every other time, since reaching its maps is most of a patrol's cost
+			t.store.count(c, min(lead, mostReadsPerPatrol))
+		}
 	case lead <= 0, lead <= safeLead && excess >= 0, excess > t.room/32:
 		t.offer(c, rank)
 	}

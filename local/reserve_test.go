@@ -89,7 +89,7 @@ func TestAnIdleCopyLeavesAReserveThatHasRoom(t *testing.T) {
 	if s.tier.reserved == 0 || s.tier.reserveExcess() >= 0 {
 		t.Fatalf("the reserve has %d bytes, %d above its share", s.tier.reserved, s.tier.reserveExcess())
 	}
-	for range 300 * len(s.tier.table.Load().buckets) { // a tenth of them go at each pass
+	for range 300 * len(s.tier.table.Load().buckets) / patrolBuckets { // a tenth of them go at each pass
 		s.tier.patrol(mono.Now())
 	}
 	if s.tier.reserved != 0 {

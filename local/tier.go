@@ -40,17 +40,18 @@ type Tier struct {
 	misfit     chan struct{} // asks upkeep for a new store
 	stopUpkeep func()
 
-	mu       sync.Mutex // guards what follows, and changes to the table. Neither a hit nor a drop takes it.
-	store    *store     // nil once closed
-	moving   bool       // copies to a new store
-	window   window
-	reserved int64 // the bytes of the copies in the reserve
-	ranks    ranks
-	suited   int // the number of copies that the store and the tally were made for
-	copies   int
-	shelves  uint32
-	room     int64 // for copies
-	hand     int   // the bucket that was last patrolled
+	mu        sync.Mutex // guards what follows, and changes to the table. Neither a hit nor a drop takes it.
+	store     *store     // nil once closed
+	moving    bool       // copies to a new store
+	window    window
+	reserved  int64 // the bytes of the copies in the reserve
+	ranks     ranks
+	suited    int // the number of copies that the store and the tally were made for
+	copies    int
+	shelves   uint32
+	room      int64 // for copies
+	patrolDue int64 // in buckets
+	hand      int   // the bucket that was last patrolled
 }
 
 // New returns a Tier that takes about budget bytes at most, tables included.
