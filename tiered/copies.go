@@ -77,8 +77,14 @@ func (cs *copies[K, V]) foundBy(key K, tenant, redisKey string) (shelfKey K, sco
 
 // sample feeds a local hit to the sketch, so that a hot key stays hot.
 func (cs *copies[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Raw) {
-	count, top := cs.count(hit.Hash(), key, tenant, hit.Weight(), now)
-	cs.shelf.Note(hit, admission.SampleEvery(count, top))
+	reads := hit.Weight()
+	if cs.thinner != nil && reads < 2 { // the many keys that are seldom read, whose every hit is sampled
+		reads *= cs.thinner.Thin(cs.sketch, hit.Hash(), mono.Time(now), cs.opts.LocalTTL)
+	}
+	if reads > 0 {
+		count, top := cs.count(hit.Hash(), key, tenant, reads, now)
+		cs.shelf.Note(hit, admission.SampleEvery(count, top))
+	}
 }
 
 // count returns about how often the key has been read within LocalTTL, and whether it is among the hottest.

@@ -48,15 +48,21 @@ func (b *batch) leadAsCaller() {
 	b.arrive()
 }
 
-// gather gives the batch ahead time to finish.
+// gather gives the batch ahead time to finish. One that has its replies waits only for its callers to run, and a timer
+// would cost more than that takes.
 func (b *batch) gather() {
-	if b.ahead != nil {
-		select {
-		case <-b.ahead:
-		case <-b.crowded:
-		case <-b.deserted:
-		case <-time.After(min(headway<<b.doublings, b.shard.link.opts.Timeout/4)):
-		}
+	if b.ahead == nil {
+		return
+	}
+	var overdue <-chan time.Time
+	if b.lane.unfinished.Load() > 1 {
+		overdue = time.After(min(headway<<b.doublings, b.shard.link.opts.Timeout/4))
+	}
+	select {
+	case <-b.ahead:
+	case <-b.crowded:
+	case <-b.deserted:
+	case <-overdue:
 	}
 }
 

@@ -15,6 +15,7 @@ func (l *Link) behindAnother(t *testing.T) {
 	lane.mu.Lock()
 	defer lane.mu.Unlock()
 	lane.newest = make(chan struct{})
+	lane.unfinished.Add(1)
 }
 
 func TestAReaderThatLeadsHandsOverAReplyThatOutlastsItsDeadline(t *testing.T) {
