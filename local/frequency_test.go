@@ -97,3 +97,22 @@ func TestALoopOverTooManyKeysHitsMostOfThoseThatFit(t *testing.T) {
 		t.Errorf("%d of %d keys hit", hit, keys)
 	}
 }
+
+func TestAFewHugeValuesGiveWayToOthers(t *testing.T) {
+	oneCore(t)
+	const budget, size, reads = 16 << 20, 16 << 20 * 34 / 100, 4000 // two leave the tier far from full, and a third does not fit
+	s := newShelf(t, budget)
+	for n := range reads {
+		readSized(s, n%2, size)
+		readSized(s, 100+n%3, size)
+	}
+	var hit int
+	for n := range reads {
+		if readSized(s, 1000+n%2, size) {
+			hit++
+		}
+	}
+	if hit < reads/4 {
+		t.Errorf("%d of %d reads of the new keys hit", hit, reads)
+	}
+}

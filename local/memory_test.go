@@ -127,3 +127,16 @@ func TestACopyHasLittleOverheadInAFullTier(t *testing.T) {
 		t.Errorf("%d bytes on average", sum/samples)
 	}
 }
+
+func TestALargeCopyThatIsRefusedIsLetGoAtOnce(t *testing.T) {
+	oneCore(t)
+	s := newShelf(t, budget)
+	for range 10 {
+		hits(s, 0, 2000)
+	}
+	for n := range 30 {
+		if readSized(s, -1-n%3, budget*2/5); s.tier.Bytes() > budget*5/4 {
+			t.Fatalf("the tier takes %d bytes", s.tier.Bytes())
+		}
+	}
+}

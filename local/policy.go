@@ -16,6 +16,7 @@ const (
 
 // admit finds a place for a new copy, at the cost of others if the tier is full.
 func (t *Tier) admit(c *header, now mono.Time) {
+	short := t.nearlyFull() // with c: once a huge copy has been let go, it may not look so
 	t.ranks.arrive(c)
 	// Ristretto gives room up only as it lets copies in, so the window must not grow ahead of that.
 	if more := t.window.wants(c); more < 0 || more > 0 && t.bytes.Load() < t.room+t.room/32 {
@@ -27,7 +28,7 @@ func (t *Tier) admit(c *header, now mono.Time) {
 	}
 	t.drainWindow(now)
 	t.releaseDepartures()
-	if t.nearlyFull() {
+	if short || t.nearlyFull() {
 		t.patrolFor(c, now)
 		// A long memory suits steady traffic. The window grows when the past is a poor guide.
 		share := float64(t.window.room) / float64(t.room)

@@ -18,7 +18,7 @@ import (
 func settle(t *Tier) {
 	for misfits := true; misfits; runtime.Gosched() {
 		t.mu.Lock()
-		for range 2 { // a copy may be offered again
+		for range 2 { // a small copy may have been offered again
 			t.store.cache.Wait()
 			t.releaseDepartures()
 		}

@@ -38,6 +38,7 @@ func (t *Tier) review(c *header) {
 	case stored && lead >= safeLead && t.reserveTakes(c):
 		t.store.withdraw(c)
 		t.move(c, inReserve)
+		c.set(refused, 0)
 	case stored:
 		state := c.state.Load()
 		if c.set(told, ^state); state&told == 0 { // every other time, since reaching its maps is most of a patrol's cost

@@ -175,16 +175,20 @@ func (t *Tier) releaseIfEnded(c *header, now mono.Time) bool {
 // releaseDepartures needs t.mu. Ristretto counts in the background, and may have judged a copy before it had heard of its
 // reads. So one that it has refused is offered once more.
 func (t *Tier) releaseDepartures() {
-	for _, d := range t.store.departures() {
-		c := d.copy
-		if d.evicted {
-			t.window.evicted.add(c.hash)
-		} else if c.state.Or(refused)&(placeMask|refused) == inStore {
-			rank, _ := t.ranks.update(c)
-			t.offer(c, rank)
-			continue
+	for again := true; again; { // a large copy's second verdict comes at once, and it must not stay on the heap
+		again = false
+		for _, d := range t.store.departures() {
+			c := d.copy
+			if d.evicted {
+				t.window.evicted.add(c.hash)
+			} else if c.state.Or(refused)&(placeMask|refused) == inStore {
+				rank, _ := t.ranks.update(c)
+				t.offer(c, rank)
+				again = true
+				continue
+			}
+			t.forget(c)
 		}
-		t.forget(c)
 	}
 }
 

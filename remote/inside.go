@@ -14,6 +14,9 @@ type inside struct{}
 
 type door = hidden.Door[inside]
 
+// Only other packages open it, which the linter cannot see.
+var _ inside = hidden.Open(Store{}.door)
+
 // ReadSince is Store.Read for a caller that has just read the clock.
 func (inside) ReadSince(ctx context.Context, s *Store, began mono.Time, patience time.Duration, queries []*Query) {
 	s.fetch(ctx, began, patience, queries)

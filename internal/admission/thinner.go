@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// Above busyRate reads a second, one in thinning is counted, and at thinning times that rate one in thinning of those.
-	// That is still hundreds a second, which is enough to tell the hottest keys.
+	// Above busyRate reads a second, one in thinning is counted. That is still hundreds a second, which is enough to
+	// tell the hottest keys.
 	busyRate = 5000
 	thinning = 8
-	// The rate is taken anew after so many reads, or thinning times as many while it is high.
+	// The rate is taken anew after so many counted reads.
 	stretch = 256
 )
 
@@ -22,7 +22,6 @@ const (
 // line, which is a twentieth of a busy Redis hit. The zero Thinner is ready, and safe for concurrent use.
 type Thinner struct {
 	busyUntil atomic.Int64 // a mono.Time
-	weight    atomic.Int64 // of a counted read until then
 
 	_       [64]byte
 	counted atomic.Int64 // what the picked reads stand for
@@ -46,17 +45,12 @@ func (t *Thinner) Thin(sketch *hotkey.Sketch, hash uint64, now mono.Time, window
 func (t *Thinner) weigh(now mono.Time) int64 {
 	weight := int64(1)
 	if int64(now) < t.busyUntil.Load() {
-		if weight = t.weight.Load(); rand.N(weight) != 0 {
+		if weight = thinning; rand.N(thinning) != 0 {
 			return 0
 		}
 	}
-	if reads := t.counted.Add(weight); reads >= stretch*min(weight, thinning) && t.counted.CompareAndSwap(reads, 0) {
+	if reads := t.counted.Add(weight); reads >= stretch*weight && t.counted.CompareAndSwap(reads, 0) {
 		if took := now.Sub(mono.Time(t.since.Swap(int64(now)))); took < timeFor(reads) {
-			next := int64(thinning)
-			if took < timeFor(reads)/thinning {
-				next *= thinning
-			}
-			t.weight.Store(next)
 			t.busyUntil.Store(int64(now.Add(timeFor(stretch * thinning))))
 		}
 	}

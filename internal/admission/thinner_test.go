@@ -29,9 +29,6 @@ func TestOnlyBusyReadsAreThinned(t *testing.T) {
 		if counted, weight := read(4 * busyRate); counted > reads/6 || weight < reads*0.95 || weight > reads*1.05 {
 			t.Errorf("at a high rate %d reads were counted, as %d", counted, weight)
 		}
-		if counted, weight := read(4 * thinning * busyRate); counted > reads/40 || weight < reads*0.85 || weight > reads*1.15 {
-			t.Errorf("at a very high rate %d reads were counted, as %d", counted, weight)
-		}
 		now = now.Add(time.Second)
 	}
 }

@@ -12,7 +12,7 @@ const (
 	// A batch takes no caller that would make it larger than this, in what it sends and what it expects back.
 	fullBatchOps   = 1024
 	fullBatchBytes = 1 << 20
-	// A batch waits this long for the one ahead, doubled for each further batch on the wire. So a quick server gets
+	// A batch waits this long for one ahead that is on the wire, doubled for each further one. So a quick server gets
 	// large batches, a distant one gets several at a time, and one stuck connection holds up nobody else.
 	headway = time.Millisecond
 	// It also leaves once it has this many callers, so that Redis works while others decode. That doubles only from the
