@@ -99,7 +99,7 @@ func (kc *keyCopies[K, V]) serve(q *request[K, V], r *read[K, V], query *remote.
 		return !e.Record.Leased(e.Now)
 	}
 	if q.Accepts(held.Version, held.NotFound) {
-		r.query.View, r.answer = query.View, answer{kind: reads.Answered}
+		r.query.View, r.answer = query.View, answer{kind: reads.Answered, heard: true}
 		if kc.reader.tell(q, r, &e); r.state.Step != reads.ServeFresh { // it cannot be decoded
 			r.state, r.err = reads.State{}, nil
 		}

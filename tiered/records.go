@@ -10,6 +10,7 @@ import (
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -22,12 +23,25 @@ type records[K comparable, V any] struct{ *parts[K, V] }
 type answer struct {
 	kind  reads.Kind
 	floor remote.Floor // of the deferred write that covers the key
+	heard bool         // Redis is asked, and has not failed
 }
 
 func (a answer) describe(query *remote.Query, e *reads.Event) {
-	if e.Kind, e.Floor = a.kind, a.floor; a.kind == reads.Answered {
+	if e.Kind, e.Floor, e.Heard = a.kind, a.floor, a.heard; a.heard {
 		e.Record = reads.RecordOf(&query.View)
 	}
+}
+
+func (a *answer) fail() {
+	if a.heard = false; a.kind == reads.Answered {
+		a.kind = reads.Unanswered
+	}
+}
+
+// fenced reports whether what a record tells of writes can hold back a call's loads. A read then wants it even where
+// a deferred write rules out the record's value, since later writes may have landed.
+func (rs *records[K, V]) fenced(q *request[K, V]) bool {
+	return q.CanLoad && (q.Versioned || rs.opts.ReplicaLag > 0)
 }
 
 // redisPatience leaves the loader at least half of the caller's time, after a fetch and a lease together. The
@@ -57,18 +71,24 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 			continue
 		}
 		query, state := &r.query, &r.state
-		if r.ticket = ticket; query.Tokens == nil {
+		if query.Tokens == nil {
 			query.Tokens = s.store.Place(query.Key, r.namespaces)
 		}
+		online := !bypass && state.Trust == reads.Online
 		if q.tx != nil && q.tx.covers(query.Key, r.namespaces) {
 			r.answer = answer{kind: reads.Held}
 		} else if floor, covered := s.writes.Covers(&query.Ref, r.namespaces); covered {
-			r.answer = answer{reads.Covered, floor}
-		} else if bypass || state.Trust != reads.Online {
-			r.answer = answer{kind: reads.Unanswered}
-		} else {
+			r.answer = answer{reads.Covered, floor, online && step == reads.Fetch && rs.fenced(q)}
+		} else if online {
 			query.Rejected, query.Discard, query.Polite = state.Rejected, state.Undecodable, state.DefersToBackoff(&q.Call, began)
-			r.answer, queries = answer{kind: reads.Answered}, append(queries, query)
+			r.answer = answer{kind: reads.Answered, heard: true}
+		} else {
+			r.answer = answer{kind: reads.Unanswered}
+		}
+		if r.answer.heard {
+			r.ticket, queries = ticket, append(queries, query)
+		} else if r.ticket == (local.Ticket{}) { // a newer one would survive a write whose floor the read has not seen
+			r.ticket = ticket
 		}
 	}
 	if len(queries) == 0 {
@@ -77,8 +97,8 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 	if err := rs.send(q, batch, began, patience, queries, step); err != nil {
 		q.silent = !s.link.Sharded() && errors.Is(err, link.ErrTimeout)
 		for _, r := range batch {
-			if r.answer.kind == reads.Answered && r.query.Err != nil {
-				r.answer.kind = reads.Unanswered
+			if r.answer.heard && r.query.Err != nil {
+				r.answer.fail()
 			}
 		}
 	}

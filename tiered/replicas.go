@@ -71,8 +71,8 @@ func (rf replicaFirst[K, V]) read(ctx context.Context, patience time.Duration, q
 	var rest []*remote.Query
 	for _, r := range batch {
 		switch {
-		case r.state.Step != reads.Fetch || r.answer.kind != reads.Answered:
-		case rf.bumpDeferred(r):
+		case r.state.Step != reads.Fetch || !r.answer.heard:
+		case r.answer.kind == reads.Covered, rf.bumpDeferred(r):
 			rest = append(rest, &r.query)
 		default:
 			marks := append(rf.keys.GroupMarks(r.namespaces), rf.keys.RecordMark(r.query.Key))

@@ -11,7 +11,7 @@ type Kind uint8
 const (
 	Answered    Kind = iota + 1 // Fetch, Lease: with Record
 	Unanswered                  // Fetch, Lease: Redis failed, or was not asked
-	Covered                     // Fetch, Lease: a deferred write covers the key, with Floor
+	Covered                     // Fetch, Lease: a deferred write covers the key, with Floor, and with Record if Heard
 	Held                        // Fetch: a write that the call's transaction holds covers the key
 	Undecodable                 // ServeFresh, ServeExpired
 	Revalidate                  // ServeExpired: a refresh takes over a copy of the state
@@ -32,6 +32,7 @@ const (
 // Event is what came of a step, and when.
 type Event struct {
 	Kind   Kind
+	Heard  bool
 	Now    mono.Time
 	Record Record
 	Floor  remote.Floor

@@ -14,10 +14,7 @@ func Next(c *Call, s State, e *Event) State {
 	case Answered:
 		s.answered(c, e)
 	case Covered:
-		if s.Trust, s.Floor = Deferred, s.Floor.Max(e.Floor); !s.screened {
-			s.Owed, s.OwedAt = s.Floor, e.Now
-		}
-		s.missed(c, e.Now)
+		s.covered(c, e)
 	case Unanswered:
 		s.Trust = max(s.Trust, Offline)
 		s.missed(c, e.Now)
@@ -97,6 +94,17 @@ func (s *State) answered(c *Call, e *Event) {
 		s.Value = *value
 	}
 	s.missed(c, now)
+}
+
+// covered takes no value from Redis, but heeds the writes that it shows.
+func (s *State) covered(c *Call, e *Event) {
+	if e.Heard {
+		s.Seen, s.Floor = e.Record, e.Record.FloorAt(e.Now)
+	}
+	if s.Trust, s.Floor = Deferred, s.Floor.Max(e.Floor); !s.screened {
+		s.Owed, s.OwedAt = s.Floor, e.Now
+	}
+	s.missed(c, e.Now)
 }
 
 // missed follows a Fetch or a Lease that gave no value.

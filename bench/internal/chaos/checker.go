@@ -29,6 +29,7 @@ type answer struct {
 	notFound bool
 	source   tiered.Source // if the method tells
 	behind   bool
+	failed   bool // by Redis, so it had no floor to hold against another read's load
 }
 
 type batchKey struct {

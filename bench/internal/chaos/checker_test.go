@@ -27,8 +27,9 @@ func TestJudgement(t *testing.T) {
 	const fine, violation Limit = "fine", "violation"
 	everyRow := func(*row, *write) bool { return true }
 	flushed := window{limit: FenceLost, from: 1020 * ms, to: 1030 * ms, covers: everyRow}
-	online := lateLoad{version: 1, at: 1100 * ms, instance: 1, asked: 1099 * ms}
-	offline := lateLoad{version: 1, at: 1100 * ms, instance: 1, asked: 1099 * ms, failed: true}
+	bypassed := window{limit: FenceUnreachable, from: 1020 * ms, to: 1099 * ms, instance: 1}
+	online := lateLoad{version: 1, at: 1100 * ms, instance: 1, since: 1099 * ms}
+	offline := lateLoad{version: 1, at: 1100 * ms, instance: 1, since: 1099 * ms, failed: true}
 
 	for name, h := range map[string]struct {
 		table     string
@@ -40,6 +41,7 @@ func TestJudgement(t *testing.T) {
 		began     mono.Time
 		source    tiered.Source
 		behind    bool
+		failed    bool
 		want      Limit
 	}{
 		"during the write":                  {table: "hot", began: 1005 * ms, want: fine},
@@ -59,6 +61,9 @@ func TestJudgement(t *testing.T) {
 		"that load, kept too long":          {table: "hinted", load: offline, instance: 1, began: 1351 * ms, want: violation},
 		"that load, on a third instance":    {table: "hinted", load: offline, instance: 2, began: 1300 * ms, want: violation},
 		"that load, found in Redis":         {table: "hinted", load: offline, instance: 1, began: 1300 * ms, source: tiered.SourceRedis, want: violation},
+		"a load under ModeBypass":           {table: "hinted", load: online, window: bypassed, instance: 1, began: 1300 * ms, want: FenceUnreachable},
+		"a load behind a deferred write":    {table: "lagging", confirmed: 3000 * ms, load: lateLoad{version: 1, at: 1100 * ms}, began: 1200 * ms, want: violation},
+		"a load joined without Redis":       {table: "lagging", load: online, instance: 1, began: 1300 * ms, source: tiered.SourceOrigin, failed: true, want: FenceUnreachable},
 		"marked Behind":                     {table: "lagging", load: online, instance: 1, began: 1300 * ms, source: tiered.SourceOrigin, behind: true, want: OriginBehind},
 		"not marked Behind":                 {table: "lagging", load: online, instance: 1, began: 1300 * ms, source: tiered.SourceOrigin, want: violation},
 		"no version, within ReplicaLag":     {table: "lagging", kind: blind, load: online, began: 1500 * ms, want: WithinReplicaLag},
@@ -75,7 +80,7 @@ func TestJudgement(t *testing.T) {
 			}
 			r.late = append(r.late, h.load)
 			c.allow(h.window)
-			c.check(&answer{row: r, instance: h.instance, version: 1, source: h.source, behind: h.behind}, h.began)
+			c.check(&answer{row: r, instance: h.instance, version: 1, source: h.source, behind: h.behind, failed: h.failed}, h.began)
 
 			found, got := c.verdict(), fine
 			for limit, reads := range found.Limits {

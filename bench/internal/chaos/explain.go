@@ -31,7 +31,7 @@ func (c *checker) explain(a *answer, began mono.Time, missed *write) string {
 	for _, load := range r.late {
 		if load.version == a.version {
 			loads = append(loads, fmt.Sprintf("\n  %s the replica gave %s to %s, without Redis: %t",
-				c.stamp(load.at), r.describe(load.version), instanceName(load.instance), c.withoutRedis(r, load)))
+				c.stamp(load.at), r.describe(load.version), instanceName(load.instance), c.withoutRedis(load)))
 		}
 	}
 	out.WriteString(strings.Join(loads[max(0, len(loads)-shown):], ""))

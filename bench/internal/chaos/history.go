@@ -80,7 +80,7 @@ type lateLoad struct {
 	version  int64
 	at       mono.Time
 	instance int
-	asked    mono.Time // when its read first asked Redis
+	since    mono.Time // its read began no earlier
 	failed   bool      // Redis did not answer that read
 }
 

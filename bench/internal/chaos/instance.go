@@ -79,9 +79,6 @@ func (s *sender) confirmDeferred(emptied func() bool) (left bool) {
 	now := mono.Now()
 	for _, w := range s.deferred {
 		w.confirmed.set(now)
-		if w.kind == grouped {
-			s.checker.allow(window{limit: FenceUnreachable, from: w.sent.get(), to: now, instance: s.id})
-		}
 	}
 	s.deferred = slices.Delete(s.deferred, 0, len(s.deferred))
 	return false

@@ -81,7 +81,7 @@ func (c *checker) excuseLoad(a *answer, began mono.Time, w *write, load lateLoad
 		return WithinReplicaLag
 	// An instance knows of its own writes without Redis, and must ask for the primary.
 	case here && (unhinted || w.instance != a.instance) && a.source != tiered.SourceRedis &&
-		began < load.at.Add(maxStaleness) && c.withoutRedis(a.row, load):
+		began < load.at.Add(maxStaleness) && (c.withoutRedis(load) || a.failed && a.source == tiered.SourceOrigin):
 		return FenceUnreachable
 	}
 	return c.excuseFence(a.row, began, w, load.at)
@@ -100,16 +100,9 @@ func (c *checker) excuseFence(r *row, began mono.Time, w *write, came mono.Time)
 }
 
 // withoutRedis reports whether the read that started a load could not see the record: Redis failed it, or was skipped
-// for a deferred write or for ModeBypass.
-func (c *checker) withoutRedis(r *row, load lateLoad) bool {
-	if load.failed || load.asked == never {
-		return true
-	}
-	since := load.asked.Add(-redisTimeout) // the outbox is consulted just before
-	return slices.ContainsFunc(r.changes, func(c change) bool {
-		w := c.write
-		return w.instance == load.instance && w.deferred() && w.sent.get() < load.at && since < w.confirmed.get()
-	}) || slices.ContainsFunc(c.windows, func(w window) bool {
-		return w.limit == FenceUnreachable && w.instance == load.instance && w.overlaps(since, load.at)
+// for ModeBypass. A deferred write is no reason.
+func (c *checker) withoutRedis(load lateLoad) bool {
+	return load.failed || slices.ContainsFunc(c.windows, func(w window) bool {
+		return w.limit == FenceUnreachable && w.instance == load.instance && w.overlaps(load.since, load.at)
 	})
 }

@@ -67,18 +67,19 @@ func newOrigin(keys int) *origin {
 // call is what a context carries for reads and writes by one tenant. It notes what Redis did for the read that it serves, and so
 // is replaced once a read has left the local tier.
 type call struct {
-	ctx          context.Context // carries it
-	tenant       int
-	drafts       map[*row]value // of an open transaction
-	used         atomic.Bool
-	asked, heard moment // of its first round trip
-	failed       atomic.Bool
+	ctx    context.Context // carries it
+	tenant int
+	drafts map[*row]value // of an open transaction
+	made   mono.Time
+	used   atomic.Bool
+	heard  moment // of its first round trip
+	failed atomic.Bool
 }
 
 type callKey struct{}
 
 func newCall(tenant int) *call {
-	c := &call{tenant: tenant}
+	c := &call{tenant: tenant, made: mono.Now()}
 	c.ctx = context.WithValue(context.Background(), callKey{}, c)
 	return c
 }
@@ -94,9 +95,6 @@ func traceRedis(ctx context.Context, op tiered.Operation) (context.Context, func
 	}
 	c := callOf(ctx)
 	first := !c.used.Swap(true)
-	if first {
-		c.asked.set(mono.Now())
-	}
 	return ctx, func(err error) {
 		if first {
 			c.heard.set(mono.Now())
@@ -161,7 +159,7 @@ func (l loader) read(c *call, r *row, lag time.Duration) (version int64, found b
 		version--
 	}
 	if version < r.version.Load() {
-		r.late = append(r.late, lateLoad{version, now, l.instance, c.asked.get(), c.failed.Load()})
+		r.late = append(r.late, lateLoad{version, now, l.instance, c.made, c.failed.Load()})
 	}
 	return version, !r.changes[version].gone
 }

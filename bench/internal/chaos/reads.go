@@ -167,7 +167,7 @@ func (w *worker) judge(method string, r *row, began mono.Time, entry tiered.Entr
 		w.checker.wrong("%s of %s, which is row %d in schema %d, got %+v", method, r.key, r.serial, w.home.schema, v)
 		return true
 	}
-	w.checker.check(&answer{r, w.home.id, method, v.Version, notFound, entry.Source, entry.Behind}, began)
+	w.checker.check(&answer{r, w.home.id, method, v.Version, notFound, entry.Source, entry.Behind, w.calls[r.tenant].failed.Load()}, began)
 	return true
 }
 
