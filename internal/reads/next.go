@@ -67,7 +67,7 @@ func (s *State) answered(c *Call, e *Event) {
 	s.Seen, s.Floor = *seen, seen.FloorAt(now)
 	value := &seen.Value
 	if !s.screened {
-		if s.Owed, s.OwedAt = s.Floor, now; seen.Valid(now) && !value.NotFound {
+		if s.Owed, s.OwedAt, s.heardFirst = s.Floor, now, true; seen.Valid(now) && !value.NotFound {
 			s.Owed = s.Owed.Max(remote.Floor{Set: true, Version: value.Version})
 		}
 	}
@@ -102,7 +102,7 @@ func (s *State) covered(c *Call, e *Event) {
 		s.Seen, s.Floor = e.Record, e.Record.FloorAt(e.Now)
 	}
 	if s.Trust, s.Floor = Deferred, s.Floor.Max(e.Floor); !s.screened {
-		s.Owed, s.OwedAt = s.Floor, e.Now
+		s.Owed, s.OwedAt, s.heardFirst = s.Floor, e.Now, e.Heard
 	}
 	s.missed(c, e.Now)
 }
@@ -167,8 +167,8 @@ func (s *State) pause(c *Call) {
 
 // loaded serves a load's value, unless that is too old and there is time to ask again.
 func (s *State) loaded(c *Call, r *Result) {
-	if s.Trust != Online {
-		s.Owed = s.Owed.Max(r.Floor) // it may have seen none itself
+	if !s.heardFirst {
+		s.Owed = s.Owed.Max(r.Floor)
 	}
 	behind := c.Versioned && !r.NotFound && s.Owed.Excludes(r.Version)
 	accepted := c.Accepts(r.Version, r.NotFound)

@@ -45,6 +45,14 @@ func gave(version int64) Event {
 	return Event{Kind: Loaded, Result: Result{Version: version, Primary: true, Began: now}}
 }
 
+func gaveUnder(version, floor int64) Event {
+	return Event{Kind: Loaded, Result: Result{Version: version, Floor: remote.Floor{Set: true, Version: floor}}}
+}
+
+func covered(changes ...change) Event {
+	return Event{Kind: Covered, Heard: true, Record: answer(changes...).Record}
+}
+
 // loading is the history of a read that has just joined a load under its own lease.
 func loading(changes ...change) []Event {
 	return []Event{answer(changes...), is(Passed), answer(append(changes, granted)...), is(Joined)}
@@ -148,8 +156,20 @@ func TestNext(t *testing.T) {
 		"a lease is used, whatever came with it": {refresh, []Event{answer(expired), is(Revalidate), answer(fresh, granted)}, outcome{Step: Load, Start: StartAlways}},
 
 		"without Redis, its load's floor is owed": {
-			waitedOut, []Event{is(Unanswered), is(Passed), is(Joined), {Kind: Loaded, Result: Result{Version: 5, Floor: remote.Floor{Set: true, Version: 6}}}},
+			waitedOut, []Event{is(Unanswered), is(Passed), is(Joined), gaveUnder(5, 6)},
 			outcome{Step: ServeLoaded, Trust: Offline, Start: StartAlways, Behind: true},
+		},
+		"but not once Redis has been heard": {
+			waitedOut, []Event{answer(), is(Passed), is(Covered), is(Joined), gaveUnder(5, 6)},
+			outcome{Step: ServeLoaded, Trust: Deferred, Start: StartAlways},
+		},
+		"a covered read owes the record's floor, and takes no value": {
+			waitedOut, []Event{covered(fresh, floor(6)), is(Passed), is(Joined), gave(5)},
+			outcome{Step: ServeLoaded, Trust: Deferred, Start: StartAlways, Behind: true},
+		},
+		"and not its load's": {
+			waitedOut, []Event{covered(floor(5)), is(Passed), is(Joined), gaveUnder(5, 6)},
+			outcome{Step: ServeLoaded, Trust: Deferred, Start: StartAlways},
 		},
 
 		"a Tx takes a hit":          {inTx, []Event{answer(fresh)}, outcome{Step: ServeFresh}},

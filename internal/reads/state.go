@@ -49,7 +49,7 @@ type Trust uint8
 const (
 	Online   Trust = iota
 	Offline        // Redis failed, or is bypassed, so the read no longer asks it
-	Deferred       // as Offline, because a write that covers the key waits in this instance's outbox
+	Deferred       // no longer asks it either, because a write that covers the key waits in this instance's outbox
 )
 
 // Start says whether a read that finds no load to join starts one.
@@ -116,6 +116,7 @@ type State struct {
 	Behind      bool // for ServeLoaded
 	Revalidate  bool // for ServeExpired: nobody is replacing the value yet
 	screened    bool
+	heardFirst  bool // Owed has the record's floor, so no load's need stand in for that
 	lastTry     bool // MaxWait was over when it joined its load
 	ifUndecoded Step // what follows if an expired value cannot stand in after all
 }

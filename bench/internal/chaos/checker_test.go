@@ -64,6 +64,7 @@ func TestJudgement(t *testing.T) {
 		"a load under ModeBypass":           {table: "hinted", load: online, window: bypassed, instance: 1, began: 1300 * ms, want: FenceUnreachable},
 		"a load behind a deferred write":    {table: "lagging", confirmed: 3000 * ms, load: lateLoad{version: 1, at: 1100 * ms}, began: 1200 * ms, want: violation},
 		"a load joined without Redis":       {table: "lagging", load: online, instance: 1, began: 1300 * ms, source: tiered.SourceOrigin, failed: true, want: FenceUnreachable},
+		"by a method that tells no source":  {table: "hinted", load: online, instance: 1, began: 1300 * ms, failed: true, want: FenceUnreachable},
 		"marked Behind":                     {table: "lagging", load: online, instance: 1, began: 1300 * ms, source: tiered.SourceOrigin, behind: true, want: OriginBehind},
 		"not marked Behind":                 {table: "lagging", load: online, instance: 1, began: 1300 * ms, source: tiered.SourceOrigin, want: violation},
 		"no version, within ReplicaLag":     {table: "lagging", kind: blind, load: online, began: 1500 * ms, want: WithinReplicaLag},

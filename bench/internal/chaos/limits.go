@@ -81,7 +81,7 @@ func (c *checker) excuseLoad(a *answer, began mono.Time, w *write, load lateLoad
 		return WithinReplicaLag
 	// An instance knows of its own writes without Redis, and must ask for the primary.
 	case here && (unhinted || w.instance != a.instance) && a.source != tiered.SourceRedis &&
-		began < load.at.Add(maxStaleness) && (c.withoutRedis(load) || a.failed && a.source == tiered.SourceOrigin):
+		began < load.at.Add(maxStaleness) && (c.withoutRedis(load) || a.failed && a.source != tiered.SourceLocal):
 		return FenceUnreachable
 	}
 	return c.excuseFence(a.row, began, w, load.at)
