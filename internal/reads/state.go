@@ -116,7 +116,7 @@ type State struct {
 	Behind      bool // for ServeLoaded
 	Revalidate  bool // for ServeExpired: nobody is replacing the value yet
 	screened    bool
-	heardFirst  bool // Owed has the record's floor, so no load's need stand in for that
+	heardFirst  bool // Owed has the record's floor; if not, that of its load stands in
 	lastTry     bool // MaxWait was over when it joined its load
 	ifUndecoded Step // what follows if an expired value cannot stand in after all
 }
