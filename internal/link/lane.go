@@ -31,6 +31,7 @@ type lane struct {
 	// In a burst thousands wait for mu, so a batch that has its replies hands them out without it.
 	unfinished atomic.Int32
 	senders    atomic.Int32 // of the unfinished, the callers that send for themselves
+	alarm      alarm
 
 	mu      sync.Mutex            // guards what follows, and each batch until it is sealed
 	filling atomic.Pointer[batch] // may be read without mu
@@ -94,7 +95,8 @@ func (s *shard) submit(c *caller, ops []Op, w weight) (b *batch, at int, err err
 	if c.class.reads() {
 		s.watch.add(b)
 	}
-	if c.class == Read && b.doublings == 0 && c.maySend(s, w) {
+	// A caller that leads cannot notice a cancellation while it gathers, so it leads no batch whose headway is long.
+	if c.class == Read && b.doublings <= 1 && c.maySend(s, w) {
 		b.leadAsCaller()
 		c.hasSent = true
 	} else {

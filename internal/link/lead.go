@@ -54,16 +54,26 @@ func (b *batch) gather() {
 	if b.ahead == nil {
 		return
 	}
-	var overdue <-chan time.Time
-	if b.lane.unfinished.Load() > 1 {
-		overdue = time.After(min(headway<<b.doublings, b.shard.link.opts.Timeout/4))
+	if b.lane.unfinished.Load() <= 1 {
+		b.gatheredBefore(nil)
+		return
 	}
+	now := mono.Now()
+	due := now.Add(min(headway<<b.doublings, b.shard.link.opts.Timeout/4))
+	for now < due && !b.gatheredBefore(b.lane.alarm.by(due, now)) {
+		now = mono.Now()
+	}
+}
+
+func (b *batch) gatheredBefore(rung <-chan struct{}) bool {
 	select {
 	case <-b.ahead:
 	case <-b.crowded:
 	case <-b.deserted:
-	case <-overdue:
+	case <-rung:
+		return false
 	}
+	return true
 }
 
 func (b *batch) depart() {

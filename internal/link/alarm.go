@@ -1,0 +1,28 @@
+package link
+
+import (
+	"sync"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/mono"
+)
+
+// alarm is one timer for many waits, nearly all of which end before their time. Setting a timer can wake a thread, so
+// a busy lane would pay more for one in each batch than for waking a batch too soon now and then.
+type alarm struct {
+	mu   sync.Mutex
+	at   mono.Time
+	rung chan struct{}
+}
+
+// by returns a channel that is closed at due, or sooner.
+func (a *alarm) by(due, now mono.Time) <-chan struct{} {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.at <= now || a.at > due {
+		rung := make(chan struct{})
+		a.at, a.rung = due, rung
+		time.AfterFunc(due.Sub(now), func() { close(rung) })
+	}
+	return a.rung
+}
