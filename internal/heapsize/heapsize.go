@@ -14,6 +14,9 @@ import (
 // Of returns the bytes that *v refers to, not counting *v itself. What is referred to twice may count twice. It has no
 // twin, so of what is in doubt it counts only strings and slices without references, which it need not read.
 func Of[T any](v *T) int64 {
+	if bytes, ok := ofTree(v); ok {
+		return bytes
+	}
 	var w walker
 	w.all(step{value: reflect.ValueOf(v).Elem()})
 	return w.bytes
@@ -36,7 +39,13 @@ func IsPlain(d Decoder) bool {
 // Decoded is Of for a value that d has just made of so many encoded bytes, and that nobody else has yet. A nil d stands
 // for encoding/json. If there is doubt, again is called for the twin; it must decode its own copy of the bytes.
 func Decoded[T any](v *T, d Decoder, encoded int, again func() (T, error)) int64 {
-	root := step{value: reflect.ValueOf(v).Elem(), doubt: !IsPlain(d)}
+	plain := IsPlain(d)
+	if plain {
+		if bytes, ok := ofTree(v); ok {
+			return bytes
+		}
+	}
+	root := step{value: reflect.ValueOf(v).Elem(), doubt: !plain}
 	var w walker
 	// Text in doubt that the encoding could have held is not worth a twin.
 	if w.all(root); w.blind || w.doubtfulText > int64(encoded) {
