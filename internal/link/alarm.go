@@ -15,11 +15,12 @@ type alarm struct {
 	rung chan struct{}
 }
 
-// by returns a channel that is closed at due, or sooner.
-func (a *alarm) by(due, now mono.Time) <-chan struct{} {
+// by returns a channel that is closed at due, or sooner. It reads the clock itself: with the reading of a caller that was
+// kept waiting, the timer would be late for all who share it.
+func (a *alarm) by(due mono.Time) <-chan struct{} {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.at <= now || a.at > due {
+	if now := mono.Now(); a.at <= now || a.at > due {
 		rung := make(chan struct{})
 		a.at, a.rung = due, rung
 		time.AfterFunc(due.Sub(now), func() { close(rung) })

@@ -12,21 +12,21 @@ func TestAnAlarmIsSharedButNeverLate(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var a alarm
-		start := time.Now()
-		now := func() mono.Time { return mono.Time(time.Since(start)) }
+		start := mono.Now()
 		ringsAt := func(rung <-chan struct{}, want time.Duration) {
 			t.Helper()
-			if <-rung; time.Since(start) != want {
-				t.Errorf("it rang after %v, want %v", time.Since(start), want)
+			if <-rung; mono.Since(start) != want {
+				t.Errorf("it rang after %v, want %v", mono.Since(start), want)
 			}
 		}
-		first := a.by(mono.Time(4*headway), now())
-		if a.by(mono.Time(6*headway), now()) != first {
+		time.Sleep(headway / 2) // as a caller may be kept waiting
+		first := a.by(start.Add(4 * headway))
+		if a.by(start.Add(6*headway)) != first {
 			t.Error("a later wait set a timer of its own")
 		}
-		ringsAt(a.by(mono.Time(headway), now()), headway)
+		ringsAt(a.by(start.Add(headway)), headway)
 		ringsAt(first, 4*headway)
-		ringsAt(a.by(mono.Time(6*headway), now()), 6*headway)
+		ringsAt(a.by(start.Add(6*headway)), 6*headway)
 	})
 }
 
@@ -36,7 +36,7 @@ func TestABatchThatIsWokenTooSoonWaitsOutItsHeadway(t *testing.T) {
 	b := &batch{errand: errand{shard: s}, lane: new(lane), ahead: make(chan struct{}), doublings: 6}
 	b.lane.unfinished.Store(2)
 	began := mono.Now()
-	b.lane.alarm.by(began.Add(16*headway), began)
+	b.lane.alarm.by(began.Add(16 * headway))
 	if b.gather(); mono.Since(began) < headway<<b.doublings {
 		t.Errorf("it left after %v", mono.Since(began))
 	}

@@ -58,10 +58,8 @@ func (b *batch) gather() {
 		b.gatheredBefore(nil)
 		return
 	}
-	now := mono.Now()
-	due := now.Add(min(headway<<b.doublings, b.shard.link.opts.Timeout/4))
-	for now < due && !b.gatheredBefore(b.lane.alarm.by(due, now)) {
-		now = mono.Now()
+	due := mono.Now().Add(min(headway<<b.doublings, b.shard.link.opts.Timeout/4))
+	for !b.gatheredBefore(b.lane.alarm.by(due)) && mono.Now() < due {
 	}
 }
 
