@@ -13,8 +13,8 @@ import (
 
 const (
 	// A server is read often enough for a hold to pay when so many round trips begin within this time.
-	busyTrips  = 32
-	busyWithin = 64 * time.Millisecond
+	busyTrips  = 8
+	busyWithin = 16 * time.Millisecond
 	// go-redis renews a connection's credentials, and retires it, only in its pool.
 	holdFor = 250 * time.Millisecond
 	// A hold must not keep the program's own commands waiting: a smaller pool has none, and a larger one is watched.
