@@ -46,12 +46,11 @@ const (
 	placeMask = inReserve // zero before it is kept, and once released
 	eraMask   = 1 << 9    // which store it was offered to
 	refused   = 1 << 10   // once by ristretto, and offered again
-	told      = 1 << 11   // ristretto of its reads, at its last patrol
-	oddAge    = 1 << 12   // as in ranks, when its rank was last updated
-	rankUnit  = 1 << 13
+	oddAge    = 1 << 11   // as in ranks, when its rank was last updated
+	rankUnit  = 1 << 12
 	rankMask  = topRank * rankUnit
 
-	chanceMask = math.MaxUint32 &^ (1<<17 - 1) // the chance of a hit being sampled, out of MaxUint32
+	chanceMask = math.MaxUint32 &^ (1<<16 - 1) // the chance of a hit being sampled, out of MaxUint32
 )
 
 func (c *header) set(mask, to uint32) {

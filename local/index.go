@@ -8,10 +8,11 @@ import (
 )
 
 // index finds a copy by its mark, which is all that a tombstone carries. Every copy that can be served is in it. It
-// has locks of its own, so that a drop never waits for eviction.
+// has locks of its own, so that a drop never waits for eviction. Changing it takes Tier.mu as well.
 type index [64]indexShard
 
-// indexShard chains copies through their headers: a map would take four times the memory, and never give it back.
+// indexShard chains copies through their headers: a map would take four times the memory, and never give it back. Each
+// step along a chain waits for memory, so a new copy goes in front, where most still are when they leave.
 type indexShard struct {
 	mu      sync.Mutex // guards what follows, and each copy's next
 	chains  []*header
@@ -19,22 +20,35 @@ type indexShard struct {
 	soonest mono.Time // no copy ends before this
 }
 
+func (x *index) shard(m Mark) *indexShard { return &x[m>>58] }
+
 func (x *index) lock(m Mark) *indexShard {
-	shard := &x[m>>58]
+	shard := x.shard(m)
 	shard.mu.Lock()
 	return shard
 }
 
-// link returns the pointer to the copy with this mark, or else the nil that ends its chain.
-func (s *indexShard) link(m Mark) **header {
+func (s *indexShard) chain(m Mark) **header { return &s.chains[int(m>>16)&(len(s.chains)-1)] }
+
+// first needs s.mu or Tier.mu.
+func (s *indexShard) first(m Mark) *header {
 	if s.chains == nil {
-		s.resize(1)
+		return nil
 	}
-	link := &s.chains[int(m>>16)&(len(s.chains)-1)]
-	for *link != nil && (*link).mark != m {
-		link = &(*link).next
+	return *s.chain(m)
+}
+
+func (s *indexShard) find(m Mark) *header {
+	c := s.first(m)
+	for c != nil && c.mark != m {
+		c = c.next
 	}
-	return link
+	return c
+}
+
+func (s *indexShard) push(c *header) {
+	chain := s.chain(c.mark)
+	c.next, *chain = *chain, c
 }
 
 func (s *indexShard) resize(chains int) {
@@ -43,7 +57,7 @@ func (s *indexShard) resize(chains int) {
 	for _, c := range old {
 		for c != nil {
 			next := c.next
-			c.next, *s.link(c.mark) = nil, c
+			s.push(c)
 			c = next
 		}
 	}
@@ -52,13 +66,13 @@ func (s *indexShard) resize(chains int) {
 func (x *index) find(m Mark) *header {
 	shard := x.lock(m)
 	defer shard.mu.Unlock()
-	return *shard.link(m)
+	return shard.find(m)
 }
 
 func (x *index) kill(m Mark) {
 	shard := x.lock(m)
 	defer shard.mu.Unlock()
-	if c := *shard.link(m); c != nil {
+	if c := shard.find(m); c != nil {
 		c.kill()
 		shard.soonest = 0
 	}
@@ -68,28 +82,37 @@ func (x *index) kill(m Mark) {
 func (x *index) add(c *header, allowed func(old *header) bool) (old *header, added bool) {
 	shard := x.lock(c.mark)
 	defer shard.mu.Unlock()
-	link := shard.link(c.mark)
-	if old = *link; !allowed(old) {
+	if old = shard.find(c.mark); !allowed(old) {
 		return nil, false
 	}
-	*link, shard.soonest = c, min(shard.soonest, c.end())
 	if old != nil {
 		old.kill()
-		c.next, old.next = old.next, nil
-	} else if shard.copies++; shard.copies > 2*len(shard.chains) {
-		shard.resize(2 * len(shard.chains))
+		shard.unlink(old)
 	}
+	if shard.copies++; shard.copies > 2*len(shard.chains) {
+		shard.resize(max(2*len(shard.chains), 1))
+	}
+	shard.push(c)
+	shard.soonest = min(shard.soonest, c.end())
 	return old, true
+}
+
+// unlink does nothing for a copy that has been replaced.
+func (s *indexShard) unlink(c *header) {
+	for link := s.chain(c.mark); *link != nil; link = &(*link).next {
+		if *link == c {
+			*link, c.next = c.next, nil
+			s.copies--
+			return
+		}
+	}
 }
 
 func (x *index) remove(c *header) {
 	shard := x.lock(c.mark)
 	defer shard.mu.Unlock()
-	if link := shard.link(c.mark); *link == c {
-		*link, c.next = c.next, nil
-		if shard.copies--; shard.copies < len(shard.chains)/4 {
-			shard.resize(len(shard.chains) / 2)
-		}
+	if shard.unlink(c); shard.copies < len(shard.chains)/4 {
+		shard.resize(len(shard.chains) / 2)
 	}
 }
 

@@ -8,7 +8,8 @@ const (
 	// Ranks are halved after this many new copies for each that the tier has. A window with half of the room hastens that a
 	// hundredfold, and a small one hardly at all.
 	memory, hurry = 64, 400
-	// Ristretto is told of so many reads for each rank by which a copy leads the bar: when it is offered, and by the patrol.
+	// Ristretto is told of so many reads for each rank by which a copy leads the bar: when it is offered, and when the patrol
+	// finds that it has had a hit.
 	readsOnOffer, mostReadsPerPatrol = 2, 3
 )
 
@@ -76,6 +77,7 @@ func (t *Tier) divide(window int64) {
 // drainWindow passes the oldest copies on. One that has had hits goes round again.
 func (t *Tier) drainWindow(now mono.Time) {
 	for chances := secondChances; t.window.crowded(); {
+		t.warmDepartures()
 		c := t.table.Load().find(t.window.pop())
 		if c == nil || c.place() != inWindow || t.releaseIfEnded(c, now) {
 			continue

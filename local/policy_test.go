@@ -1,9 +1,7 @@
 package local
 
 import (
-	"math/rand/v2"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -71,29 +69,6 @@ func TestANewKeyHitsInATierFullOfHotOnes(t *testing.T) {
 		if settle(s.tier); !has(s, key) {
 			t.Fatalf("key %d was turned away before its second read", key)
 		}
-	}
-}
-
-func TestStoredCopiesHaveSmallSlotsOfTheirOwn(t *testing.T) {
-	s, random := newShelf(t, 2<<20), rand.New(rand.NewPCG(1, 2))
-	for n := range 20_000 {
-		if read(s, random.IntN(3000)); n%5 == 0 {
-			s.tier.Drop(markOf(random.IntN(3000)))
-		}
-	}
-	settle(s.tier)
-	s.tier.mu.Lock()
-	defer s.tier.mu.Unlock()
-	slots := slices.Clone(s.tier.store.free)
-	s.tier.store.cache.IterValues(func(c *header) bool { slots = append(slots, c.slot); return false })
-	slices.Sort(slots)
-	for i, slot := range slots {
-		if int(slot) != i {
-			t.Fatalf("slot %d is shared or lost", min(i, int(slot)))
-		}
-	}
-	if most := 2 << 20 / 2000; len(slots) < most/4 || len(slots) > most {
-		t.Errorf("there are %d slots, and room for fewer than %d copies", len(slots), most)
 	}
 }
 
@@ -189,7 +164,7 @@ func TestNoDroppedCopyIsServedWhileTheTierChanges(t *testing.T) {
 	s.tier.store.cache.IterValues(func(*header) bool { stored++; return false })
 	tier := s.tier
 	found := [...]int64{int64(copies), bytes + entryBytes*int64(stored), int64(stored), int64(placed[inStore]), int64(placed[inWindow]), reserved}
-	books := [...]int64{int64(tier.copies), tier.bytes.Load(), int64(tier.store.copies), int64(stored), int64(tier.window.copies), tier.reserved}
+	books := [...]int64{int64(tier.copies), tier.bytes.Load(), int64(tier.store.slots.used), int64(stored), int64(tier.window.copies), tier.reserved}
 	if found != books {
 		t.Errorf("found %v; the books say %v", found, books)
 	}

@@ -1,6 +1,7 @@
 package local
 
-// A copy with this lead over the bar may enter the reserve, and one with more stays even while others wait for its place.
+// A copy with this lead over the bar may enter the reserve, and stays even while others wait for its place. Trading equals
+// would only keep ristretto busy.
 const safeLead = 2
 
 // The reserve holds copies that ristretto would not evict anyway, where they take no room in its maps: those that rank well
@@ -13,26 +14,30 @@ const safeLead = 2
 func (t *Tier) reserveExcess() int64 { return t.reserved + t.window.room - (t.room-t.entries())/2 }
 
 // entries is what ristretto takes beside its copies.
-func (t *Tier) entries() int64 { return entryBytes * int64(t.store.copies) }
+func (t *Tier) entries() int64 { return entryBytes * int64(t.store.slots.used) }
 
 // reserveTakes leaves out large copies, beside which an entry in ristretto is nothing.
 func (t *Tier) reserveTakes(c *header) bool {
 	return t.reserveExcess() < 0 && int64(c.cost) <= t.room/64
 }
 
-// lodge places a copy that leaves the window.
+// lodge places a copy that leaves the window. Ristretto gives room up only as it lets copies in, so the reserve takes none
+// once the tier is over its room by more than a few.
 func (t *Tier) lodge(c *header, rank uint32) {
-	if bytes := t.bytes.Load(); bytes < t.room && t.reserved+t.window.bytes < (bytes-t.entries())/2 && t.reserveTakes(c) {
+	bytes := t.bytes.Load()
+	spare := bytes < t.room && t.reserved+t.window.bytes < (bytes-t.entries())/2
+	earned := t.nearlyFull() && t.ranks.lead(rank) > 0 && bytes < t.room+t.room/256
+	if (spare || earned) && t.reserveTakes(c) {
 		t.move(c, inReserve)
 	} else {
 		t.offer(c, rank)
 	}
 }
 
-// review counts a copy's hit, so that no hit has to. It moves the copy between ristretto and the reserve, or else keeps
-// ristretto's count of it in line with its rank.
+// review counts a copy's hit, so that no hit has to. It moves the copy between ristretto and the reserve, or else tells
+// ristretto of the hit.
 func (t *Tier) review(c *header) {
-	rank, _ := t.ranks.update(c)
+	rank, hit := t.ranks.update(c)
 	t.ranks.see(rank)
 	switch stored, lead, excess := c.place() == inStore, t.ranks.lead(rank), t.reserveExcess(); {
 	case stored && lead >= safeLead && t.reserveTakes(c):
@@ -40,11 +45,10 @@ func (t *Tier) review(c *header) {
 		t.move(c, inReserve)
 		c.set(refused, 0)
 	case stored:
-		state := c.state.Load()
-		if c.set(told, ^state); state&told == 0 { // every other time, since reaching its maps is most of a patrol's cost
+		if hit {
 			t.store.count(c, min(lead, mostReadsPerPatrol))
 		}
-	case lead <= 0, lead <= safeLead && excess >= 0, excess > t.room/32:
+	case lead <= 0, lead < safeLead && excess >= 0, excess > t.room/32:
 		t.offer(c, rank)
 	}
 }

@@ -29,7 +29,7 @@ func (t *Tier) findRoom() {
 
 // storeMisfits reports whether memory is short, and the store was made for far more copies than it has, or far fewer.
 func (t *Tier) storeMisfits() bool {
-	waste := entryBytes * int64(len(t.store.free)) // its maps never shrink
+	waste := entryBytes * int64(len(t.store.slots.left)) // its maps never shrink
 	return waste > t.room/12 && t.bytes.Load()+waste > t.room ||
 		t.nearlyFull() && (t.copies > 2*t.suited || max(t.copies, fewestCopies) < t.suited/4)
 }

@@ -21,15 +21,11 @@ const (
 // store is ristretto, which holds most copies that have left the window, and evicts those that it has been told of least.
 // It works in the background, and only reports what it has let go. Its methods need Tier.mu.
 //
-// Ristretto picks a key's map and counters by its low bits, so those are a slot that no other copy has. Slots are
-// used again, and so stay small: few counters then do, and its 256 maps fill evenly.
-//
 // It is given no expiry: its buckets of those keep their size, and its sweep of them holds up its buffer.
 type store struct {
-	cache  *ristretto.Cache[uint64, *header]
-	era    uint32 // tells its copies from those of the store before it
-	copies int
-	free   []uint32 // the slots that copies have left
+	cache *ristretto.Cache[uint64, *header]
+	era   uint32 // tells its copies from those of the store before it
+	slots slots
 
 	queued, queuedBytes atomic.Int64 // in its buffer
 	retired             atomic.Bool
@@ -46,7 +42,7 @@ type departure struct {
 
 // newStore takes a power of two of counters.
 func newStore(era uint32, counters, room int64) *store {
-	s := &store{era: era}
+	s := &store{era: era, slots: newSlots(counters)}
 	var err error
 	s.cache, err = ristretto.NewCache(&ristretto.Config[uint64, *header]{
 		NumCounters:        counters * 5 / 6, // it rounds them up again, and its filter is then half the size
@@ -76,8 +72,7 @@ func (c *header) storeCost() int64 { return int64(c.cost) + entryBytes }
 // left undoes offer, for a copy that ristretto no longer has.
 func (s *store) left(c *header) {
 	if s.knows(c) {
-		s.copies--
-		s.free = append(s.free, c.slot)
+		s.slots.give(c.slot)
 	}
 }
 
@@ -91,12 +86,7 @@ func (s *store) count(c *header, reads int) {
 // offer hands a copy over. It waits if ristretto is far behind, since the buffer keeps any amount alive.
 func (s *store) offer(c *header) {
 	c.set(eraMask, s.era)
-	if last := len(s.free) - 1; last >= 0 {
-		c.slot, s.free = s.free[last], s.free[:last]
-	} else {
-		c.slot = uint32(s.copies)
-	}
-	s.copies++
+	c.slot = s.slots.take()
 	queued, bytes := s.queued.Add(1), s.queuedBytes.Add(int64(c.cost))
 	for !s.cache.Set(c.storeKey(), c, 0) { // a cost of zero has it call dequeued
 		s.cache.Wait() // the buffer is full of Dels

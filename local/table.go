@@ -51,6 +51,15 @@ func (tb *table) next(at int) int {
 
 func tag(hash uint64) uint64 { return hash>>56 | 1 }
 
+// likely goes by the tag alone.
+func (b *bucket) likely(hash uint64) *header {
+	differ := b.tags.Load() ^ tag(hash)*lowBits
+	if same := (differ - lowBits) &^ differ & highBits; same != 0 {
+		return b.copies[bits.TrailingZeros64(same)>>3].Load()
+	}
+	return nil
+}
+
 func (b *bucket) find(hash uint64) *header {
 	differ := b.tags.Load() ^ tag(hash)*lowBits
 	for same := (differ - lowBits) &^ differ & highBits; same != 0; same &= same - 1 {

@@ -49,9 +49,10 @@ type Tier struct {
 	suited    int // the number of copies that the store and the tally were made for
 	copies    int
 	shelves   uint32
-	room      int64 // for copies
-	patrolDue int64 // in buckets
-	hand      int   // the bucket that was last patrolled
+	room      int64  // for copies
+	patrolDue int64  // in buckets
+	hand      int    // the bucket that was last patrolled
+	warmth    uint64 // never read: see warm.go
 }
 
 // New returns a Tier that takes about budget bytes at most, tables included.
@@ -135,6 +136,7 @@ func (t *Tier) add(c *header, now mono.Time) (kept bool, resized *table) {
 	if t.releaseDepartures(); t.moving && t.bytes.Load() > t.room+t.room/16 {
 		return false, nil
 	}
+	t.warmArrival(c)
 	old, added := t.index.add(c, func(old *header) bool {
 		// Readers that shared a trip to Redis all bring the same value.
 		redundant := old != nil && old.hash == c.hash && old.keptAt() >= c.ticket.at() && t.servable(old, now)

@@ -106,6 +106,22 @@ func TestShelvesAndScopesShareNothing(t *testing.T) {
 	}
 }
 
+// A cache's Key may spell many keys alike, and their copies would lengthen one chain of the index.
+func TestKeysThatShareAMarkHaveOneCopy(t *testing.T) {
+	s := newShelf(t, 8<<20)
+	for key := range 1000 {
+		s.Put(item(s, 2*key+1, "other"))
+		alias := item(s, 2*key, "v")
+		alias.Mark = markOf(0)
+		if s.Put(alias); !has(s, 2*key) || has(s, 2*key-2) {
+			t.Fatalf("key %d did not replace the one before", 2*key)
+		}
+	}
+	if s.tier.Drop(markOf(0)); has(s, 1998) || !has(s, 1) {
+		t.Error("the drop missed its copy, or took another")
+	}
+}
+
 func TestADropThatRacesAPutWins(t *testing.T) {
 	s := newShelf(t, 16<<20)
 	for key := range 20_000 {

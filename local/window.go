@@ -7,6 +7,7 @@ type window struct {
 	copies int
 	bytes  int64
 	room   int64
+	warm   int // how many of the oldest have been warmed
 
 	// Some traffic comes back to what is recent, and some to what is frequent. A key that has just been turned
 	// away would have hit in a larger window, and one that ristretto has just evicted in a larger store.
@@ -27,7 +28,7 @@ func (w *window) remove(c *header) {
 func (w *window) crowded() bool { return w.bytes > w.room || len(w.queue) > 2*w.copies+256 }
 
 func (w *window) pop() (hash uint64) {
-	hash, w.queue = w.queue[0], w.queue[1:]
+	hash, w.queue, w.warm = w.queue[0], w.queue[1:], w.warm-1
 	return hash
 }
 

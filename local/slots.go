@@ -1,0 +1,40 @@
+package local
+
+// maps is how many of them ristretto has. It picks one by a key's lowest byte.
+const maps = 256
+
+// slots numbers the copies in the store. Ristretto picks a key's map and its counters by its low bits, so those are a slot
+// that no other copy has: few counters then do, and the maps fill evenly.
+//
+// A new copy takes over a leaver's place in its map, but not its slot, which would bring the leaver's counts with it. It gets
+// the map's next vacant one, whose counts have had time to fade.
+type slots struct {
+	taken []uint64 // a bit for each
+	left  []uint32 // by copies whose places are vacant
+	used  int
+}
+
+// newSlots takes a multiple of maps. More are added if that is too few.
+func newSlots(n int64) slots { return slots{taken: make([]uint64, n/64)} }
+
+func (s *slots) take() uint32 {
+	slot := uint32(s.used)
+	if last := len(s.left) - 1; last >= 0 {
+		slot, s.left = s.left[last]+maps, s.left[:last]
+	} else if s.used == 64*len(s.taken) {
+		s.taken = append(s.taken, make([]uint64, maps/64)...)
+	}
+	for s.used++; ; slot += maps {
+		slot %= uint32(64 * len(s.taken))
+		if word, bit := &s.taken[slot/64], uint64(1)<<(slot%64); *word&bit == 0 {
+			*word |= bit
+			return slot
+		}
+	}
+}
+
+func (s *slots) give(slot uint32) {
+	s.used--
+	s.taken[slot/64] &^= 1 << (slot % 64)
+	s.left = append(s.left, slot)
+}
