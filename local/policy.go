@@ -66,6 +66,9 @@ func (t *Tier) offer(c *header, rank uint32) {
 	t.store.count(c, min(readsOnOffer*t.ranks.lead(rank), topRank+1))
 }
 
+// slack is how far a full tier is from its room, either way, as copies come and go.
+func (t *Tier) slack() int64 { return t.room / 256 }
+
 func (t *Tier) nearlyFull() bool { return t.bytes.Load() > t.room-t.room/4 }
 
 // divide gives the window this much of the room, within bounds, and the store what the reserve leaves.
@@ -94,7 +97,7 @@ func (t *Tier) drainWindow(now mono.Time) {
 // passOn takes a copy out of the window. Most keys are read too seldom to be worth a place, and letting those go here spares
 // ristretto most of its work. The last of the room is not to spare: a full tier is always a few copies short of it.
 func (t *Tier) passOn(c *header, rank uint32, hit bool) {
-	spare := t.room - t.window.room - (t.bytes.Load() - t.window.bytes) - t.room/256
+	spare := t.room - t.window.room - (t.bytes.Load() - t.window.bytes) - t.slack()
 	if hit || spare >= c.storeCost() || t.ranks.beatsAny(rank) {
 		t.lodge(c, rank)
 		return

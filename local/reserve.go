@@ -1,12 +1,12 @@
 package local
 
-// A copy with this lead over the bar may enter the reserve, and stays even while others wait for its place. Trading equals
-// would only keep ristretto busy.
-const safeLead = 2
+// With the first lead over the bar, a copy stays in the reserve even while others wait for its place. It takes the second to
+// come over from ristretto: trading near equals would only keep that busy.
+const safeLead, clearLead = 2, 4
 
-// The reserve holds copies that ristretto would not evict anyway, where they take no room in its maps: those that rank well
-// above the bar, and any while the tier has room to spare. It evicts nothing, but hands the lowest back to ristretto, which
-// holds about as much as the window and the reserve together, or more.
+// The reserve holds copies that ristretto would not evict anyway, where they take no room in its maps: those that rank
+// above the bar, and any while the tier has room to spare. It hands the lowest back to ristretto, which holds about as much as
+// the window and the reserve together, or more.
 //
 // Everything in this file needs Tier.mu.
 
@@ -26,7 +26,7 @@ func (t *Tier) reserveTakes(c *header) bool {
 func (t *Tier) lodge(c *header, rank uint32) {
 	bytes := t.bytes.Load()
 	spare := bytes < t.room && t.reserved+t.window.bytes < (bytes-t.entries())/2
-	earned := t.nearlyFull() && t.ranks.lead(rank) > 0 && bytes < t.room+t.room/256
+	earned := t.nearlyFull() && t.ranks.lead(rank) > 0 && bytes < t.room+t.slack()
 	if (spare || earned) && t.reserveTakes(c) {
 		t.move(c, inReserve)
 	} else {
@@ -40,7 +40,7 @@ func (t *Tier) review(c *header) {
 	rank, hit := t.ranks.update(c)
 	t.ranks.see(rank)
 	switch stored, lead, excess := c.place() == inStore, t.ranks.lead(rank), t.reserveExcess(); {
-	case stored && lead >= safeLead && t.reserveTakes(c):
+	case stored && lead >= clearLead && t.reserveTakes(c):
 		t.store.withdraw(c)
 		t.move(c, inReserve)
 		c.set(refused, 0)
@@ -48,6 +48,9 @@ func (t *Tier) review(c *header) {
 		if hit {
 			t.store.count(c, min(lead, mostReadsPerPatrol))
 		}
+	case lead <= 0 && !hit && t.bytes.Load() > t.room-t.slack():
+		t.window.evicted.add(c.hash) // as ristretto soon would, at far more cost
+		t.forget(c)
 	case lead <= 0, lead < safeLead && excess >= 0, excess > t.room/32:
 		t.offer(c, rank)
 	}

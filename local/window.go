@@ -10,7 +10,7 @@ type window struct {
 	warm   int // how many of the oldest have been warmed
 
 	// Some traffic comes back to what is recent, and some to what is frequent. A key that has just been turned
-	// away would have hit in a larger window, and one that ristretto has just evicted in a larger store.
+	// away would have hit in a larger window, and one that has just been evicted in a larger store.
 	turnedAway, evicted lately
 }
 

@@ -30,20 +30,23 @@ func hitRatioTrials() (trials []trial) {
 	return trials
 }
 
-// hitRatios counts and does not time, so it makes one round.
+// hitRatios counts and does not time. Its rounds differ by the caches' random seeds.
 func hitRatios(r *rig, valueBytes int, localBytes int64) error {
 	compare := func(name string, keys []string) error {
-		ours, heap := replayOnTier(keys, valueBytes, localBytes)
-		// Otter counts entries, so its size is scaled by the heap that the try before took.
-		entries := float64(localBytes) / float64(valueBytes+150)
-		var theirs, theirHeap float64
-		for range 3 {
-			theirs, theirHeap = replayOnOtter(keys, valueBytes, max(int(entries), 1))
-			entries *= heap / max(theirHeap, 1)
-		}
 		var measured row
-		measured.add(localShare.of(ours), otterShare.of(theirs), sample{pointsAhead, ours - theirs, atLeast(0)},
-			ourHeap.of(heap/(1<<20)), otterHeap.of(theirHeap/(1<<20)))
+		// Otter counts entries, so its size is scaled by the heap that the try before took. The first tries only find that.
+		const sizingTries = 2
+		entries := float64(localBytes) / float64(valueBytes+150)
+		for round, tries := 0, 1+sizingTries; round < r.rounds; round, tries = round+1, 1 {
+			ours, heap := replayOnTier(keys, valueBytes, localBytes)
+			var theirs, theirHeap float64
+			for range tries {
+				theirs, theirHeap = replayOnOtter(keys, valueBytes, max(int(entries), 1))
+				entries *= heap / max(theirHeap, 1)
+			}
+			measured.add(localShare.of(ours), otterShare.of(theirs), sample{pointsAhead, ours - theirs, atLeast(0)},
+				ourHeap.of(heap/(1<<20)), otterHeap.of(theirHeap/(1<<20)))
+		}
 		return r.report(1, name, measured)
 	}
 	var drawn []string
