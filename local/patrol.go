@@ -8,9 +8,12 @@ const patrolBuckets = 4
 // Everything in this file needs Tier.mu.
 
 // patrolFor does a new copy's share. A large one needs the room of many, and idle ones in the reserve give theirs up only
-// to a patrol.
-func (t *Tier) patrolFor(c *header, now mono.Time) {
+// to a patrol. Small shares wait until the window has been drained, which has roused ristretto anyway.
+func (t *Tier) patrolFor(c *header, drained bool, now mono.Time) {
 	t.patrolDue += min(max(int64(c.cost)*int64(t.copies)/t.room, 1), int64(len(t.table.Load().buckets)), batch)
+	if !drained && t.patrolDue < min(2*leaveTogether, int64(t.copies)/64) {
+		return
+	}
 	for ; t.patrolDue >= patrolBuckets; t.patrolDue -= patrolBuckets {
 		t.patrol(now)
 	}

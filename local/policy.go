@@ -3,8 +3,11 @@ package local
 import "github.com/nearcache/nearcache/internal/mono"
 
 const (
-	// One new copy sends at most so many round the window again.
-	secondChances = 16
+	// Copies leave the window about this many at a time. The code and the tables that they pass, ristretto's above all, are then
+	// fetched into the processor's cache once for all of them.
+	leaveTogether = 32
+	// Each time, at most so many go round the window again, and never enough to bring the newest to its end.
+	secondChances = 8 * leaveTogether
 	// Ranks are halved after this many new copies for each that the tier has. A window with half of the room hastens that a
 	// hundredfold, and a small one hardly at all.
 	memory, hurry = 64, 400
@@ -27,10 +30,14 @@ func (t *Tier) admit(c *header, now mono.Time) {
 		rank, _ := t.ranks.update(c)
 		t.passOn(c, rank, false)
 	}
-	t.drainWindow(now)
+	crowded := t.window.exceeds(t.window.room)
+	if crowded {
+		leaving := min(leaveTogether*int64(c.cost), t.window.room/2, t.room/128)
+		t.drainWindow(t.window.room-leaving, now)
+	}
 	t.releaseDepartures()
 	if short || t.nearlyFull() {
-		t.patrolFor(c, now)
+		t.patrolFor(c, crowded, now)
 		// A long memory suits steady traffic. The window grows when the past is a poor guide.
 		share := float64(t.window.room) / float64(t.room)
 		t.ranks.growOlder((1 + hurry*share*share) / float64(memory*(t.copies+1)))
@@ -66,7 +73,10 @@ func (t *Tier) offer(c *header, rank uint32) {
 	t.store.count(c, min(readsOnOffer*t.ranks.lead(rank), topRank+1))
 }
 
-// slack is how far a full tier is from its room, either way, as copies come and go.
+// spare is the room that is left outside the window.
+func (t *Tier) spare() int64 { return t.room - t.window.room - (t.bytes.Load() - t.window.bytes) }
+
+// slack is how far a full tier's spare room is from none, either way, as copies come and go.
 func (t *Tier) slack() int64 { return t.room / 256 }
 
 func (t *Tier) nearlyFull() bool { return t.bytes.Load() > t.room-t.room/4 }
@@ -77,9 +87,9 @@ func (t *Tier) divide(window int64) {
 	t.store.cache.UpdateMaxCost(max(t.room-t.window.room-t.reserved, 1))
 }
 
-// drainWindow passes the oldest copies on. One that has had hits goes round again.
-func (t *Tier) drainWindow(now mono.Time) {
-	for chances := secondChances; t.window.crowded(); {
+// drainWindow passes the oldest copies on, until it holds no more than bytes. One that has had hits goes round again.
+func (t *Tier) drainWindow(bytes int64, now mono.Time) {
+	for chances := min(secondChances, t.window.copies/4); t.window.exceeds(bytes); {
 		t.warmDepartures()
 		c := t.table.Load().find(t.window.pop())
 		if c == nil || c.place() != inWindow || t.releaseIfEnded(c, now) {
@@ -97,8 +107,7 @@ func (t *Tier) drainWindow(now mono.Time) {
 // passOn takes a copy out of the window. Most keys are read too seldom to be worth a place, and letting those go here spares
 // ristretto most of its work. The last of the room is not to spare: a full tier is always a few copies short of it.
 func (t *Tier) passOn(c *header, rank uint32, hit bool) {
-	spare := t.room - t.window.room - (t.bytes.Load() - t.window.bytes) - t.slack()
-	if hit || spare >= c.storeCost() || t.ranks.beatsAny(rank) {
+	if hit || t.spare()-t.slack() >= c.storeCost() || t.ranks.beatsAny(rank) {
 		t.lodge(c, rank)
 		return
 	}

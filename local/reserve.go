@@ -24,10 +24,9 @@ func (t *Tier) reserveTakes(c *header) bool {
 // lodge places a copy that leaves the window. Ristretto gives room up only as it lets copies in, so the reserve takes none
 // once the tier is over its room by more than a few.
 func (t *Tier) lodge(c *header, rank uint32) {
-	bytes := t.bytes.Load()
-	spare := bytes < t.room && t.reserved+t.window.bytes < (bytes-t.entries())/2
-	earned := t.nearlyFull() && t.ranks.lead(rank) > 0 && bytes < t.room+t.slack()
-	if (spare || earned) && t.reserveTakes(c) {
+	fits := t.spare() > 0 && t.reserved+t.window.bytes < (t.bytes.Load()-t.entries())/2
+	earned := t.nearlyFull() && t.ranks.lead(rank) > 0 && t.spare() > -t.slack()
+	if (fits || earned) && t.reserveTakes(c) {
 		t.move(c, inReserve)
 	} else {
 		t.offer(c, rank)
@@ -48,7 +47,7 @@ func (t *Tier) review(c *header) {
 		if hit {
 			t.store.count(c, min(lead, mostReadsPerPatrol))
 		}
-	case lead <= 0 && !hit && t.bytes.Load() > t.room-t.slack():
+	case lead <= 0 && !hit && t.spare() < t.slack():
 		t.window.evicted.add(c.hash) // as ristretto soon would, at far more cost
 		t.forget(c)
 	case lead <= 0, lead < safeLead && excess >= 0, excess > t.room/32:

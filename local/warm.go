@@ -6,7 +6,7 @@ package local
 //
 // Everything in this file needs Tier.mu.
 
-const warmAtOnce = 8
+const warmAtOnce = 16
 
 // warmArrival reads where a new copy will be entered.
 func (t *Tier) warmArrival(c *header) {

@@ -25,7 +25,7 @@ func (w *window) remove(c *header) {
 	w.bytes -= int64(c.cost)
 }
 
-func (w *window) crowded() bool { return w.bytes > w.room || len(w.queue) > 2*w.copies+256 }
+func (w *window) exceeds(bytes int64) bool { return w.bytes > bytes || len(w.queue) > 2*w.copies+256 }
 
 func (w *window) pop() (hash uint64) {
 	hash, w.queue, w.warm = w.queue[0], w.queue[1:], w.warm-1
