@@ -32,7 +32,8 @@ func (t *Tier) admit(c *header, now mono.Time) {
 	}
 	crowded := t.window.exceeds(t.window.room)
 	if crowded {
-		leaving := min(leaveTogether*int64(c.cost), t.window.room/2, t.room/128)
+		older := max(t.window.room-int64(c.cost), 0) // the new copy must stay
+		leaving := min(leaveTogether*int64(c.cost), older/2, t.room/128)
 		t.drainWindow(t.window.room-leaving, now)
 	}
 	t.releaseDepartures()

@@ -72,6 +72,25 @@ func TestANewKeyHitsInATierFullOfHotOnes(t *testing.T) {
 	}
 }
 
+func TestACopyThatFitsTheWindowOutlastsItsOwnArrival(t *testing.T) {
+	oneCore(t)
+	s := newShelf(t, 8<<20)
+	for range 5 {
+		hits(s, 0, 5000)
+	}
+	for tenths := range 10 {
+		hits(s, 10_000+300*tenths, 10_300+300*tenths)
+		s.tier.mu.Lock()
+		s.tier.divide(0)
+		bytes := s.tier.window.room * int64(tenths) / 10
+		s.tier.mu.Unlock()
+		readSized(s, -1-tenths, bytes)
+		if settle(s.tier); !has(s, -1-tenths) {
+			t.Errorf("a copy of %d tenths of the window was turned away before its second read", tenths)
+		}
+	}
+}
+
 func TestACopyThatReplacesABufferedOneIsKept(t *testing.T) {
 	s := newShelf(t, 64<<20)
 	s.tier.mu.Lock()
