@@ -14,7 +14,7 @@ type index [64]indexShard
 // indexShard chains copies through their headers: a map would take four times the memory, and never give it back. Each
 // step along a chain waits for memory, so a new copy goes in front, where most still are when they leave.
 type indexShard struct {
-	mu      sync.Mutex // guards what follows, and each copy's next
+	mu      sync.Mutex // guards what follows, and each copy's next; Tier.mu alone does for reading the chains
 	chains  []*header
 	copies  int
 	soonest mono.Time // no copy ends before this

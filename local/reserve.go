@@ -1,6 +1,6 @@
 package local
 
-// With the first lead over the bar, a copy stays in the reserve even while others wait for its place. It takes the second to
+// With the first lead over the bar, a copy stays in a full reserve, unless that is well over its share. It takes the second to
 // come over from ristretto: trading near equals would only keep that busy.
 const safeLead, clearLead = 2, 4
 
@@ -33,8 +33,8 @@ func (t *Tier) lodge(c *header, rank uint32) {
 	}
 }
 
-// review counts a copy's hit, so that no hit has to. It moves the copy between ristretto and the reserve, or else tells
-// ristretto of the hit.
+// review counts a copy's hit, so that no hit has to. It moves the copy between ristretto and the reserve, lets an idle
+// one of the reserve go, or tells ristretto of the hit.
 func (t *Tier) review(c *header) {
 	rank, hit := t.ranks.update(c)
 	t.ranks.see(rank)

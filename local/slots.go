@@ -7,7 +7,7 @@ const maps = 256
 // that no other copy has: few counters then do, and the maps fill evenly.
 //
 // A new copy takes over a leaver's place in its map, but not its slot, which would bring the leaver's counts with it. It gets
-// the map's next vacant one, whose counts have had time to fade.
+// another of that map if one is at hand, whose counts have had time to fade.
 type slots struct {
 	taken []uint64 // a bit for each
 	left  []uint32 // by copies whose places are vacant
@@ -20,18 +20,36 @@ func newSlots(n int64) slots { return slots{taken: make([]uint64, n/64)} }
 func (s *slots) take() uint32 {
 	slot := uint32(s.used)
 	if last := len(s.left) - 1; last >= 0 {
-		slot, s.left = s.left[last]+maps, s.left[:last]
+		slot, s.left = s.inPlaceOf(s.left[last]), s.left[:last]
 	} else if s.used == 64*len(s.taken) {
 		s.taken = append(s.taken, make([]uint64, maps/64)...)
 	}
-	for s.used++; ; slot += maps {
-		slot %= uint32(64 * len(s.taken))
-		if word, bit := &s.taken[slot/64], uint64(1)<<(slot%64); *word&bit == 0 {
-			*word |= bit
+	for s.isTaken(slot) {
+		slot = s.next(slot)
+	}
+	s.used++
+	s.taken[slot/64] |= 1 << (slot % 64)
+	return slot
+}
+
+// inPlaceOf gives up soon: a tier with room to spare can have millions of slots, and hardly a vacancy.
+func (s *slots) inPlaceOf(leaver uint32) uint32 {
+	slot := leaver
+	for range 16 {
+		if slot = s.next(slot); !s.isTaken(slot) {
 			return slot
 		}
 	}
+	return leaver
 }
+
+// next goes round all the slots of a map. They fill from the lowest, so it leaps, by a prime that no count of them shares.
+func (s *slots) next(slot uint32) uint32 {
+	const leap = 2654435761
+	return uint32((uint64(slot) + leap*maps) % uint64(64*len(s.taken)))
+}
+
+func (s *slots) isTaken(slot uint32) bool { return s.taken[slot/64]&(1<<(slot%64)) != 0 }
 
 func (s *slots) give(slot uint32) {
 	s.used--

@@ -47,6 +47,23 @@ func TestALeaversSlotRestsWhileItsMapHasOthers(t *testing.T) {
 	}
 }
 
+func TestALeaversSlotIsUsedAtOnceWhereOthersAreScarce(t *testing.T) {
+	const inEach = 1000
+	s := newSlots(inEach * maps)
+	for range (inEach - 1) * maps {
+		s.take()
+	}
+	searches := 0
+	for row := range uint32(inEach / 2) {
+		if s.give(row * maps); s.take() != row*maps {
+			searches++
+		}
+	}
+	if searches > inEach/10 {
+		t.Errorf("%d of %d searched their map for its one other vacancy", searches, inEach/2)
+	}
+}
+
 func TestJustTheStoredCopiesHaveSlots(t *testing.T) {
 	s, random := newShelf(t, 2<<20), rand.New(rand.NewPCG(1, 2))
 	for n := range 20_000 {
