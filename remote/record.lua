@@ -1,4 +1,4 @@
--- The record, as record.go parses it and docs/formats.md describes it. This file comes before each script.
+-- The record, as record.go parses it and docs/formats.md describes it. This file comes before each script but lone.lua.
 local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 
 local PREFIX = '^nc(%d+)|([%d.]*)|(%d*)|(%d*)|(%d*)|(%d*)|(%w*)|(%d*)|(%d*);'

@@ -25,6 +25,8 @@ var (
 	leaseLua string
 	//go:embed fill.lua
 	fillLua string
+	//go:embed lone.lua
+	loneLua string
 	//go:embed write.lua
 	writeLua string
 	//go:embed set.lua
@@ -34,7 +36,7 @@ var (
 
 	leaseScript = link.Script("lease", recordLua+valuesLua+leaseLua)
 	fillScript  = link.Script("fill", recordLua+valuesLua+fillLua)
-	writeScript = link.Script("write", recordLua+writeLua+valuesLua+setLua)
+	writeScript = link.Script("write", loneLua+recordLua+writeLua+valuesLua+setLua)
 	tokenScript = link.Script("token", tokenLua)
 
 	errNoToken = errors.New("no room in Redis for a namespace token")
