@@ -1,5 +1,8 @@
 -- Returns the position, making one if there is none. Either way it writes, and so fails on a replica.
-local position = found and raw or store()
+local position = 'nc1|' .. epoch .. '|' .. seq .. '|' .. id
+if not found then
+  force(key, position, life)
+end
 redis.call('PEXPIRE', key, life)
 local replies = {}
 for i = 1, #KEYS do

@@ -27,12 +27,26 @@ type message struct {
 // parsePosition accepts just what position.lua does.
 func parsePosition(text string) (position, bool) {
 	const longest, mostDigits = 128, 15
-	fields := strings.Split(text, "|")
-	if len(fields) != 4 || len(text) > longest || fields[0] != format || len(fields[2]) > mostDigits {
+	var fields [4]string
+	if !split(text, fields[:]) || len(text) > longest || fields[0] != format || len(fields[2]) > mostDigits {
 		return position{}, false
 	}
 	seq, err := strconv.ParseUint(fields[2], 10, 64)
 	return position{fields[1], seq, fields[3]}, err == nil && isWord(fields[1]) && isWord(fields[3])
+}
+
+// split reports whether text has enough fields; the last gets the rest. It allocates nothing, since every instance parses
+// every message.
+func split(text string, fields []string) bool {
+	last := len(fields) - 1
+	for i := range last {
+		var more bool
+		if fields[i], text, more = strings.Cut(text, "|"); !more {
+			return false
+		}
+	}
+	fields[last] = text
+	return true
 }
 
 func isWord(s string) bool {
@@ -45,11 +59,11 @@ func isWord(s string) bool {
 }
 
 func parseMessage(text string) (m message, ok bool) {
-	fields := strings.SplitN(text, "|", 8)
-	if len(fields) != 8 {
+	var fields [8]string
+	if !split(text, fields[:]) {
 		return m, false
 	}
-	m.position, ok = parsePosition(strings.Join(fields[:4], "|"))
+	m.position, ok = parsePosition(text[:len(fields[0])+len(fields[1])+len(fields[2])+len(fields[3])+len("|||")])
 	sentAt, timeErr := strconv.ParseUint(fields[5], 10, 63)
 	marks, marksErr := hex.DecodeString(fields[7])
 	if !ok || timeErr != nil || marksErr != nil || len(marks)%8 != 0 {

@@ -10,9 +10,3 @@ local found = epoch ~= nil and #seq <= 15
 if not found then
   epoch, seq, id = fresh, '0', fresh
 end
-
-local function store()
-  local position = 'nc1|' .. epoch .. '|' .. seq .. '|' .. id
-  force(key, position, life)
-  return position
-end

@@ -117,7 +117,7 @@ func flag(set bool) string {
 // Write returns, for each write, why Redis did not confirm it. The ops of also share its round trip. A bump notes
 // the copies of its token that it has replaced, and leaves them alone if it is sent again.
 func (s *Store) Write(ctx context.Context, patience time.Duration, writes []Write, also ...link.Op) ([]error, []link.Reply) {
-	ops := make([]link.Op, 0, len(writes)+len(also))
+	ops := slices.Grow(make([]link.Op, 0, 3), len(writes)+len(also)) // a lone write's stay on the stack
 	type owner struct{ write, copy int }
 	owners := make([]owner, 0, len(writes))
 	for i := range writes {

@@ -24,7 +24,11 @@ const hearEvery = 4 << 10
 func (s *shard) roundTrip(e *errand, calls []*call, words func(*call) []any, check bool) error {
 	buffer := buffers.Get().(*[]byte)
 	t := &trip{errand: e, received: *buffer}
-	t.cmds, t.replies = slices.Grow(t.usualCmds[:0], len(calls)+2), slices.Grow(t.usualReplies[:0], len(calls)+2)
+	room := len(calls)
+	if check || e.class.reads() {
+		room += 2 // for the probe and the clock
+	}
+	t.cmds, t.replies = slices.Grow(t.usualCmds[:0], room), slices.Grow(t.usualReplies[:0], room)
 	guard := !s.link.Sharded() && (check || e.class.reads())
 	if guard {
 		t.probe = s.link.probe
@@ -93,7 +97,7 @@ type trip struct {
 	received []byte
 	refused  bool // the server is not the primary
 
-	// Room for a trip of one call, so that it takes one allocation.
+	// Room for the trip of a lone read or write, so that it takes one allocation.
 	usualCmds    [3]redis.Cmder
 	usualReplies [3]reply
 	probe        [2]any // its own, since a hook may change a command's words
