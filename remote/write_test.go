@@ -47,9 +47,15 @@ func TestALoneWriteLeavesWhatItWouldInABatch(t *testing.T) {
 			if random.IntN(8) == 0 {
 				w.Hold += time.Hour
 			}
+			if random.IntN(4) == 0 {
+				w.unless = time.Now().Add(-2 * time.Hour).UnixMicro()
+			}
 			if alone, batched := leave(record, w), leave(record, w, Write{Key: "other", Blind: true, Hold: time.Minute}); alone != batched {
 				t.Fatalf("%+v over %q left\n%s alone, and\n%s in a batch", w, record, alone, batched)
 			}
+		}
+		if errs, _ := s.Write(ctx, patience, []Write{{Key: "brief", Floor: Floor{Set: true}}}); errs[0] != nil {
+			t.Errorf("a write with no fence: %v", errs[0])
 		}
 	})
 }
