@@ -105,11 +105,12 @@ func TestCatchesAMissingRule(t *testing.T) {
 	for rule, m := range map[string]*mutation{
 		"a fill needs its lease":         {script: "fill", old: "r.nonce ~= nonce", new: "false"},
 		"a write raises the floor":       {script: "write", old: "rank ~= '' and not below(rank, floor)", new: "false"},
+		"a lone write raises the floor":  {script: "write", old: "'nc1|' .. rank .. '|'", new: "'nc1||'"},
 		"a Set yields to a newer one":    {script: "write", old: "not (outdated or unordered or late or full)", new: "true"},
 		"a bump replaces the token":      {script: "token", old: "mode == 'bump'", new: "false"},
 		"a write reaches every key copy": {script: "write", old: "force(key, spell(", new: "if string.find(key, '#1$') then return '' end force(key, spell("},
 		"a write is published":           {script: "publish", old: "ARGV[4]", new: "''"},
-		"a message moves the position":   {script: "publish", old: "seq, id = string.format", new: "local _ = string.format"},
+		"a message moves the position":   {script: "publish", old: "string.format('%d', tonumber(seq) + 1) .. '|' .. fresh .. 'm'", new: "seq .. '|' .. id"},
 	} {
 		t.Run(rule, func(t *testing.T) {
 			t.Parallel()
