@@ -1,5 +1,5 @@
 -- The usual lone invalidation outranks and outlasts all that its record holds, so nothing of that need be kept. It is done
--- before any function is made: Redis collects those in pauses that show in a write's p99.
+-- before record.lua makes its functions: Redis collects those in pauses that show in a write's p99.
 --
 -- Times of the same length compare as text. One of any other length has run out or makes no sense, and may go either way.
 if #KEYS == 1 and ARGV[1] ~= '' and ARGV[2] == '0' and ARGV[3] == ARGV[4] and ARGV[3] ~= '0' and ARGV[5] == '' and ARGV[6] == '' then

@@ -24,12 +24,12 @@ const hearEvery = 4 << 10
 func (s *shard) roundTrip(e *errand, calls []*call, words func(*call) []any, check bool) error {
 	buffer := buffers.Get().(*[]byte)
 	t := &trip{errand: e, received: *buffer}
-	room := len(calls)
-	if check || e.class.reads() {
+	room, probing := len(calls), check || e.class.reads()
+	if probing {
 		room += 2 // for the probe and the clock
 	}
 	t.cmds, t.replies = slices.Grow(t.usualCmds[:0], room), slices.Grow(t.usualReplies[:0], room)
-	guard := !s.link.Sharded() && (check || e.class.reads())
+	guard := probing && !s.link.Sharded()
 	if guard {
 		t.probe = s.link.probe
 		t.queue(t.probe[:])
