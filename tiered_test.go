@@ -1,5 +1,5 @@
 // Package nearcache_test is a tour of the library: instances of a shop share one Redis and one database.
-// The whole suite is in internal/integration.
+// The whole suite is in internal/test/integration.
 package nearcache_test
 
 import (
@@ -13,8 +13,8 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/nearcache/nearcache/internal/leaktest"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
 

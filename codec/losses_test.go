@@ -12,7 +12,7 @@ import (
 
 	"github.com/nearcache/nearcache/codec"
 	"github.com/nearcache/nearcache/internal/deep"
-	"github.com/nearcache/nearcache/internal/testpb"
+	"github.com/nearcache/nearcache/internal/test/testpb"
 	"github.com/nearcache/nearcache/tiered"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/counter"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // BenchmarkAdd adds from every core, to one key and to many. It reports the rate as a multiple of that of INCRBY

@@ -11,7 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/nearcache/nearcache/counter"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 func typed[K comparable](w *world, name string, save func(context.Context, counter.Batch[K]) error) *counter.Counter[K] {

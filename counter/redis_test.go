@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/counter"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // snapshot returns a way to put the counter back as it is now, as a failover to a lagging replica does.

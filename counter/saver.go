@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 // A lease is renewed this often in its length, and an instance that is shutting down looks at another's ten times as often.

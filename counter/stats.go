@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"sync/atomic"
 
-	"github.com/nearcache/nearcache/internal/logs"
+	"github.com/nearcache/nearcache/internal/run/logs"
 )
 
 // Stats is what one instance knows of a counter. The numbers only grow, except for the two of keys.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/debugpage"
-	"github.com/nearcache/nearcache/internal/leaktest"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
 	"github.com/nearcache/nearcache/tiered"
 	"github.com/nearcache/nearcache/tieredtest"
 )

@@ -8,27 +8,29 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 const window = 5 * time.Second
 
 func TestCountsASteadyKeyAndForgetsIt(t *testing.T) {
 	s := NewSketch(1 << 16)
-	now, count := time.Second, 0.0
-	for ; now < time.Minute; now += 10 * time.Millisecond {
+	now, count := mono.Time(time.Second), 0.0
+	for ; now < mono.Time(time.Minute); now = now.Add(10 * time.Millisecond) {
 		count = s.Add(1, 1, now, window)
 	}
 	if math.Abs(count-500) > 10 {
 		t.Errorf("100 reads a second count as %.1f in five seconds", count)
 	}
-	if count = s.Add(1, 1, now+10*window, window); count > 1.1 {
+	if count = s.Add(1, 1, now.Add(10*window), window); count > 1.1 {
 		t.Errorf("ten windows later, one read counts as %.2f", count)
 	}
 }
 
 func TestAScanDisplacesNoHotKeyAndMakesNone(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	s, now := NewSketch(1<<16), time.Second
+	s, now := NewSketch(1<<16), mono.Time(time.Second)
 	hot := make([]uint64, 1000)
 	for i := range hot {
 		hot[i] = random.Uint64()
@@ -37,7 +39,7 @@ func TestAScanDisplacesNoHotKeyAndMakesNone(t *testing.T) {
 	const scanned = 200_000
 	falselyHot := 0
 	for range scanned {
-		if now += 10 * time.Microsecond; s.Add(random.Uint64(), 1, now, window) > 3 {
+		if now = now.Add(10 * time.Microsecond); s.Add(random.Uint64(), 1, now, window) > 3 {
 			falselyHot++
 		}
 	}
@@ -57,11 +59,11 @@ func TestAScanDisplacesNoHotKeyAndMakesNone(t *testing.T) {
 func TestTopFollowsTheHottestKeys(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	zipf := rand.NewZipf(random, 1.2, 1, 99_999)
-	s, now := NewSketch(1<<20), time.Second
+	s, now := NewSketch(1<<20), mono.Time(time.Second)
 	var top Top[uint64]
 	for _, first := range []uint64{0, 1_000_000} {
 		for range 300_000 {
-			now += 100 * time.Microsecond
+			now = now.Add(100 * time.Microsecond)
 			key := first + zipf.Uint64()
 			hash := rand.NewPCG(key, 0).Uint64()
 			top.Offer(hash, key, s.Add(hash, 1, now, window), now, window)
@@ -73,15 +75,15 @@ func TestTopFollowsTheHottestKeys(t *testing.T) {
 			}
 		}
 	}
-	if left := top.Hottest(5, now+time.Hour, window); len(left) > 0 {
+	if left := top.Hottest(5, now.Add(time.Hour), window); len(left) > 0 {
 		t.Errorf("an hour later, %v are still hot", left)
 	}
 }
 
 func TestASketchGrowsWithUseAndForgetsNothing(t *testing.T) {
-	s, now, random := NewSketch(32<<30), time.Second, rand.New(rand.NewPCG(5, 6))
+	s, now, random := NewSketch(32<<30), mono.Time(time.Second), rand.New(rand.NewPCG(5, 6))
 	for range 100_000 {
-		now += 10 * time.Millisecond
+		now = now.Add(10 * time.Millisecond)
 		s.Add(random.Uint64(), 1, now, window)
 	}
 	if s.Bytes() > 64<<10 {
@@ -92,7 +94,7 @@ func TestASketchGrowsWithUseAndForgetsNothing(t *testing.T) {
 	for range 2 {
 		random, counted = rand.New(rand.NewPCG(7, 8)), 0
 		for range keys {
-			if now += time.Microsecond; s.Add(random.Uint64(), 1, now, window) > 1.5 {
+			if now = now.Add(time.Microsecond); s.Add(random.Uint64(), 1, now, window) > 1.5 {
 				counted++
 			}
 		}
@@ -117,18 +119,18 @@ func TestTopsStayWithinTheirMemoryAndKnowTheHottest(t *testing.T) {
 		for i := range tops {
 			tops[i] = NewTop[string](s)
 			for n := range 600 {
-				tops[i].Offer(rand.NewPCG(uint64(n), 0).Uint64(), keyOf(n), float64(n), time.Second, window)
+				tops[i].Offer(rand.NewPCG(uint64(n), 0).Uint64(), keyOf(n), float64(n), mono.Time(time.Second), window)
 			}
 		}
 		if used := liveHeap() - before; used > 3<<19 {
 			t.Errorf("%s: %d bytes", name, used)
 		}
-		for i, ranked := range tops[len(tops)-1].Hottest(ways, time.Second, window) {
+		for i, ranked := range tops[len(tops)-1].Hottest(ways, mono.Time(time.Second), window) {
 			if ranked.Key != keyOf(599-i) {
 				t.Errorf("%s: number %d is %.8s", name, i, ranked.Key)
 			}
 		}
-		if n := len(tops[len(tops)-1].Hottest(ways, time.Second, window)); n != ways {
+		if n := len(tops[len(tops)-1].Hottest(ways, mono.Time(time.Second), window)); n != ways {
 			t.Errorf("%s: %d keys are reported", name, n)
 		}
 	}

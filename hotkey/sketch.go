@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"sync/atomic"
 	"time"
+
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 const (
@@ -47,8 +49,8 @@ func NewSketch(bytes int64) *Sketch {
 func (s *Sketch) Bytes() int64 { return int64(len(*s.cells.Load())) * 8 }
 
 // Add counts reads of the key with this hash, and returns its count: a key read steadily has about as many as it
-// gets in one window. now is any monotonic clock.
-func (s *Sketch) Add(hash uint64, reads float64, now, window time.Duration) float64 {
+// gets in one window.
+func (s *Sketch) Add(hash uint64, reads float64, now mono.Time, window time.Duration) float64 {
 	cells := s.cells.Load()
 	if len(*cells) == 0 {
 		s.cells.CompareAndSwap(cells, new(make([]atomic.Uint64, min(s.mostCells, firstCells))))
@@ -61,14 +63,14 @@ func (s *Sketch) Add(hash uint64, reads float64, now, window time.Duration) floa
 		cell := bucket[i].Load()
 		if cell>>timeBits == fingerprint {
 			chosen, known = i, true
-			reads += countAt(time.Duration(cell&timeMask)*time.Microsecond, now, window)
+			reads += countAt(mono.Time(time.Duration(cell&timeMask)*time.Microsecond), now, window)
 			break
 		}
 		if cell&timeMask < earliest {
 			chosen, earliest = i, cell&timeMask
 		}
 	}
-	bucket[chosen].Store(fingerprint<<timeBits | min(uint64(fadesAt(reads, now, window).Microseconds()), timeMask))
+	bucket[chosen].Store(fingerprint<<timeBits | min(uint64(fadesAt(reads, now, window).Sub(0).Microseconds()), timeMask))
 	if !known && len(*cells) < s.mostCells && hash>>40%sampleEvery == 0 {
 		s.arrived(cells, now, window)
 	}
@@ -77,7 +79,7 @@ func (s *Sketch) Add(hash uint64, reads float64, now, window time.Duration) floa
 
 // arrived grows the sketch once the new keys of one window would take half of it. A cell does not say where its key
 // belongs in the larger one, so it is put in each place that it could.
-func (s *Sketch) arrived(cells *[]atomic.Uint64, now, window time.Duration) {
+func (s *Sketch) arrived(cells *[]atomic.Uint64, now mono.Time, window time.Duration) {
 	if int64(window) > s.longest.Load() {
 		s.longest.Store(int64(window))
 	}
@@ -96,13 +98,13 @@ func (s *Sketch) arrived(cells *[]atomic.Uint64, now, window time.Duration) {
 }
 
 // fadesAt is when count will have decayed to one.
-func fadesAt(count float64, now, window time.Duration) time.Duration {
+func fadesAt(count float64, now mono.Time, window time.Duration) mono.Time {
 	if count <= 1 {
 		return now
 	}
-	return now + time.Duration(math.Log(count)*float64(window))
+	return now.Add(time.Duration(math.Log(count) * float64(window)))
 }
 
-func countAt(fades, now, window time.Duration) float64 {
+func countAt(fades, now mono.Time, window time.Duration) float64 {
 	return math.Exp(float64(fades-now) / float64(window))
 }

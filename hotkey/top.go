@@ -6,7 +6,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
 	"unsafe"
+
+	"github.com/nearcache/nearcache/internal/run/mono"
 
 	"github.com/nearcache/nearcache/internal/heapsize"
 )
@@ -63,7 +66,7 @@ type Ranked[K comparable] struct {
 
 // Offer takes a count that Sketch.Add has just returned, and reports whether the key is among the top. It locks only
 // to let a new key in.
-func (t *Top[K]) Offer(hash uint64, key K, count float64, now, window time.Duration) bool {
+func (t *Top[K]) Offer(hash uint64, key K, count float64, now mono.Time, window time.Duration) bool {
 	cell, fades := &t.buckets[hash>>32%topBuckets], int64(fadesAt(count, now, window))
 	b := cell.Load()
 	if b != nil && b.refresh(hash, fades) || t.spare.refresh(hash, fades) {
@@ -126,7 +129,7 @@ func (b *topBucket[K]) find(hash uint64) (at int) {
 }
 
 // Hottest returns up to n keys, hottest first. It leaves out those whose counts have all but gone.
-func (t *Top[K]) Hottest(n int, now, window time.Duration) []Ranked[K] {
+func (t *Top[K]) Hottest(n int, now mono.Time, window time.Duration) []Ranked[K] {
 	ranked := t.spare.appendTo(nil, now, window)
 	for i := range t.buckets {
 		if b := t.buckets[i].Load(); b != nil {
@@ -137,12 +140,12 @@ func (t *Top[K]) Hottest(n int, now, window time.Duration) []Ranked[K] {
 	return ranked[:min(max(n, 0), len(ranked))]
 }
 
-func (b *topBucket[K]) appendTo(ranked []Ranked[K], now, window time.Duration) []Ranked[K] {
+func (b *topBucket[K]) appendTo(ranked []Ranked[K], now mono.Time, window time.Duration) []Ranked[K] {
 	const gone = 0.05
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for at, key := range b.keys {
-		fades := time.Duration(b.fades[at].Load())
+		fades := mono.Time(b.fades[at].Load())
 		if count := countAt(fades, now, window); fades != 0 && count > gone {
 			ranked = append(ranked, Ranked[K]{key, count})
 		}

@@ -9,7 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/heapsize"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // header is the untyped part of a Copy. What a hit reads comes last, next to the key and the value.
@@ -23,7 +23,7 @@ type header struct {
 	ticket  Ticket
 
 	hash    uint64
-	shelf   uint32
+	cache   uint32
 	state   atomic.Uint32
 	expires atomic.Int64  // zero once dropped
 	checked atomic.Uint64 // the tier's epoch when its groups were last seen valid
@@ -73,18 +73,18 @@ func (c *header) noteHit() {
 const leastWait = 16 * time.Microsecond
 
 func (c *header) noteKept(now mono.Time) {
-	doublings := bits.Len64(uint64(max(now.Sub(c.ticket.at()), 0) / leastWait))
+	doublings := bits.Len64(uint64(max(now.Sub(c.ticket.At), 0) / leastWait))
 	c.set(waitedMask, min(uint32(doublings)*waitedUnit, waitedMask))
 }
 
 // keptAt may be too early.
 func (c *header) keptAt() mono.Time {
-	return c.ticket.at().Add(leastWait * (1 << (c.state.Load() & waitedMask / waitedUnit) / 2))
+	return c.ticket.At.Add(leastWait * (1 << (c.state.Load() & waitedMask / waitedUnit) / 2))
 }
 
 // Copy is a value, or the knowledge that there is none.
 type Copy[K comparable, V any] struct {
-	header // first, so that a *header of the same shelf is a *Copy
+	header // first, so that a *header of the same cache is a *Copy
 	key    K
 	Value  V
 }
@@ -166,7 +166,7 @@ func (c *Copy[K, V]) NotFound() bool { return c.state.Load()&notFound != 0 }
 // Hash is the hash of the copy's key and scope.
 func (c *Copy[K, V]) Hash() uint64 { return c.hash }
 
-// Sampled reports whether the nth hit, by any running count, is one to pass to Shelf.Note.
+// Sampled reports whether the nth hit, by any running count, is one to pass to Cache.Note.
 func (c *Copy[K, V]) Sampled(n uint64) bool {
 	return uint32(n*golden>>32) <= c.state.Load()|^uint32(chanceMask) // chance, which is not inlined here
 }
@@ -186,7 +186,7 @@ func (t *Tier) servable(c *header, now mono.Time) bool {
 }
 
 func (t *Tier) alive(c *header, now mono.Time) bool {
-	return (int64(now) < t.vouched.Load() || now < c.ticket.at().Add(t.maxStaleness)) && int64(now) < c.expires.Load()
+	return (int64(now) < t.vouched.Load() || now < c.ticket.At.Add(t.maxStaleness)) && int64(now) < c.expires.Load()
 }
 
 func (t *Tier) checked(c *header) bool { return c.checked.Load() == t.epoch.Load() }

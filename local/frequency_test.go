@@ -12,7 +12,7 @@ import (
 
 func TestHotKeysOutlastAScan(t *testing.T) {
 	oneCore(t)
-	s := newShelf(t, 4<<20) // about 1,500 copies
+	s := newCache(t, 4<<20) // about 1,500 copies
 	const hot, scan = 500, 2500
 	for range 5 {
 		hits(s, 0, hot) // nobody calls Note
@@ -29,7 +29,7 @@ func TestHotKeysOutlastAScan(t *testing.T) {
 
 func TestTheWindowFollowsTheTraffic(t *testing.T) {
 	oneCore(t)
-	s, random := newShelf(t, 2<<20), rand.New(rand.NewPCG(1, 2)) // about 700 copies
+	s, random := newCache(t, 2<<20), rand.New(rand.NewPCG(1, 2)) // about 700 copies
 	share := func() float64 {
 		s.tier.mu.Lock()
 		defer s.tier.mu.Unlock()
@@ -52,7 +52,7 @@ func TestTheWindowFollowsTheTraffic(t *testing.T) {
 }
 
 // hitShare reads n keys of Zipf, numbered from first, and returns the part that hit.
-func hitShare(s *Shelf[int, string], zipf *rand.Zipf, first, n int) float64 {
+func hitShare(s *Cache[int, string], zipf *rand.Zipf, first, n int) float64 {
 	var hit int
 	for range n {
 		if read(s, first+int(zipf.Uint64())) {
@@ -65,7 +65,7 @@ func hitShare(s *Shelf[int, string], zipf *rand.Zipf, first, n int) float64 {
 func TestTheTierNearsTheBestHitRatioBeforeAndAfterTheKeysChange(t *testing.T) {
 	oneCore(t)
 	const exponent, keys, reads = 1.01, 30_000, 30_000
-	s, zipf := newShelf(t, 3<<20), rand.NewZipf(rand.New(rand.NewPCG(1, 2)), exponent, 1, keys-1)
+	s, zipf := newCache(t, 3<<20), rand.NewZipf(rand.New(rand.NewPCG(1, 2)), exponent, 1, keys-1)
 	hitShare(s, zipf, 0, 3*reads)
 	steady := hitShare(s, zipf, 0, reads)
 	hitShare(s, zipf, keys, reads)
@@ -87,7 +87,7 @@ func TestTheTierNearsTheBestHitRatioBeforeAndAfterTheKeysChange(t *testing.T) {
 
 func TestALoopOverTooManyKeysHitsMostOfThoseThatFit(t *testing.T) {
 	oneCore(t)
-	s := newShelf(t, 4<<20) // about 1,650 copies
+	s := newCache(t, 4<<20) // about 1,650 copies
 	const keys = 2000
 	var hit int
 	for range 30 {
@@ -101,7 +101,7 @@ func TestALoopOverTooManyKeysHitsMostOfThoseThatFit(t *testing.T) {
 func TestAFewHugeValuesGiveWayToOthers(t *testing.T) {
 	oneCore(t)
 	const budget, size, reads = 16 << 20, 16 << 20 * 34 / 100, 4000 // two leave the tier far from full, and a third does not fit
-	s := newShelf(t, budget)
+	s := newCache(t, budget)
 	for n := range reads {
 		readSized(s, n%2, size)
 		readSized(s, 100+n%3, size)

@@ -4,7 +4,7 @@ import (
 	"math"
 	"sync"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // index finds a copy by its mark, which is all that a tombstone carries. Every copy that can be served is in it. It

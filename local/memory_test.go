@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 func liveHeap() int64 {
@@ -20,31 +20,31 @@ func liveHeap() int64 {
 
 const budget = 4 << 20
 
-// overfill offers a shelf so many times what it has room for.
-func overfill(s *Shelf[int, string], size, times int) {
+// overfill offers a cache so many times what it has room for.
+func overfill(s *Cache[int, string], size, times int) {
 	for key := range times * budget / (size + 300) {
 		s.Put(item(s, size<<32+key, strings.Repeat("x", size)))
 	}
 }
 
 func TestHeapStaysWithinTheBudget(t *testing.T) {
-	for name, fill := range map[string]func(*Shelf[int, string]){
-		"tiny values":                  func(s *Shelf[int, string]) { overfill(s, 8, 4) },
-		"values of 5 KB":               func(s *Shelf[int, string]) { overfill(s, 5000, 4) },
-		"values of 200 KB":             func(s *Shelf[int, string]) { overfill(s, 200_000, 4) },
-		"tiny values, then large ones": func(s *Shelf[int, string]) { overfill(s, 8, 2); overfill(s, 20_000, 10) },
-		"large values, then tiny ones": func(s *Shelf[int, string]) { overfill(s, 20_000, 2); overfill(s, 8, 4) },
-		"one key, rewritten": func(s *Shelf[int, string]) {
+	for name, fill := range map[string]func(*Cache[int, string]){
+		"tiny values":                  func(s *Cache[int, string]) { overfill(s, 8, 4) },
+		"values of 5 KB":               func(s *Cache[int, string]) { overfill(s, 5000, 4) },
+		"values of 200 KB":             func(s *Cache[int, string]) { overfill(s, 200_000, 4) },
+		"tiny values, then large ones": func(s *Cache[int, string]) { overfill(s, 8, 2); overfill(s, 20_000, 10) },
+		"large values, then tiny ones": func(s *Cache[int, string]) { overfill(s, 20_000, 2); overfill(s, 8, 4) },
+		"one key, rewritten": func(s *Cache[int, string]) {
 			overfill(s, 5000, 1)
 			for range 500 {
 				s.tier.Drop(markOf(0))
 				s.Put(item(s, 0, strings.Repeat("x", budget/8)))
 			}
 		},
-		"steady turnover": func(s *Shelf[int, string]) {
+		"steady turnover": func(s *Cache[int, string]) {
 			for key := range 60_000 { // a tick of the clock is a minute, and a copy lives 12
 				kept, now := item(s, key, "value"), time.Duration(key/1000)*time.Minute
-				kept.Expires += now + 12*time.Minute
+				kept.Expires = kept.Expires.Add(now + 12*time.Minute)
 				if s.Put(kept); key%1000 == 0 {
 					s.tier.sweep(0, mono.Now().Add(time.Hour+now))
 				}
@@ -53,7 +53,7 @@ func TestHeapStaysWithinTheBudget(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			before := liveHeap()
-			s := newShelf(t, budget)
+			s := newCache(t, budget)
 			fill(s)
 			settle(s.tier)
 			used := float64(liveHeap()-before) / budget
@@ -66,7 +66,7 @@ func TestHeapStaysWithinTheBudget(t *testing.T) {
 
 func TestACopyHasLittleOverhead(t *testing.T) {
 	const keyAndValue = 8 + 16
-	s := newShelf(t, 1<<30)
+	s := newCache(t, 1<<30)
 	s.tier.mu.Lock()
 	s.tier.window.room = 2000 * 250 // a tenth of the first copies, as in a full tier: they take more in ristretto
 	s.tier.mu.Unlock()
@@ -88,19 +88,19 @@ func TestACopyHasLittleOverhead(t *testing.T) {
 
 func TestAnEmptyTierIsSmallWhateverItsBudget(t *testing.T) {
 	before := liveHeap()
-	s := newShelf(t, 1<<40)
+	s := newCache(t, 1<<40)
 	if used, said := liveHeap()-before, s.tier.Bytes(); max(used, said) > 2<<20 {
 		t.Errorf("it takes %d bytes, and says %d", used, said)
 	}
 }
 
 func TestManyShelvesLeaveRoomForTheirCaches(t *testing.T) {
-	s := newShelf(t, budget)
+	s := newCache(t, budget)
 	for range 100 {
-		NewShelf[int, string](s.tier)
+		NewCache[int, string](s.tier)
 	}
 	overfill(s, 5000, 2)
-	if settle(s.tier); s.tier.Bytes() > budget-100*shelfBytes {
+	if settle(s.tier); s.tier.Bytes() > budget-100*cacheBytes {
 		t.Errorf("the tier takes %d bytes", s.tier.Bytes())
 	}
 }
@@ -110,7 +110,7 @@ func TestACopyHasLittleOverheadInAFullTier(t *testing.T) {
 	var sum, samples int64
 	for mib := int64(4); mib < 8; mib++ { // the mean is over one doubling
 		before := liveHeap()
-		s, zipf := newShelf(t, mib<<20), rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1000, 500_000)
+		s, zipf := newCache(t, mib<<20), rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1000, 500_000)
 		for range 300_000 {
 			if key := int(zipf.Uint64()); !has(s, key) {
 				s.Put(item(s, key, ""))
@@ -130,7 +130,7 @@ func TestACopyHasLittleOverheadInAFullTier(t *testing.T) {
 
 func TestALargeCopyThatIsRefusedIsLetGoAtOnce(t *testing.T) {
 	oneCore(t)
-	s := newShelf(t, budget)
+	s := newCache(t, budget)
 	for range 10 {
 		hits(s, 0, 2000)
 	}

@@ -1,6 +1,6 @@
 package local
 
-import "github.com/nearcache/nearcache/internal/mono"
+import "github.com/nearcache/nearcache/internal/run/mono"
 
 // A new copy of the usual size pays for the patrol of one bucket. They are taken this many at a time.
 const patrolBuckets = 4

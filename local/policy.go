@@ -1,6 +1,6 @@
 package local
 
-import "github.com/nearcache/nearcache/internal/mono"
+import "github.com/nearcache/nearcache/internal/run/mono"
 
 const (
 	// Copies leave the window about this many at a time. The code and the tables that they pass, ristretto's above all, are then

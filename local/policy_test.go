@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // settle waits for ristretto, and for a new store if one is due.
@@ -29,14 +29,14 @@ func settle(t *Tier) {
 }
 
 // read is what a cache does under AdmitAll, with values that are charged 2 KB. It reports a hit.
-func read(s *Shelf[int, string], key int) bool { return readSized(s, key, 2000) }
+func read(s *Cache[int, string], key int) bool { return readSized(s, key, 2000) }
 
-func readSized(s *Shelf[int, string], key int, bytes int64) bool {
+func readSized(s *Cache[int, string], key int, bytes int64) bool {
 	if has(s, key) {
 		return true
 	}
 	missed := item(s, key, "")
-	missed.Bytes, missed.HasBytes = bytes, true
+	missed.Bytes = bytes
 	s.Put(missed)
 	runtime.Gosched() // for the trip to Redis, during which ristretto counts
 	return false
@@ -48,7 +48,7 @@ func oneCore(t *testing.T) {
 	t.Cleanup(func() { runtime.GOMAXPROCS(was) })
 }
 
-func hits(s *Shelf[int, string], from, to int) (n int) {
+func hits(s *Cache[int, string], from, to int) (n int) {
 	for key := from; key < to; key++ {
 		if read(s, key) {
 			n++
@@ -59,7 +59,7 @@ func hits(s *Shelf[int, string], from, to int) (n int) {
 
 func TestANewKeyHitsInATierFullOfHotOnes(t *testing.T) {
 	oneCore(t)
-	s := newShelf(t, 4<<20)
+	s := newCache(t, 4<<20)
 	for range 8 {
 		hits(s, 0, 2000)
 	}
@@ -74,7 +74,7 @@ func TestANewKeyHitsInATierFullOfHotOnes(t *testing.T) {
 
 func TestACopyThatFitsTheWindowOutlastsItsOwnArrival(t *testing.T) {
 	oneCore(t)
-	s := newShelf(t, 8<<20)
+	s := newCache(t, 8<<20)
 	for range 5 {
 		hits(s, 0, 5000)
 	}
@@ -92,7 +92,7 @@ func TestACopyThatFitsTheWindowOutlastsItsOwnArrival(t *testing.T) {
 }
 
 func TestACopyThatReplacesABufferedOneIsKept(t *testing.T) {
-	s := newShelf(t, 64<<20)
+	s := newCache(t, 64<<20)
 	s.tier.mu.Lock()
 	s.tier.window.room = 0 // so that each goes straight to ristretto
 	s.tier.mu.Unlock()
@@ -107,11 +107,11 @@ func TestACopyThatReplacesABufferedOneIsKept(t *testing.T) {
 }
 
 func TestASweepReleasesWhatHasEnded(t *testing.T) {
-	s := newShelf(t, 8<<20)
+	s := newCache(t, 8<<20)
 	empty := s.tier.Bytes()
 	for key := range 10_000 {
 		kept := item(s, key, "value")
-		kept.Expires += time.Duration(key%2) * time.Hour
+		kept.Expires = kept.Expires.Add(time.Duration(key%2) * time.Hour)
 		s.Put(kept)
 	}
 	s.tier.sweep(0, mono.Now().Add(90*time.Minute))
@@ -128,7 +128,7 @@ func TestASweepReleasesWhatHasEnded(t *testing.T) {
 
 func TestAHitAllocatesNothingInAFullTier(t *testing.T) {
 	oneCore(t)
-	s := newShelf(t, 2<<20)
+	s := newCache(t, 2<<20)
 	hits(s, 0, 3000)
 	settle(s.tier)
 	var found int
@@ -147,7 +147,7 @@ func TestAHitAllocatesNothingInAFullTier(t *testing.T) {
 
 // Sizes swing, so the table is resized and the store replaced under the readers, the writers and Close.
 func TestNoDroppedCopyIsServedWhileTheTierChanges(t *testing.T) {
-	s := newShelf(t, 2<<20)
+	s := newCache(t, 2<<20)
 	var workers sync.WaitGroup
 	for worker := range 4 {
 		workers.Go(func() {

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 func TestATallyIsNeverTooLowAndSeldomTooHigh(t *testing.T) {
@@ -64,7 +64,7 @@ func TestTheBarFindsTheLowestTenth(t *testing.T) {
 
 func TestAFullTierStoresAKeyOnlyOnItsSecondVisit(t *testing.T) {
 	oneCore(t)
-	s := newShelf(t, 4<<20) // about 1,500 copies
+	s := newCache(t, 4<<20) // about 1,500 copies
 	const first, keys, window = 10_000, 1000, 1000
 	stored := func() int {
 		got := placed(s, first, first+keys)
@@ -82,9 +82,9 @@ func TestAFullTierStoresAKeyOnlyOnItsSecondVisit(t *testing.T) {
 
 func TestKeptAtIsNeverLateAndWithinHalfOfTheWait(t *testing.T) {
 	for wait := time.Microsecond; wait < time.Minute; wait += wait/3 + 1 {
-		c := header{ticket: Ticket{At: time.Hour}}
+		c := header{ticket: Ticket{At: mono.Time(time.Hour)}}
 		c.noteKept(mono.Time(time.Hour + wait))
-		got := c.keptAt().Sub(c.ticket.at())
+		got := c.keptAt().Sub(c.ticket.At)
 		if got > wait || wait >= leastWait && got < min(wait/2, time.Second/4) {
 			t.Errorf("a wait of %v is noted as %v", wait, got)
 		}

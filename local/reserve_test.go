@@ -3,11 +3,11 @@ package local
 import (
 	"testing"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // placed counts the copies of these keys in each place.
-func placed(s *Shelf[int, string], from, to int) map[uint32]int {
+func placed(s *Cache[int, string], from, to int) map[uint32]int {
 	settle(s.tier)
 	counts := map[uint32]int{}
 	for key := from; key < to; key++ {
@@ -20,7 +20,7 @@ func placed(s *Shelf[int, string], from, to int) map[uint32]int {
 
 func TestCopiesWithHitsTakeTheReserveFromIdleOnes(t *testing.T) {
 	oneCore(t)
-	s := newShelf(t, 4<<20) // about 1,600 copies
+	s := newCache(t, 4<<20) // about 1,600 copies
 	const all, hot, scan = 1400, 400, 300
 	hits(s, 0, all)
 	for round := range 20 {
@@ -34,7 +34,7 @@ func TestCopiesWithHitsTakeTheReserveFromIdleOnes(t *testing.T) {
 
 func TestRistrettoHoldsHalfOfTheCopies(t *testing.T) {
 	oneCore(t)
-	s := newShelf(t, 4<<20)
+	s := newCache(t, 4<<20)
 	for _, keys := range []int{500, 1000, 2000, 2000, 2000, 2000, 2000} {
 		hits(s, 0, keys)
 		got := placed(s, 0, keys)
@@ -47,7 +47,7 @@ func TestRistrettoHoldsHalfOfTheCopies(t *testing.T) {
 func TestIdleSmallCopiesGiveWayToLargeOnes(t *testing.T) {
 	oneCore(t)
 	for _, size := range []int64{20_000, 100_000, 200_000} { // the last is too large for the reserve
-		s := newShelf(t, 8<<20)
+		s := newCache(t, 8<<20)
 		for key := range 14_000 {
 			readSized(s, key, 300)
 		}
@@ -69,10 +69,10 @@ func TestIdleSmallCopiesGiveWayToLargeOnes(t *testing.T) {
 
 func TestTheReserveMakesWayForAHugeCopy(t *testing.T) {
 	oneCore(t)
-	s := newShelf(t, 4<<20)
+	s := newCache(t, 4<<20)
 	hits(s, 0, 1500)
 	huge := item(s, -1, "")
-	huge.Bytes, huge.HasBytes = 5<<19, true
+	huge.Bytes = 5 << 19
 	for range 5000 { // each offer counts as a read of its key, until that outweighs the others
 		if s.Put(huge); placed(s, -1, 0)[inStore] == 1 {
 			return
@@ -82,7 +82,7 @@ func TestTheReserveMakesWayForAHugeCopy(t *testing.T) {
 }
 
 func TestAnIdleCopyLeavesAReserveThatHasRoom(t *testing.T) {
-	s := newShelf(t, 4<<20)
+	s := newCache(t, 4<<20)
 	hits(s, 0, 300)
 	s.tier.mu.Lock()
 	defer s.tier.mu.Unlock()

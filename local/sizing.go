@@ -21,9 +21,9 @@ func (t *Tier) setStore(era uint32, copies int) {
 	t.findRoom()
 }
 
-// findRoom leaves copies what the tables and the shelves do not take, and at least half of the budget.
+// findRoom leaves copies what the tables and the caches do not take, and at least half of the budget.
 func (t *Tier) findRoom() {
-	t.room = max(t.budget-t.fixed.Load()-shelfBytes*int64(t.shelves), t.budget/2, 1)
+	t.room = max(t.budget-t.fixed.Load()-cacheBytes*int64(t.caches), t.budget/2, 1)
 	t.divide(t.window.room)
 }
 

@@ -65,7 +65,7 @@ func TestALeaversSlotIsUsedAtOnceWhereOthersAreScarce(t *testing.T) {
 }
 
 func TestJustTheStoredCopiesHaveSlots(t *testing.T) {
-	s, random := newShelf(t, 2<<20), rand.New(rand.NewPCG(1, 2))
+	s, random := newCache(t, 2<<20), rand.New(rand.NewPCG(1, 2))
 	for n := range 20_000 {
 		if read(s, random.IntN(3000)); n%5 == 0 {
 			s.tier.Drop(markOf(random.IntN(3000)))

@@ -5,7 +5,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // Mark names something that can be invalidated, the same way on every instance: 48 bits of the hash of its Redis
@@ -43,11 +43,9 @@ func (m Mark) KeyOf(cache Mark) bool { return m&0xffff == cache&cacheMask }
 // Ticket is taken before asking Redis or the origin. What they say may be kept only if nothing that covers it has
 // been dropped since.
 type Ticket struct {
-	At  mono.Raw
+	At  mono.Time
 	seq int64
 }
-
-func (t Ticket) at() mono.Time { return mono.Time(t.At) }
 
 // stripes holds, for the marks that hash to each stripe, the sequence number of the last drop. Sequence numbers
 // are times, made unique.
@@ -59,7 +57,7 @@ func (t *Tier) stripe(m Mark) *atomic.Int64 {
 }
 
 // Ticket takes a ticket. now must have been read before the call.
-func (t *Tier) Ticket(now mono.Raw) Ticket { return Ticket{At: now, seq: t.seq.Load()} }
+func (t *Tier) Ticket(now mono.Time) Ticket { return Ticket{At: now, seq: t.seq.Load()} }
 
 // Valid reports whether the tier and all of marks have gone undropped since the ticket was taken. It may wrongly
 // say no, when another mark of the same stripe was dropped.
@@ -68,23 +66,23 @@ func (t *Tier) Valid(ticket Ticket, marks ...Mark) bool {
 }
 
 // LastDrop is no earlier than the last drop of any of marks, and zero if there was none.
-func (t *Tier) LastDrop(marks ...Mark) mono.Raw {
+func (t *Tier) LastDrop(marks ...Mark) mono.Time {
 	var last int64
 	for _, m := range marks {
 		last = max(last, t.stripe(m).Load())
 	}
-	return mono.Raw(last)
+	return mono.Time(last)
 }
 
 // LastGroupDrop is the time of the last drop of any namespace, tenant or cache, and zero if there was none.
-func (t *Tier) LastGroupDrop() mono.Raw {
+func (t *Tier) LastGroupDrop() mono.Time {
 	var last int64
 	for _, s := range t.stripes[kindGroup:Everything] {
 		for i := range s {
 			last = max(last, s[i].Load())
 		}
 	}
-	return mono.Raw(last)
+	return mono.Time(last)
 }
 
 // Drop invalidates the copies and the tickets that m covers.
@@ -117,7 +115,7 @@ func (t *Tier) Drop(m Mark) {
 }
 
 // Vouch says that every write acknowledged more than MaxStaleness before until has been dropped.
-func (t *Tier) Vouch(until mono.Raw) { t.vouched.Store(int64(until)) }
+func (t *Tier) Vouch(until mono.Time) { t.vouched.Store(int64(until)) }
 
 // Vouched reports whether copies of any age may be served now.
-func (t *Tier) Vouched(now mono.Raw) bool { return int64(now) < t.vouched.Load() }
+func (t *Tier) Vouched(now mono.Time) bool { return int64(now) < t.vouched.Load() }

@@ -9,14 +9,14 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 const (
 	// bookkeepingBytes is what a copy takes in the table and the index.
 	bookkeepingBytes = 25
-	// shelfBytes is set aside for the cache that a shelf belongs to, since hundreds of those add up.
-	shelfBytes = 12 << 10
+	// cacheBytes is set aside for the cache that a cache belongs to, since hundreds of those add up.
+	cacheBytes = 12 << 10
 )
 
 // Tier is the memory that all of an instance's caches share. A new copy spends a while in a window, and then its rank and
@@ -48,7 +48,7 @@ type Tier struct {
 	ranks     ranks
 	suited    int // the number of copies that the store and the tally were made for
 	copies    int
-	shelves   uint32
+	caches    uint32
 	room      int64  // for copies
 	patrolDue int64  // in buckets
 	hand      int    // the bucket that was last patrolled
@@ -74,13 +74,13 @@ func New(budget int64, maxStaleness time.Duration) *Tier {
 	return t
 }
 
-func (t *Tier) addShelf() (id uint32) {
+func (t *Tier) addCache() (id uint32) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.shelves++; t.store != nil {
+	if t.caches++; t.store != nil {
 		t.findRoom()
 	}
-	return t.shelves
+	return t.caches
 }
 
 // Bytes is the heap that the tier takes now.
@@ -102,9 +102,9 @@ func (t *Tier) Close() {
 	t.bytes.Store(0)
 }
 
-// find returns a shelf's copy with this hash, if that may be served now. It has no type parameters, because generic
+// find returns a cache's copy with this hash, if that may be served now. It has no type parameters, because generic
 // code is compiled in the user's package, where this one's helpers would not be inlined.
-func (t *Tier) find(hash uint64, shelf uint32) (*header, mono.Time) {
+func (t *Tier) find(hash uint64, cache uint32) (*header, mono.Time) {
 	tb := t.table.Load()
 	c := tb.buckets[tb.home(hash)].find(hash) // the usual case, without the call
 	if c == nil {
@@ -113,7 +113,7 @@ func (t *Tier) find(hash uint64, shelf uint32) (*header, mono.Time) {
 	// The clock is read on every hit: a cached one would serve old values after a stall. Reading it waits for all
 	// loads from memory, so it comes after ours, which then overlap the caller's.
 	now := mono.Now()
-	if c != nil && c.shelf == shelf && t.alive(c, now) && (t.checked(c) || t.recheck(c)) { // servable, without the call
+	if c != nil && c.cache == cache && t.alive(c, now) && (t.checked(c) || t.recheck(c)) { // servable, without the call
 		c.noteHit()
 		return c, now
 	}
@@ -139,7 +139,7 @@ func (t *Tier) add(c *header, now mono.Time) (kept bool, resized *table) {
 	t.warmArrival(c)
 	old, added := t.index.add(c, func(old *header) bool {
 		// Readers that shared a trip to Redis all bring the same value.
-		redundant := old != nil && old.hash == c.hash && old.keptAt() >= c.ticket.at() && t.servable(old, now)
+		redundant := old != nil && old.hash == c.hash && old.keptAt() >= c.ticket.At && t.servable(old, now)
 		return !redundant && t.Valid(c.ticket, c.mark)
 	})
 	if !added {
@@ -214,14 +214,14 @@ type Info struct {
 	Version  int64
 	NotFound bool
 	Bytes    int64
-	Expires  mono.Raw
+	Expires  mono.Time
 }
 
 // Inspect describes the copy with this mark, if there is one that would be served.
-func (t *Tier) Inspect(m Mark, now mono.Raw) (Info, bool) {
+func (t *Tier) Inspect(m Mark, now mono.Time) (Info, bool) {
 	c := t.index.find(m)
-	if c == nil || !t.servable(c, mono.Time(now)) {
+	if c == nil || !t.servable(c, now) {
 		return Info{}, false
 	}
-	return Info{Version: c.version, NotFound: c.state.Load()&notFound != 0, Bytes: c.storeCost(), Expires: c.end().Raw()}, true
+	return Info{Version: c.version, NotFound: c.state.Load()&notFound != 0, Bytes: c.storeCost(), Expires: c.end()}, true
 }

@@ -11,8 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/leaktest"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
@@ -23,25 +24,26 @@ var cache, group = CacheMark("s:#cache:c"), GroupMark("s:#ns:g")
 
 func markOf(key int) Mark { return KeyMark(cache, "s:c:"+strconv.Itoa(key)) }
 
-func newShelf(t *testing.T, budget int64) *Shelf[int, string] {
+func newCache(t *testing.T, budget int64) *Cache[int, string] {
 	tier := New(budget, staleness)
 	t.Cleanup(tier.Close)
-	return new(NewShelf[int, string](tier))
+	return new(NewCache[int, string](tier))
 }
 
-func item(s *Shelf[int, string], key int, value string) *Item[int, string] {
-	now := mono.Now().Raw()
+func item(s *Cache[int, string], key int, value string) *Item[int, string] {
+	now := mono.Now()
 	return &Item[int, string]{
-		Key: key, Value: value, Ticket: s.tier.Ticket(now), Mark: markOf(key), Groups: []Mark{cache, group}, Expires: now + time.Hour,
+		Key: key, Value: value, Bytes: heapsize.Allocation(int64(len(value))),
+		Ticket: s.tier.Ticket(now), Mark: markOf(key), Groups: []Mark{cache, group}, Expires: now.Add(time.Hour),
 	}
 }
 
-func get[K comparable, V any](s *Shelf[K, V], key K, scope string) *Copy[K, V] {
+func get[K comparable, V any](s *Cache[K, V], key K, scope string) *Copy[K, V] {
 	c, _ := s.Get(key, scope)
 	return c
 }
 
-func has(s *Shelf[int, string], key int) bool { return get(s, key, "") != nil }
+func has(s *Cache[int, string], key int) bool { return get(s, key, "") != nil }
 
 func TestMarksAreFixed(t *testing.T) {
 	got := [...]Mark{cache, group, markOf(42), Everything}
@@ -52,7 +54,7 @@ func TestMarksAreFixed(t *testing.T) {
 
 func TestADropCoversCopiesAndTickets(t *testing.T) {
 	for name, mark := range map[string]Mark{"key": markOf(1), "group": group, "cache": cache, "everything": Everything} {
-		s := newShelf(t, 1<<20)
+		s := newCache(t, 1<<20)
 		late := item(s, 1, "old")
 		if !s.Put(item(s, 1, "old")) || !has(s, 1) {
 			t.Fatal("nothing was kept")
@@ -68,7 +70,7 @@ func TestADropCoversCopiesAndTickets(t *testing.T) {
 }
 
 func TestWritesToOtherKeysLeaveACopy(t *testing.T) {
-	s := newShelf(t, 1<<20)
+	s := newCache(t, 1<<20)
 	s.Put(item(s, 0, "hot"))
 	for key := range 100_000 {
 		s.tier.Drop(markOf(key + 1))
@@ -79,26 +81,26 @@ func TestWritesToOtherKeysLeaveACopy(t *testing.T) {
 }
 
 func TestAnOldCopyNeedsVouching(t *testing.T) {
-	s := newShelf(t, 1<<20)
+	s := newCache(t, 1<<20)
 	kept := item(s, 1, "v")
 	s.Put(kept)
-	old := kept.Ticket.At + staleness
+	old := kept.Ticket.At.Add(staleness)
 	c := get(s, 1, "")
-	served := func(now mono.Raw) bool { return s.tier.servable(&c.header, mono.Time(now)) }
+	served := func(now mono.Time) bool { return s.tier.servable(&c.header, now) }
 	if !served(old-1) || served(old) {
 		t.Error("without vouching, a copy must live just MaxStaleness from its ticket")
 	}
-	if s.tier.Vouch(old + time.Second); !served(old) || served(old+time.Second) {
+	if s.tier.Vouch(old.Add(time.Second)); !served(old) || served(old.Add(time.Second)) {
 		t.Error("a copy must live just as long as the bus vouches")
 	}
-	if s.tier.Vouch(kept.Expires + time.Hour); served(kept.Expires) {
+	if s.tier.Vouch(kept.Expires.Add(time.Hour)); served(kept.Expires) {
 		t.Error("a copy outlived its expiry")
 	}
 }
 
 func TestShelvesAndScopesShareNothing(t *testing.T) {
-	s := newShelf(t, 1<<20)
-	twin := NewShelf[int, string](s.tier)
+	s := newCache(t, 1<<20)
+	twin := NewCache[int, string](s.tier)
 	twin.salt, twin.seed = s.salt, s.seed // so that hashes collide
 	s.Put(item(s, 1, "v"))
 	if has(&twin, 1) || get(s, 1, "tenant") != nil {
@@ -108,7 +110,7 @@ func TestShelvesAndScopesShareNothing(t *testing.T) {
 
 // A cache's Key may spell many keys alike, and their copies would lengthen one chain of the index.
 func TestKeysThatShareAMarkHaveOneCopy(t *testing.T) {
-	s := newShelf(t, 8<<20)
+	s := newCache(t, 8<<20)
 	for key := range 1000 {
 		s.Put(item(s, 2*key+1, "other"))
 		alias := item(s, 2*key, "v")
@@ -123,7 +125,7 @@ func TestKeysThatShareAMarkHaveOneCopy(t *testing.T) {
 }
 
 func TestADropThatRacesAPutWins(t *testing.T) {
-	s := newShelf(t, 16<<20)
+	s := newCache(t, 16<<20)
 	for key := range 20_000 {
 		old := item(s, key, "old")
 		var both sync.WaitGroup
@@ -138,7 +140,7 @@ func TestADropThatRacesAPutWins(t *testing.T) {
 func TestKeysAndScopesOfAnyLengthAreKeptApart(t *testing.T) {
 	tier := New(8<<20, staleness)
 	defer tier.Close()
-	s := NewShelf[string, int](tier)
+	s := NewCache[string, int](tier)
 	text := strings.Repeat("k", 120)
 	each := func(do func(key, scope string, n int)) {
 		for length := range len(text) {
@@ -148,8 +150,8 @@ func TestKeysAndScopesOfAnyLengthAreKeptApart(t *testing.T) {
 		}
 	}
 	each(func(key, scope string, n int) {
-		now := mono.Now().Raw()
-		s.Put(&Item[string, int]{Key: key, Scope: scope, Value: n, Ticket: tier.Ticket(now), Mark: markOf(n), Expires: now + time.Hour})
+		now := mono.Now()
+		s.Put(&Item[string, int]{Key: key, Scope: scope, Value: n, Ticket: tier.Ticket(now), Mark: markOf(n), Expires: now.Add(time.Hour)})
 	})
 	runtime.GC()
 	each(func(key, scope string, n int) {
@@ -162,7 +164,7 @@ func TestKeysAndScopesOfAnyLengthAreKeptApart(t *testing.T) {
 func TestSimilarKeysSpreadOverBucketsAndTags(t *testing.T) {
 	tier := New(1<<20, staleness)
 	defer tier.Close()
-	s := NewShelf[string, int](tier)
+	s := NewCache[string, int](tier)
 	const keys = 1 << 14
 	table := newTable(usualLoad * keys)
 	for _, format := range []string{"%08d", "item-%06d", "%d-followed-by-a-long-common-tail", "0123456789abcdef%dx0123456789"} {
@@ -178,11 +180,11 @@ func TestSimilarKeysSpreadOverBucketsAndTags(t *testing.T) {
 	}
 }
 
-func TestAGivenCostReplacesTheMeasure(t *testing.T) {
-	s := newShelf(t, 1<<20)
+func TestACopyIsChargedTheCostThatItIsGiven(t *testing.T) {
+	s := newCache(t, 1<<20)
 	charged := func(key int, value string, bytes int64) int64 {
 		given := item(s, key, value)
-		given.Bytes, given.HasBytes, given.MinBytes = bytes, true, 1<<30
+		given.Bytes = bytes
 		s.Put(given)
 		info, _ := s.tier.Inspect(given.Mark, given.Ticket.At)
 		return info.Bytes

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/modeswitch"
 	"github.com/nearcache/nearcache/tiered"
 )

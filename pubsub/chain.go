@@ -6,7 +6,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 const (
@@ -61,7 +61,7 @@ func (c *chain) restart(p position, why string, now mono.Time) {
 
 func (c *chain) vouch(b beat) {
 	c.provenAt = max(c.provenAt, b.at)
-	c.Vouch(c.provenAt.Add(c.maxStaleness).Raw())
+	c.Vouch(c.provenAt.Add(c.maxStaleness))
 }
 
 // hear takes a message whose marks have been dropped.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 const staleness = time.Second
@@ -30,8 +30,8 @@ func newWorld() *world {
 	w.loseKey()
 	w.chain = chain{maxStaleness: staleness, Events: Events{
 		Flush: func(string) { w.flushes++; clear(w.undropped) },
-		Vouch: func(raw mono.Raw) {
-			until := mono.Time(raw)
+		Vouch: func(raw mono.Time) {
+			until := raw
 			w.vouched = until
 			for id, at := range w.undropped {
 				if at.Add(staleness) < until {

@@ -11,8 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 const (
@@ -33,7 +33,7 @@ type Events struct {
 	// Flush says that anything may have been missed. why is empty for the first position seen.
 	Flush func(why string)
 	// Vouch says that copies of any age may be served until then.
-	Vouch func(until mono.Raw)
+	Vouch func(until mono.Time)
 	// Heard gets the time that another sender's message took.
 	Heard func(delay time.Duration)
 	// Fault gets a failed heartbeat or subscription.

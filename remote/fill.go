@@ -7,33 +7,33 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
-// Value is something to store.
-type Value struct {
+// Payload is something to store.
+type Payload struct {
 	Bytes    string
 	NotFound bool
 	Life     time.Duration // below a millisecond, nothing is stored
 	Grace    time.Duration // the stale window
-	Limit    mono.Raw      // if not zero, a hard end, however late the value reaches Redis
+	Limit    mono.Time     // if not zero, a hard end, however late the value reaches Redis
 }
 
 // EndBy moves the hard end up to limit, unless that is zero.
-func (v *Value) EndBy(limit mono.Raw) {
+func (v *Payload) EndBy(limit mono.Time) {
 	if limit != 0 && (v.Limit == 0 || limit < v.Limit) {
 		v.Limit = limit
 	}
 }
 
-func (v *Value) limit(clock link.Clock) string {
+func (v *Payload) limit(clock link.Clock) string {
 	if v.Limit == 0 {
 		return "0"
 	}
-	return strconv.FormatInt(clock.Millis(mono.Time(v.Limit)), 10)
+	return strconv.FormatInt(clock.Millis(v.Limit), 10)
 }
 
-func (v *Value) kind() string {
+func (v *Payload) kind() string {
 	if v.NotFound {
 		return "n"
 	}
@@ -53,15 +53,15 @@ const (
 // Fill ends a load that ran under Query's nonce and tokens.
 type Fill struct {
 	Query *Query
-	Value
+	Payload
 	Versioned bool
 	Version   int64
 
-	Failed bool
-	Rest   time.Duration // after a failure, how long polite readers leave the origin alone
+	Failed  bool
+	Backoff time.Duration // after a failure, how long readers that can do without leave the origin alone
 
 	Verdict Verdict
-	Expires mono.Raw
+	Expires mono.Time
 	Err     error
 }
 
@@ -72,7 +72,7 @@ func (s *Store) Fill(fills []*Fill) {
 	for _, f := range fills {
 		q, kind, life := f.Query, f.kind(), f.Life
 		if bytes += len(f.Bytes); f.Failed {
-			kind, life = "e", f.Rest
+			kind, life = "e", f.Backoff
 		} else if f.Life > 0 {
 			tokens.need(q.Tokens, f.Life+f.Grace+time.Second)
 		}
@@ -89,7 +89,7 @@ func (s *Store) Fill(fills []*Fill) {
 		f.Err = reply.Err
 		if expires, stored := strings.CutPrefix(reply.Text, "S"); stored {
 			at, _ := number(expires)
-			f.Verdict, f.Expires = Stored, reply.Clock.Local(1000*at).Raw()
+			f.Verdict, f.Expires = Stored, reply.Clock.Local(1000*at)
 		} else if reply.Text == "R" {
 			f.Verdict = Refused
 		} else if reply.Text == "B" {

@@ -18,8 +18,8 @@ func (s *Store) Lease(ctx context.Context, patience, life time.Duration, queries
 		mode := ""
 		if q.Discard {
 			mode = "discard"
-		} else if q.Polite {
-			mode = "polite"
+		} else if q.HeedsBackoff {
+			mode = "backoff"
 		}
 		refs[i] = Ref{Key: q.Key, Schema: q.Schema}
 		ops = append(ops, link.Op{Verb: leaseScript, Key: q.Key, Args: []string{q.Schema, q.Rejected, mode, random(), millis(life)}})

@@ -4,7 +4,7 @@ for i, key in ipairs(KEYS) do
   local raw = redis.pcall('GET', key)
   local r = parse(raw)
   local value = take(r, schema)
-  if (value and value.head ~= rejected) or (r.nonce ~= '' and r.leaseUntil > now) or (mode == 'polite' and r.retryAt > now) then
+  if (value and value.head ~= rejected) or (r.nonce ~= '' and r.leaseUntil > now) or (mode == 'backoff' and r.retryAt > now) then
     replies[i] = '-' .. raw
   else
     if value and mode ~= 'discard' then

@@ -1,16 +1,16 @@
 package remote
 
-import "github.com/nearcache/nearcache/internal/slots"
+import "github.com/nearcache/nearcache/internal/keys"
 
 // On Cluster a namespace has a token in each sixteenth of the hash slots, and a record is checked against one on
 // its own shard. With a single token, every read of a cache would cross one shard, and die with it.
 const (
 	hashSlots   = 16384
-	tokenCopies = slots.Ranges
+	tokenCopies = keys.Ranges
 	rangeWidth  = hashSlots / tokenCopies
 )
 
-var rangeTags = slots.Tags[:]
+var rangeTags = keys.Tags[:]
 
 // copies is a set of indexes into rangeTags.
 type copies uint16

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // maxHead bounds a record's prefix and each value's header, as in record.lua and values.lua.
@@ -47,27 +47,41 @@ func (f Floor) rank() string {
 	}
 }
 
-// Slot is a record's value for one schema.
-type Slot struct {
+// Value is a record's value for one schema.
+type Value struct {
 	ID       string // tells this fill from others; empty if there is no value
 	NotFound bool
 	Version  int64
-	Expires  mono.Raw
-	Ends     mono.Raw // of the stale window
+	Expires  mono.Time
+	Ends     mono.Time // of the stale window
 	Stamp    uint64
 	Bytes    string
 }
 
 // Record is what Redis holds for a key, with its times in the monotonic clock.
 type Record struct {
-	Floor      Floor
-	FloorUntil mono.Raw
-	WroteAt    mono.Raw // of the last write
-	BlindAt    mono.Raw // of the last write that had no version
-	Nonce      string
-	LeaseUntil mono.Raw
-	RetryAt    mono.Raw // a load has failed, and an expired value may stand in until then
-	Slot       Slot
+	Floor         Floor
+	FloorUntil    mono.Time
+	WroteAt       mono.Time // of the last write
+	UnversionedAt mono.Time // of the last write that had no version
+	Nonce         string
+	LeaseUntil    mono.Time
+	RetryAt       mono.Time // a load has failed, and an expired value may stand in until then
+	Value         Value
+}
+
+// Leased reports whether some instance is loading the key.
+func (r *Record) Leased(now mono.Time) bool { return r.Nonce != "" && now < r.LeaseUntil }
+
+// BackingOff reports whether a load has failed so lately that an expired value may stand in.
+func (r *Record) BackingOff(now mono.Time) bool { return now < r.RetryAt }
+
+// FloorAt is the floor, unless it has run out.
+func (r *Record) FloorAt(now mono.Time) Floor {
+	if now < r.FloorUntil {
+		return r.Floor
+	}
+	return Floor{}
 }
 
 // scanner reads fields that end in a given byte. Once one is malformed, bad stays set.
@@ -150,7 +164,7 @@ func (s *scanner) stamp(end byte) (n uint64, ok bool) {
 	return 0, false
 }
 
-func (s *scanner) time(end byte) mono.Raw {
+func (s *scanner) time(end byte) mono.Time {
 	rest := s.text[s.at:s.limit]
 	n, digits := number(rest)
 	if digits == len(rest) || rest[digits] != end {
@@ -158,7 +172,7 @@ func (s *scanner) time(end byte) mono.Raw {
 		return 0
 	}
 	s.at += digits + 1
-	return s.clock.Local(1000 * n).Raw()
+	return s.clock.Local(1000 * n)
 }
 
 func parseRank(rank string) (Floor, bool) {
@@ -182,8 +196,8 @@ func (r *Record) parse(text, schema string, clock link.Clock) {
 	if !strings.HasPrefix(text, untouched) && s.prefix(r) != "1" {
 		return
 	}
-	for s.at < len(text) && !s.bad && r.Slot.ID == "" {
-		s.slot(schema, &r.Slot)
+	for s.at < len(text) && !s.bad && r.Value.ID == "" {
+		s.slot(schema, &r.Value)
 	}
 }
 
@@ -195,7 +209,7 @@ func (s *scanner) prefix(r *Record) (format string) {
 	s.at, s.limit = len("nc"), min(maxHead, len(s.text))
 	format = s.field('|', isDigit)
 	r.Floor, _ = parseRank(s.field('|', isRank))
-	r.FloorUntil, r.WroteAt, r.BlindAt = s.time('|'), s.time('|'), s.time('|')
+	r.FloorUntil, r.WroteAt, r.UnversionedAt = s.time('|'), s.time('|'), s.time('|')
 	s.field('|', isDigit) // how long the record must keep the three above
 	r.Nonce, r.LeaseUntil, r.RetryAt = s.field('|', isWord), s.time('|'), s.time(';')
 	if s.bad || format == "" {
@@ -206,7 +220,7 @@ func (s *scanner) prefix(r *Record) (format string) {
 }
 
 // slot reads one value, into out if it is of this schema.
-func (s *scanner) slot(schema string, out *Slot) {
+func (s *scanner) slot(schema string, out *Value) {
 	from := s.at
 	s.limit = min(from+maxHead, len(s.text))
 	own, kind, rank := s.field(',', isDigit), s.field(',', isWord), s.field(',', isRank)
@@ -222,7 +236,7 @@ func (s *scanner) slot(schema string, out *Slot) {
 		return
 	}
 	// A header that the scripts accept must get its ID even if it is nonsense, or no lease could get past it.
-	*out = Slot{ID: head}
+	*out = Value{ID: head}
 	version, ok := parseRank(rank)
 	if !ok || !stamped {
 		return
@@ -238,7 +252,7 @@ func (s *scanner) slot(schema string, out *Slot) {
 }
 
 // parseToken returns a token's id, and when its namespace was last bumped.
-func parseToken(text string, clock link.Clock) (id string, bumpedAt mono.Raw, ok bool) {
+func parseToken(text string, clock link.Clock) (id string, bumpedAt mono.Time, ok bool) {
 	const prefix, longest = "nc1|", 128
 	if !strings.HasPrefix(text, prefix) || len(text) > longest {
 		return "", 0, false
@@ -249,5 +263,5 @@ func parseToken(text string, clock link.Clock) (id string, bumpedAt mono.Raw, ok
 	if s.bad || id == "" || s.at+digits < len(text) {
 		return "", 0, false
 	}
-	return id, clock.Local(1000 * n).Raw(), true
+	return id, clock.Local(1000 * n), true
 }

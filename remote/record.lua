@@ -35,9 +35,9 @@ end
 -- prefix returns a record's floor and the times of its writes, without what has run out or makes no sense. If it is a
 -- record at all, the prefix's length and its other fields follow, as text.
 local function prefix(raw)
-  local _, at, format, floor, floorUntil, wroteAt, blindAt, holdUntil, nonce, leaseUntil, retryAt
+  local _, at, format, floor, floorUntil, wroteAt, unversionedAt, holdUntil, nonce, leaseUntil, retryAt
   if type(raw) == 'string' then
-    _, at, format, floor, floorUntil, wroteAt, blindAt, holdUntil, nonce, leaseUntil, retryAt = string.find(raw, PREFIX)
+    _, at, format, floor, floorUntil, wroteAt, unversionedAt, holdUntil, nonce, leaseUntil, retryAt = string.find(raw, PREFIX)
   end
   if not at or at > 256 then
     return '', 0, 0, 0, 0
@@ -47,14 +47,14 @@ local function prefix(raw)
     floor, floorUntil = '', 0
   end
   if holdUntil <= now then
-    wroteAt, blindAt, holdUntil = '', '', 0
+    wroteAt, unversionedAt, holdUntil = '', '', 0
   end
-  return floor, floorUntil, num(wroteAt), num(blindAt), holdUntil, at, format, nonce, leaseUntil, retryAt
+  return floor, floorUntil, num(wroteAt), num(unversionedAt), holdUntil, at, format, nonce, leaseUntil, retryAt
 end
 
 -- spell returns a record, and how long it must live. The lease is its last three fields, and lasts until ends.
-local function spell(floor, floorUntil, wroteAt, blindAt, holdUntil, lease, ends, values)
-  local raw = 'nc1|' .. floor .. '|' .. text(floorUntil) .. '|' .. text(wroteAt) .. '|' .. text(blindAt) .. '|' ..
+local function spell(floor, floorUntil, wroteAt, unversionedAt, holdUntil, lease, ends, values)
+  local raw = 'nc1|' .. floor .. '|' .. text(floorUntil) .. '|' .. text(wroteAt) .. '|' .. text(unversionedAt) .. '|' ..
     text(holdUntil) .. '|' .. lease .. ';'
   ends = math.max(ends, floorUntil, holdUntil, now + 1)
   for i = 1, #values do

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // Format 1 is released: later code must read these as they stand.
@@ -17,25 +19,25 @@ const (
 	bumpedToken = "nc1|abc1800000000000000|1800000000000"
 )
 
-func at(millisAfter int) time.Duration {
-	return time.Duration(1800000000000+millisAfter) * time.Millisecond
+func at(millisAfter int) mono.Time {
+	return mono.Time(time.Duration(1800000000000+millisAfter) * time.Millisecond)
 }
 
 func TestReadsFormat1(t *testing.T) {
 	prefix := Record{
-		Floor: Floor{Set: true, Deleted: true, Version: math.MaxInt64}, FloorUntil: at(10000), WroteAt: at(0), BlindAt: at(-1000), RetryAt: at(500),
+		Floor: Floor{Set: true, Deleted: true, Version: math.MaxInt64}, FloorUntil: at(10000), WroteAt: at(0), UnversionedAt: at(-1000), RetryAt: at(500),
 	}
-	with := func(slot Slot) Record { r := prefix; r.Slot = slot; return r }
+	with := func(slot Value) Record { r := prefix; r.Value = slot; return r }
 	for name, c := range map[string]struct {
 		text, schema string
 		want         Record
 	}{
 		"tombstone": {tombstone, "0", Record{Floor: Floor{Set: true, Version: 7}, FloorUntil: at(10000), WroteAt: at(0)}},
 		"lease":     {leased, "0", Record{Nonce: "abc1800000000000000", LeaseUntil: at(10000)}},
-		"value": {twoSchemas, "2", with(Slot{
+		"value": {twoSchemas, "2", with(Value{
 			ID: "2,v,12.0,1800000060000,1800000090000,z,9:", Version: 12, Expires: at(60000), Ends: at(90000), Stamp: 35, Bytes: `{"a":";"}`,
 		})},
-		"not-found":    {twoSchemas, "0", with(Slot{ID: "0,n,,1800000005000,,10,0:", NotFound: true, Expires: at(5000), Ends: at(5000), Stamp: 36})},
+		"not-found":    {twoSchemas, "0", with(Value{ID: "0,n,,1800000005000,,10,0:", NotFound: true, Expires: at(5000), Ends: at(5000), Stamp: 36})},
 		"third schema": {twoSchemas, "1", prefix},
 		"later format": {strings.Replace(twoSchemas, "nc1", "nc2", 1), "2", prefix},
 		"cut short":    {twoSchemas[:strings.Index(twoSchemas, "}")], "2", prefix},
@@ -59,11 +61,11 @@ func FuzzRecord(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text, schema string) {
 		var r Record
 		r.parse(text, schema, 0)
-		if r.Floor.Version < 0 || r.Slot.Version < 0 {
+		if r.Floor.Version < 0 || r.Value.Version < 0 {
 			t.Errorf("a negative version: %+v", r)
 		}
-		if r.Slot.ID != "" && (!strings.HasPrefix(r.Slot.ID, schema+",") || !strings.Contains(text, r.Slot.ID+r.Slot.Bytes)) {
-			t.Errorf("a value that the record does not hold for this schema: %+v", r.Slot)
+		if r.Value.ID != "" && (!strings.HasPrefix(r.Value.ID, schema+",") || !strings.Contains(text, r.Value.ID+r.Value.Bytes)) {
+			t.Errorf("a value that the record does not hold for this schema: %+v", r.Value)
 		}
 	})
 }
@@ -77,7 +79,7 @@ func FuzzShortcuts(f *testing.F) {
 		if len(word) > maxHead/4 || strings.ContainsAny(word, ",.") {
 			return
 		}
-		var want Slot
+		var want Value
 		stamp, errStamp := strconv.ParseUint(word, 36, 64)
 		version, errVersion := strconv.ParseUint(word, 10, 63)
 		if floor, ok := parseRank(word + ".0"); ok != (errVersion == nil) || ok && floor != (Floor{Set: true, Version: int64(version)}) {
@@ -85,13 +87,13 @@ func FuzzShortcuts(f *testing.F) {
 		}
 		head := "0,v,,1800000000000,," + word + ",1:"
 		if errStamp == nil {
-			want = Slot{ID: head, Expires: at(0), Ends: at(0), Stamp: stamp, Bytes: "x"}
+			want = Value{ID: head, Expires: at(0), Ends: at(0), Stamp: stamp, Bytes: "x"}
 		} else if strings.Trim(word, "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ") == "" {
-			want = Slot{ID: head}
+			want = Value{ID: head}
 		}
 		for _, prefix := range []string{untouched, "nc1|||||0|||;"} {
 			var got Record
-			if got.parse(prefix+head+"x", "0", 0); got != (Record{Slot: want}) {
+			if got.parse(prefix+head+"x", "0", 0); got != (Record{Value: want}) {
 				t.Errorf("after %s:\n got %+v\nwant %+v", prefix, got, want)
 			}
 		}

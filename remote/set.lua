@@ -16,12 +16,12 @@ local function set(key, rank, fence, spec, bytes)
   end
   r.values = newer
   local outdated = #newer > 0 or (rank ~= '' and below(rank, r.floor))
-  local unordered = guard == '1' and now < r.blindAt + fence
+  local unordered = guard == '1' and now < r.unversionedAt + fence
   local late = now > tonumber(deadline) -- its caller has given up, and may have written since
   if expires > now and not (outdated or unordered or late or full) then
     put(r, schema, kind, rank, expires, ends, stamp, bytes)
   end
-  return r.values, r.floor, r.floorUntil, r.wroteAt, r.blindAt, r.holdUntil
+  return r.values, r.floor, r.floorUntil, r.wroteAt, r.unversionedAt, r.holdUntil
 end
 
 return writeAll(set)

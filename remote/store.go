@@ -13,7 +13,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 var (
@@ -44,7 +44,6 @@ var (
 
 // Store is safe for concurrent use.
 type Store struct {
-	door
 	link *link.Link
 }
 
@@ -67,12 +66,24 @@ type View struct {
 
 	Stamped  bool   // every token exists
 	Stamp    uint64 // of the tokens; a value with another is a miss
-	BumpedAt mono.Raw
+	BumpedAt mono.Time
+
+	// Memo is shared by the queries that got this very record. It is nil if there was only one.
+	Memo *link.Memo
 
 	clock link.Clock
-	memo  *link.Memo
-	own   link.Own
 }
+
+// Current reports whether no bump has voided Value.
+func (v *View) Current() bool { return v.Stamped && v.Value.Stamp == v.Stamp }
+
+// Valid reports whether Value may be served, if perhaps only as an expired one.
+func (v *View) Valid(now mono.Time) bool {
+	return v.Value.ID != "" && v.Current() && now < v.Value.Ends
+}
+
+// Fresh reports whether Value may be served, and has not expired.
+func (v *View) Fresh(now mono.Time) bool { return v.Valid(now) && now < v.Value.Expires }
 
 // Query is a Ref to ask about, and the answer.
 type Query struct {
@@ -80,9 +91,9 @@ type Query struct {
 	View
 
 	// For Lease: a value other than Rejected is returned in place of a lease.
-	Rejected string
-	Discard  bool // Rejected is of no use to anyone
-	Polite   bool // take no lease before RetryAt
+	Rejected     string
+	Discard      bool // Rejected is of no use to anyone
+	HeedsBackoff bool // take no lease before RetryAt
 }
 
 // usualOps is a record and its tokens.
@@ -91,10 +102,11 @@ const usualOps = 4
 // Read fetches records and their tokens, in one round trip to each shard. It waits at most patience, and only while
 // the shard is not silent.
 func (s *Store) Read(ctx context.Context, patience time.Duration, queries []*Query) {
-	s.fetch(ctx, mono.Now(), patience, queries)
+	s.ReadSince(ctx, mono.Now(), patience, queries)
 }
 
-func (s *Store) fetch(ctx context.Context, began mono.Time, patience time.Duration, queries []*Query) {
+// ReadSince is Read for a caller that has just read the clock.
+func (s *Store) ReadSince(ctx context.Context, began mono.Time, patience time.Duration, queries []*Query) {
 	ops, replies := make([]link.Op, 0, usualOps), make([]link.Reply, usualOps)
 	for _, q := range queries {
 		ops = append(ops, link.Op{Key: q.Key})
@@ -107,17 +119,13 @@ func (s *Store) fetch(ctx context.Context, began mono.Time, patience time.Durati
 	}
 	s.link.ReadSince(ctx, began, patience, ops, replies[:len(ops)])
 	for _, q := range queries {
-		q.take(replies)
+		q.Take(replies)
 		replies = replies[1+len(q.Tokens):]
 	}
 }
 
-// Tokens gets only a query's tokens, for a Set, and sees that they last for life.
-func (s *Store) Tokens(ctx context.Context, patience, life time.Duration, q *Query) {
-	s.tokens(ctx, patience, life, []*Query{q})
-}
-
-func (s *Store) tokens(ctx context.Context, patience, life time.Duration, queries []*Query) {
+// Tokens gets only the queries' tokens, for a Set, and sees that they last for life.
+func (s *Store) Tokens(ctx context.Context, patience, life time.Duration, queries []*Query) {
 	tokens := tokenOps{}
 	for _, q := range queries {
 		tokens.need(q.Tokens, life)
@@ -134,8 +142,8 @@ func (s *Store) tokens(ctx context.Context, patience, life time.Duration, querie
 	}
 }
 
-// take has the record's reply first, then one for each token.
-func (q *Query) take(replies []link.Reply) {
+// Take answers q from replies: the record's, then one for each token.
+func (q *Query) Take(replies []link.Reply) {
 	q.setRecord(&replies[0])
 	for i := range q.Tokens {
 		q.addToken(&replies[1+i])
@@ -143,7 +151,7 @@ func (q *Query) take(replies []link.Reply) {
 }
 
 func (q *Query) setRecord(reply *link.Reply) {
-	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, clock: reply.Clock, memo: reply.Memo, own: reply.Own()}
+	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, clock: reply.Clock, Memo: reply.Memo}
 	q.parse(reply.Text, q.Schema, reply.Clock)
 }
 
@@ -163,7 +171,7 @@ func (q *Query) addToken(reply *link.Reply) {
 type token struct {
 	exists   bool
 	hash     uint64
-	bumpedAt mono.Raw
+	bumpedAt mono.Time
 }
 
 // tokenOf parses once for all the reads of a batch, most of which have the same tokens.

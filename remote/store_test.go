@@ -12,9 +12,9 @@ import (
 	"github.com/redis/go-redis/v9"
 	"pgregory.net/rapid"
 
-	"github.com/nearcache/nearcache/internal/leaktest"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
@@ -40,9 +40,9 @@ func (s *Store) read(key string) *Query {
 // load goes from a miss to a fill, as a reader does.
 func (s *Store) load(key string, version int64, bytes string) *Fill {
 	q := s.read(key)
-	q.Rejected, q.Discard = q.Slot.ID, true
+	q.Rejected, q.Discard = q.Value.ID, true
 	s.Lease(context.Background(), patience, time.Minute, []*Query{q})
-	f := &Fill{Query: q, Value: Value{Bytes: bytes, Life: time.Minute}, Versioned: true, Version: version}
+	f := &Fill{Query: q, Payload: Payload{Bytes: bytes, Life: time.Minute}, Versioned: true, Version: version}
 	if f.Err = q.Err; f.Err == nil {
 		s.Fill([]*Fill{f})
 	}
@@ -87,8 +87,8 @@ func repairs(t rapid.TB, s *Store, rdb redis.UniversalClient, junk string) {
 	if f.Err == nil && f.Verdict == Behind && f.Query.Floor.Excludes(math.MaxInt64) {
 		return // the junk is a floor that nothing passes
 	}
-	if got := s.read("k"); f.Err != nil || f.Verdict != Stored || got.Slot.Bytes != bytes {
-		t.Fatalf("over %q: verdict %v, %v; then read %+v", junk, f.Verdict, f.Err, got.Slot)
+	if got := s.read("k"); f.Err != nil || f.Verdict != Stored || got.Value.Bytes != bytes {
+		t.Fatalf("over %q: verdict %v, %v; then read %+v", junk, f.Verdict, f.Err, got.Value)
 	}
 	if ttl := rdb.PTTL(ctx, "k").Val(); ttl <= 0 {
 		t.Fatalf("over %q: the record has TTL %v", junk, ttl)

@@ -9,8 +9,8 @@ end
 
 -- parse leaves out whatever has run out or makes no sense.
 local function parse(raw)
-  local floor, floorUntil, wroteAt, blindAt, holdUntil, at, format, nonce, leaseUntil, retryAt = prefix(raw)
-  local r = {floor = floor, floorUntil = floorUntil, wroteAt = wroteAt, blindAt = blindAt, holdUntil = holdUntil,
+  local floor, floorUntil, wroteAt, unversionedAt, holdUntil, at, format, nonce, leaseUntil, retryAt = prefix(raw)
+  local r = {floor = floor, floorUntil = floorUntil, wroteAt = wroteAt, unversionedAt = unversionedAt, holdUntil = holdUntil,
     nonce = nonce or '', leaseUntil = num(leaseUntil or ''), retryAt = num(retryAt or ''), values = {}}
   while format == '1' and at < #raw do
     local _, n, schema, kind, rank, expires, ends, stamp, size = string.find(string.sub(raw, at + 1, at + 256), VALUE)
@@ -49,7 +49,7 @@ end
 
 local function render(r)
   local lease = r.nonce .. '|' .. text(r.leaseUntil) .. '|' .. text(r.retryAt)
-  return spell(r.floor, r.floorUntil, r.wroteAt, r.blindAt, r.holdUntil, lease, r.leaseUntil, r.values)
+  return spell(r.floor, r.floorUntil, r.wroteAt, r.unversionedAt, r.holdUntil, lease, r.leaseUntil, r.values)
 end
 
 local function failed(reply)

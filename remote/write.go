@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 var (
@@ -24,13 +24,13 @@ const stampDigits = 16
 
 // Write is a tombstone for a record, or the bump of a namespace.
 type Write struct {
-	Key   string
-	Bump  bool
-	Floor Floor
-	Blind bool          // it has no version, or stands for one that had none
-	Fence time.Duration // how long Floor lasts
-	Hold  time.Duration // how long Redis remembers that there was a write
-	Set   *Set
+	Key         string
+	Bump        bool
+	Floor       Floor
+	Unversioned bool          // it has no version, or stands for one that had none
+	Fence       time.Duration // how long Floor lasts
+	Hold        time.Duration // how long Redis remembers that there was a write
+	Set         *Set
 
 	replaced  copies       // of a bump's token, as Redis has confirmed so far
 	shard     link.ShardID // that confirmed it; zero if any part was redirected
@@ -40,15 +40,15 @@ type Write struct {
 
 // Set is a value that a Write stores, if Redis knows of nothing newer.
 type Set struct {
-	Value
-	Query    *Query   // answered by Tokens
-	Deadline mono.Raw // arriving after this, it only invalidates
-	Guarded  bool     // a blind write within Fence also stops it
+	Payload
+	Query    *Query    // answered by Tokens
+	Deadline mono.Time // arriving after this, it only invalidates
+	Guarded  bool      // a unversioned write within Fence also stops it
 }
 
 // Merge returns one invalidation that does the work of two writes to a key.
 func (w Write) Merge(other Write) Write {
-	w.Floor, w.Blind = w.Floor.Max(other.Floor), w.Blind || other.Blind
+	w.Floor, w.Unversioned = w.Floor.Max(other.Floor), w.Unversioned || other.Unversioned
 	w.Fence, w.Hold, w.Set = max(w.Fence, other.Fence), max(w.Hold, other.Hold), nil
 	w.replaced &= other.replaced
 	if w.unless == 0 || other.unless == 0 {
@@ -58,6 +58,30 @@ func (w Write) Merge(other Write) Write {
 	}
 	return w
 }
+
+// Unless returns a write that Redis skips where it has one from micros or later, in its own clock. Zero is never.
+func (w Write) Unless(micros int64) Write {
+	w.unless = micros
+	return w
+}
+
+// Afresh returns the invalidation that w was before it was first sent.
+func (w Write) Afresh() Write {
+	w.Set, w.replaced, w.shard, w.appliedAt = nil, 0, 0, 0
+	return w
+}
+
+// Again returns the invalidation that repeats a confirmed write. If sparing, Redis skips it where it still has that
+// write, or a later one that does as much.
+func (w Write) Again(sparing bool) Write {
+	if sparing && w.unless == 0 {
+		w.unless = w.appliedAt
+	}
+	return w.Afresh()
+}
+
+// Shard is the one that confirmed a write, or some of a bump. It is zero if any part was redirected.
+func (w Write) Shard() link.ShardID { return w.shard }
 
 // Begun reports whether a bump has replaced any copy of its token.
 func (w Write) Begun() bool { return w.replaced != 0 }
@@ -77,11 +101,11 @@ func (w *Write) op() link.Op {
 		q := set.Query
 		bytes = set.Bytes
 		spec = fmt.Sprintf("%s,%s,%s,%s,%s,%s,%d,%s", q.Schema, set.kind(), strconv.FormatUint(q.Stamp, 36),
-			millis(set.Life), millis(set.Grace), set.limit(q.clock), q.clock.Millis(mono.Time(set.Deadline)), flag(set.Guarded))
+			millis(set.Life), millis(set.Grace), set.limit(q.clock), q.clock.Millis(set.Deadline), flag(set.Guarded))
 	}
 	// Were a Set sent twice, the first could land after its caller's next write.
 	return link.Op{Verb: writeScript, Key: w.Key, Once: w.Set != nil,
-		Args: []string{w.Floor.rank(), flag(w.Blind), millis(w.Fence), millis(w.Hold), spec, bytes}}
+		Args: []string{w.Floor.rank(), flag(w.Unversioned), millis(w.Fence), millis(w.Hold), spec, bytes}}
 }
 
 func (w *Write) bumpOp(token string) link.Op {

@@ -3,29 +3,29 @@
 
 -- covered reports whether a record has the write that was applied at a given time, or a later one that does as much. It
 -- looks at times that have run out too, which parse leaves out.
-local function covered(raw, rank, blind, at)
-  local _, _, _, floor, _, wroteAt, blindAt = string.find(type(raw) == 'string' and raw or '', PREFIX)
-  return wroteAt and (num(wroteAt) == at or num(wroteAt) > at and not below(floor, rank) and (blind == '0' or num(blindAt) >= at))
+local function covered(raw, rank, unversioned, at)
+  local _, _, _, floor, _, wroteAt, unversionedAt = string.find(type(raw) == 'string' and raw or '', PREFIX)
+  return wroteAt and (num(wroteAt) == at or num(wroteAt) > at and not below(floor, rank) and (unversioned == '0' or num(unversionedAt) >= at))
 end
 
 -- write returns its time, if that tells it from the record's earlier writes. With no spec, bytes is empty or the time
 -- of the write that this one repeats.
 local none = {}
-local function write(set, key, rank, blind, fence, hold, spec, bytes)
-  local values, floor, floorUntil, wroteAt, blindAt, holdUntil = none
+local function write(set, key, rank, unversioned, fence, hold, spec, bytes)
+  local values, floor, floorUntil, wroteAt, unversionedAt, holdUntil = none
   if spec == '' then
     local raw = redis.pcall('GETRANGE', key, '0', '255')
-    if bytes ~= '' and covered(raw, rank, blind, tonumber(bytes)) then
+    if bytes ~= '' and covered(raw, rank, unversioned, tonumber(bytes)) then
       return ''
     end
-    floor, floorUntil, wroteAt, blindAt, holdUntil = prefix(raw)
+    floor, floorUntil, wroteAt, unversionedAt, holdUntil = prefix(raw)
   else
-    values, floor, floorUntil, wroteAt, blindAt, holdUntil = set(key, rank, tonumber(fence), spec, bytes)
+    values, floor, floorUntil, wroteAt, unversionedAt, holdUntil = set(key, rank, tonumber(fence), spec, bytes)
   end
   if rank ~= '' and not below(rank, floor) then
     floor, floorUntil = rank, math.max(floorUntil, now + fence)
   end
-  force(key, spell(floor, floorUntil, now, blind == '1' and now or blindAt, math.max(holdUntil, now + hold), '||', 0, values))
+  force(key, spell(floor, floorUntil, now, unversioned == '1' and now or unversionedAt, math.max(holdUntil, now + hold), '||', 0, values))
   return wroteAt < now and text(now) or ''
 end
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // lone.lua takes only a write that comes alone, so the same write in company shows what it must do.
@@ -42,7 +42,7 @@ func TestALoneWriteLeavesWhatItWouldInABatch(t *testing.T) {
 					pick("||;", "nonce|"+in(1)+"|;", "||;0,v,4.0,"+in(1)+",,0,1:x", "||"),
 				}, "|")
 			}
-			w := Write{Key: "k", Blind: random.IntN(8) == 0, Fence: 2 * time.Hour, Hold: 2 * time.Hour}
+			w := Write{Key: "k", Unversioned: random.IntN(8) == 0, Fence: 2 * time.Hour, Hold: 2 * time.Hour}
 			w.Floor = Floor{Set: random.IntN(8) > 0, Deleted: random.IntN(2) == 0, Version: 9 + random.Int64N(2)}
 			if random.IntN(8) == 0 {
 				w.Hold += time.Hour
@@ -50,7 +50,7 @@ func TestALoneWriteLeavesWhatItWouldInABatch(t *testing.T) {
 			if random.IntN(4) == 0 {
 				w.unless = time.Now().Add(-2 * time.Hour).UnixMicro()
 			}
-			if alone, batched := leave(record, w), leave(record, w, Write{Key: "other", Blind: true, Hold: time.Minute}); alone != batched {
+			if alone, batched := leave(record, w), leave(record, w, Write{Key: "other", Unversioned: true, Hold: time.Minute}); alone != batched {
 				t.Fatalf("%+v over %q left\n%s alone, and\n%s in a batch", w, record, alone, batched)
 			}
 		}

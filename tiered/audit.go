@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/loads"
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/reads"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/reads/loads"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
+	"github.com/nearcache/nearcache/remote"
 )
 
 const (
@@ -55,7 +55,7 @@ func (a *auditor[K, V]) start(caller *request[K, V], key K) {
 		return
 	}
 	if t = a.ownTarget(q, &t); a.claim(t.query.Key) {
-		var wrong *reads.Value
+		var wrong *remote.Value
 		a.inBackground(q, "an audit", func() { wrong = a.audit(q, &t) }, func() { a.finish(t.query.Key, wrong) })
 	}
 }
@@ -72,7 +72,7 @@ func (a *auditor[K, V]) claim(redisKey string) bool {
 
 // audit returns a fill that differed from the origin twice, MaxStaleness apart, and then was still there; or nil. A
 // correct writer would have removed it: any write does.
-func (a *auditor[K, V]) audit(q *request[K, V], t *target[K]) *reads.Value {
+func (a *auditor[K, V]) audit(q *request[K, V], t *target[K]) *remote.Value {
 	fill := a.peek(q.ctx, t)
 	if fill.ID == "" {
 		return nil
@@ -87,16 +87,16 @@ func (a *auditor[K, V]) audit(q *request[K, V], t *target[K]) *reads.Value {
 }
 
 // peek returns the fresh value in Redis that this instance would serve, or a zero one.
-func (a *auditor[K, V]) peek(ctx context.Context, t *target[K]) reads.Value {
+func (a *auditor[K, V]) peek(ctx context.Context, t *target[K]) remote.Value {
 	view, deferred := a.records.peek(ctx, t.query.Key, t.namespaces)
-	if record, now := reads.RecordOf(&view), mono.Now(); view.Err == nil && !deferred && record.Valid(now) && now < record.Value.Expires {
+	if record, now := view, mono.Now(); view.Err == nil && !deferred && record.Valid(now) && now < record.Value.Expires {
 		return record.Value
 	}
-	return reads.Value{}
+	return remote.Value{}
 }
 
 // differs takes only a permit that is free, so an audit never queues before a read.
-func (a *auditor[K, V]) differs(q *request[K, V], t *target[K], fill *reads.Value) bool {
+func (a *auditor[K, V]) differs(q *request[K, V], t *target[K], fill *remote.Value) bool {
 	permit := a.limiter.TryAcquire()
 	if permit == nil {
 		return false
@@ -118,7 +118,7 @@ func (a *auditor[K, V]) differs(q *request[K, V], t *target[K], fill *reads.Valu
 	}
 }
 
-func (a *auditor[K, V]) finish(redisKey string, wrong *reads.Value) {
+func (a *auditor[K, V]) finish(redisKey string, wrong *remote.Value) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.running, redisKey)

@@ -7,8 +7,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/own"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // maxPausing bounds the reads that Warm puts off because other instances are loading their keys.
@@ -53,7 +53,7 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 	q := &request[K, V]{ctx: ctx, tenant: tenant, many: true, warm: true}
 	c.reader.begin(q, mono.Now())
 	// The first position that the bus sees drops every copy, so give a new client a moment to see it.
-	if !c.client.tier.Vouched(mono.Now().Raw()) {
+	if !c.client.tier.Vouched(mono.Now()) {
 		connecting, cancel := context.WithTimeout(ctx, q.halfOfDeadline(c.client.service.opts.RedisTimeout))
 		_ = c.client.WaitConnected(connecting) // warming goes ahead without Redis too
 		cancel()

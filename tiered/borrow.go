@@ -4,10 +4,10 @@ import (
 	"context"
 	"strings"
 
-	"github.com/nearcache/nearcache/internal/guard"
-	"github.com/nearcache/nearcache/internal/lent"
-	"github.com/nearcache/nearcache/internal/loads"
 	"github.com/nearcache/nearcache/internal/own"
+	"github.com/nearcache/nearcache/internal/reads/lent"
+	"github.com/nearcache/nearcache/internal/reads/loads"
+	"github.com/nearcache/nearcache/internal/run/guard"
 )
 
 // What a caller lends, its context, tenant and keys, is ours only until the call returns. All work that may outlive

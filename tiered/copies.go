@@ -5,17 +5,17 @@ import (
 	"reflect"
 
 	"github.com/nearcache/nearcache/hotkey"
-	"github.com/nearcache/nearcache/internal/admission"
 	"github.com/nearcache/nearcache/internal/keys"
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/own"
-	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/admission"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/local"
+	"github.com/nearcache/nearcache/remote"
 )
 
 // copies is one cache's part of the local tier. It counts reads, to know which keys earn a copy.
 type copies[K comparable, V any] struct {
-	shelf    local.Shelf[K, V]
+	held     local.Cache[K, V]
 	hits     stripedCounter
 	indirect bool // copies are found by the key's spelling
 
@@ -36,7 +36,7 @@ type scopedKey[K comparable] struct {
 
 func newCopies[K comparable, V any](in *instance, opts *CacheOptions[K, V], ks *keyspace[K], vs *values[K, V]) copies[K, V] {
 	cs := copies[K, V]{
-		shelf: local.NewShelf[K, V](in.tier), hits: in.counters.next(), indirect: keys.Indirect(reflect.TypeFor[K]()),
+		held: local.NewCache[K, V](in.tier), hits: in.counters.next(), indirect: keys.Indirect(reflect.TypeFor[K]()),
 		instance: in, opts: opts, keys: ks, values: vs, created: mono.Now(),
 		sketch: in.sketches.Deciding, top: hotkey.NewTop[scopedKey[K]](in.sketches.Deciding),
 	}
@@ -58,7 +58,7 @@ func (cs *copies[K, V]) get(q *request[K, V], key K) *local.Copy[K, V] {
 	if q.tx != nil && q.tx.covers(redisKey, cs.keys.namespaces(q.tenant, key)) {
 		return nil
 	}
-	hit, now := cs.shelf.Get(cs.foundBy(key, q.tenant, redisKey))
+	hit, now := cs.held.Get(cs.foundBy(key, q.tenant, redisKey))
 	if hit == nil || !q.Accepts(hit.Version(), hit.NotFound()) {
 		return nil
 	}
@@ -68,27 +68,27 @@ func (cs *copies[K, V]) get(q *request[K, V], key K) *local.Copy[K, V] {
 	return hit
 }
 
-func (cs *copies[K, V]) foundBy(key K, tenant, redisKey string) (shelfKey K, scope string) {
+func (cs *copies[K, V]) foundBy(key K, tenant, redisKey string) (heldKey K, scope string) {
 	if cs.indirect {
-		return shelfKey, redisKey
+		return heldKey, redisKey
 	}
 	return key, tenant
 }
 
 // sample feeds a local hit to the sketch, so that a hot key stays hot.
-func (cs *copies[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Raw) {
+func (cs *copies[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Time) {
 	reads := hit.Weight()
 	if cs.thinner != nil && reads < 2 { // the many keys that are seldom read, whose every hit is sampled
-		reads *= cs.thinner.Thin(cs.sketch, hit.Hash(), mono.Time(now), cs.opts.LocalTTL)
+		reads *= cs.thinner.Thin(cs.sketch, hit.Hash(), now, cs.opts.LocalTTL)
 	}
 	if reads > 0 {
 		count, top := cs.count(hit.Hash(), key, tenant, reads, now)
-		cs.shelf.Note(hit, admission.SampleEvery(count, top))
+		cs.held.Note(hit, admission.SampleEvery(count, top))
 	}
 }
 
 // count returns about how often the key has been read within LocalTTL, and whether it is among the hottest.
-func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, now mono.Raw) (count float64, top bool) {
+func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, now mono.Time) (count float64, top bool) {
 	if cs.indirect {
 		key, _ = own.Copy(key) // HotKeys may report it long after the call
 	}
@@ -99,28 +99,28 @@ func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, 
 // admit counts a read that no copy could answer, and decides whether it earns one.
 func (cs *copies[K, V]) admit(q *request[K, V], t *target[K]) bool {
 	var count float64
-	hash, reads := cs.shelf.Hash(cs.foundBy(t.key, t.tenant, t.query.Key)), 1.0
+	hash, reads := cs.held.Hash(cs.foundBy(t.key, t.tenant, t.query.Key)), 1.0
 	if cs.thinner != nil && !q.many { // the keys of one call share a moment, which says nothing of the rate
 		reads = cs.thinner.Thin(cs.sketch, hash, q.Began, cs.opts.LocalTTL)
 	}
 	if reads > 0 {
-		count, _ = cs.count(hash, t.key, t.tenant, reads, q.Began.Raw())
+		count, _ = cs.count(hash, t.key, t.tenant, reads, q.Began)
 	}
 	return q.warm || cs.opts.Admit == AdmitAll || admission.Hot(count, cs.opts.HotReads)
 }
 
 // keep makes a copy under the target's ticket, for no longer than Redis holds the value.
-func (cs *copies[K, V]) keep(t *target[K], d decoded[V], held *reads.Value) {
+func (cs *copies[K, V]) keep(t *target[K], d decoded[V], held *remote.Value) {
 	if !d.keepable && !held.NotFound || cs.opts.Admit == AdmitNone || cs.mode.current() != ModeNormal {
 		return
 	}
 	item := local.Item[K, V]{
-		Value: d.value, Bytes: d.cost, HasBytes: true, Version: held.Version, NotFound: held.NotFound,
+		Value: d.value, Bytes: d.cost, Version: held.Version, NotFound: held.NotFound,
 		Ticket: t.ticket, Mark: cs.keys.RecordMark(t.query.Key), Groups: cs.keys.GroupMarks(t.namespaces),
-		Expires: min(held.Expires, mono.Now().Add(cs.opts.LocalTTL)).Raw(),
+		Expires: min(held.Expires, mono.Now().Add(cs.opts.LocalTTL)),
 	}
 	item.Key, item.Scope = cs.foundBy(t.key, t.tenant, t.query.Key)
-	if !cs.shelf.Put(&item) || held.NotFound || cs.opts.Clone != nil {
+	if !cs.held.Put(&item) || held.NotFound || cs.opts.Clone != nil {
 		return
 	}
 	for _, hooks := range cs.service.hooks.all() {
@@ -134,15 +134,15 @@ func (cs *copies[K, V]) keep(t *target[K], d decoded[V], held *reads.Value) {
 // is aged until the copy too needs vouching.
 func (cs *copies[K, V]) keepAbsent(t *target[K]) {
 	aged := *t
-	aged.ticket.At -= cs.service.opts.MaxStaleness
-	cs.keep(&aged, decoded[V]{}, &reads.Value{NotFound: true, Expires: mono.Now().Add(cs.opts.NotFoundTTL)})
+	aged.ticket.At = t.ticket.At.Add(-cs.service.opts.MaxStaleness)
+	cs.keep(&aged, decoded[V]{}, &remote.Value{NotFound: true, Expires: mono.Now().Add(cs.opts.NotFoundTTL)})
 }
 
 func (cs *copies[K, V]) hottest(n int) (hot []HotKey[K]) {
 	now, window := mono.Now(), cs.opts.LocalTTL
 	// A count covers one window, or less in a cache that is younger than that.
 	seconds := window.Seconds() * -math.Expm1(-float64(now.Sub(cs.created)+1)/float64(window))
-	for _, ranked := range cs.top.Hottest(n, now.Raw(), window) {
+	for _, ranked := range cs.top.Hottest(n, now, window) {
 		hot = append(hot, HotKey[K]{ranked.Key.key, ranked.Key.tenant, ranked.Count / seconds})
 	}
 	return hot

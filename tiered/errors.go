@@ -3,7 +3,7 @@ package tiered
 import (
 	"errors"
 
-	"github.com/nearcache/nearcache/internal/loads"
+	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/writes"
 )
 

@@ -3,9 +3,9 @@ package tiered
 import (
 	"context"
 
-	"github.com/nearcache/nearcache/internal/filter"
-	"github.com/nearcache/nearcache/internal/guard"
-	"github.com/nearcache/nearcache/internal/loads"
+	"github.com/nearcache/nearcache/internal/reads/filter"
+	"github.com/nearcache/nearcache/internal/reads/loads"
+	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
 )

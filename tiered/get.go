@@ -3,8 +3,8 @@ package tiered
 import (
 	"context"
 
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/local"
 )
 
@@ -48,7 +48,7 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 		return entry.Value, err
 	}
 	// The usual hit, as in c.local but with nothing to spare.
-	hit, now := c.copies.shelf.Get(key, tenant)
+	hit, now := c.copies.held.Get(key, tenant)
 	if hit != nil {
 		if hit.Sampled(c.copies.hits.add()) {
 			c.copies.sample(hit, key, tenant, now)
@@ -58,7 +58,7 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 		}
 		return hit.Value, nil
 	}
-	entry, err := c.getRemote(request[K, V]{ctx: ctx, tenant: tenant, load: load}, key, mono.Time(now))
+	entry, err := c.getRemote(request[K, V]{ctx: ctx, tenant: tenant, load: load}, key, now)
 	return entry.Value, err
 }
 

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/guard"
-	"github.com/nearcache/nearcache/internal/logs"
+	"github.com/nearcache/nearcache/internal/run/guard"
+	"github.com/nearcache/nearcache/internal/run/logs"
 )
 
 // Hooks observe a Client. Any may be nil. None is called on a local hit, and none may block. A panic in

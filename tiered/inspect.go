@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/keys"
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/remote"
 )
 
 // KeyInfo describes one key without its value.
@@ -76,22 +76,22 @@ func (c *Cache[K, V]) inspect(ctx context.Context, tenant, spelled string) (KeyI
 	} else if tenant == "" {
 		return KeyInfo{}, ErrNoTenant
 	}
-	info, now := KeyInfo{RedisKey: c.keys.Record(tenant, spelled)}, mono.Now().Raw()
+	info, now := KeyInfo{RedisKey: c.keys.Record(tenant, spelled)}, mono.Now()
 	if held, ok := c.client.tier.Inspect(c.keys.RecordMark(info.RedisKey), now); ok {
-		info.Local = &CopyInfo{held.Version, held.NotFound, held.Bytes, held.Expires - now}
+		info.Local = &CopyInfo{held.Version, held.NotFound, held.Bytes, held.Expires.Sub(now)}
 	}
 	view, deferred := c.reader.records.peek(ctx, info.RedisKey, c.keys.tenantNamespaces(tenant))
 	if info.Deferred = deferred || c.client.service.copyDeferred(info.RedisKey); view.Err != nil {
 		return info, c.keys.Errorf("cannot read %s: %w", info.RedisKey, view.Err)
 	}
 	if c.keys.groupsOf != nil {
-		view.Stamp = view.Slot.Stamp
+		view.Stamp = view.Value.Stamp
 	}
-	info.describe(new(reads.RecordOf(&view)), mono.Now())
+	info.describe(&view, mono.Now())
 	return info, nil
 }
 
-func (info *KeyInfo) describe(record *reads.Record, now mono.Time) {
+func (info *KeyInfo) describe(record *remote.View, now mono.Time) {
 	if floor := record.FloorAt(now); floor.Set {
 		info.Floor, info.FloorLeft, info.Deleted = floor.Version, record.FloorUntil.Sub(now), floor.Deleted
 	}

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"errors"
 
-	"github.com/nearcache/nearcache/internal/keycopy"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/keycopy"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -47,7 +47,7 @@ func (kc *keyCopies[K, V]) fetch(q *request[K, V], window []*read[K, V]) {
 	var wants []keycopy.Want
 	for i, r := range trying[:empty] {
 		if r.state.Step == reads.ServeFresh {
-			wants = append(wants, keycopy.Want{Copy: queries[i].Ref, Record: r.query.Ref, Rejected: queries[i].Slot.ID})
+			wants = append(wants, keycopy.Want{Copy: queries[i].Ref, Record: r.query.Ref, Rejected: queries[i].Value.ID})
 		}
 	}
 	if len(wants) > 0 {
@@ -61,7 +61,7 @@ func (kc *keyCopies[K, V]) pick(q *request[K, V], window []*read[K, V], copies i
 	if copies == 0 || q.warm || q.silent || q.WaitUntil != 0 || q.ctx.Err() != nil || rd.mode.current() == ModeBypass {
 		return nil, nil
 	}
-	ticket := rd.tier.Ticket(now.Raw())
+	ticket := rd.tier.Ticket(now)
 	for _, r := range window {
 		if !r.admitted || q.tx != nil && q.tx.covers(r.query.Key, r.namespaces) {
 			continue
@@ -93,7 +93,7 @@ func (kc *keyCopies[K, V]) ask(q *request[K, V], queries []*remote.Query) {
 
 // serve ends a read with a copy's value if it can, and otherwise leaves it as it was. It reports whether the copy is empty.
 func (kc *keyCopies[K, V]) serve(q *request[K, V], r *read[K, V], query *remote.Query) (empty bool) {
-	e := reads.Event{Kind: reads.Answered, Now: mono.Now(), Record: reads.RecordOf(&query.View)}
+	e := reads.Event{Kind: reads.Answered, Now: mono.Now(), Record: query.View}
 	held := &e.Record.Value
 	if !e.Record.Valid(e.Now) || e.Now >= held.Expires {
 		return !e.Record.Leased(e.Now)

@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/nearcache/nearcache/internal/loads"
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/loads"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -65,7 +65,7 @@ func (w *loadWork[K, V]) call(ctx context.Context, b *loads.Batch[loading[K, V]]
 // before the fill reaches Redis.
 func (w *loadWork[K, V]) judge(load *loads.Load[loading[K, V]]) {
 	l := &load.Data
-	l.EndBy(load.LagEnds.Raw())
+	l.EndBy(load.LagEnds)
 	if w.opts.Version != nil {
 		behind := !l.NotFound && l.floor.Excludes(l.version)
 		if mayJustExist := l.NotFound && l.floor.Set && !l.floor.Deleted; mayJustExist || behind {
@@ -85,9 +85,9 @@ func (w *loadWork[K, V]) Store(b *loads.Batch[loading[K, V]]) {
 	var online []*remote.Fill
 	for i, load := range b.Loads {
 		l := &load.Data
-		fills[i] = remote.Fill{Query: &l.query, Value: l.Value, Versioned: w.opts.Version != nil && l.err == nil, Version: l.version, Failed: l.err != nil}
+		fills[i] = remote.Fill{Query: &l.query, Payload: l.Payload, Versioned: w.opts.Version != nil && l.err == nil, Version: l.version, Failed: l.err != nil}
 		if l.err != nil && !l.voided && l.hasFallback {
-			fills[i].Rest = w.opts.MaxWait
+			fills[i].Backoff = w.opts.MaxWait
 		}
 		if load.Online() {
 			online = append(online, &fills[i])
@@ -113,7 +113,7 @@ func (w *loadWork[K, V]) Store(b *loads.Batch[loading[K, V]]) {
 
 func (w *loadWork[K, V]) keep(load *loads.Load[loading[K, V]], fill *remote.Fill) {
 	l := &load.Data
-	held := reads.Value{NotFound: l.NotFound, Version: l.version, Bytes: l.Bytes, Expires: mono.Time(fill.Expires)}
+	held := remote.Value{NotFound: l.NotFound, Version: l.version, Bytes: l.Bytes, Expires: fill.Expires}
 	switch {
 	case fill.Verdict == remote.Stored:
 		if load.Keep() {
@@ -124,9 +124,9 @@ func (w *loadWork[K, V]) keep(load *loads.Load[loading[K, V]], fill *remote.Fill
 	case (!load.Online() || fill.Err != nil) && l.Life >= shortest:
 		// Redis never saw it, so it is kept whether hot or not, to shield the origin. Nobody can vouch for it, so it
 		// lives MaxStaleness from its ticket.
-		held.Expires = min(mono.Time(l.ticket.At).Add(w.service.opts.MaxStaleness), load.Batch.LoadedAt.Add(l.Life))
+		held.Expires = min(l.ticket.At.Add(w.service.opts.MaxStaleness), load.Batch.LoadedAt.Add(l.Life))
 		if l.Limit != 0 {
-			held.Expires = min(held.Expires, mono.Time(l.Limit))
+			held.Expires = min(held.Expires, l.Limit)
 		}
 		w.copies.keep(&l.target, l.decoded, &held)
 	}

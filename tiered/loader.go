@@ -6,15 +6,15 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/nearcache/nearcache/internal/guard"
-	"github.com/nearcache/nearcache/internal/loads"
-	"github.com/nearcache/nearcache/internal/logs"
+	"github.com/nearcache/nearcache/internal/reads/loads"
+	"github.com/nearcache/nearcache/internal/run/guard"
+	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/remote"
 )
 
 // loaded is what the origin said of one key.
 type loaded[V any] struct {
-	remote.Value
+	remote.Payload
 	decoded[V] // as decoded from Bytes, or as it was loaded if it cannot be cached
 	version    int64
 	err        error
@@ -153,7 +153,7 @@ func (ld *loader[K, V]) isNotFound(err error) bool {
 // digest takes a loaded value through the codec and back, so that a miss and a hit give the same.
 func (ld *loader[K, V]) digest(key K, value V, found bool) (l loaded[V]) {
 	if !found {
-		return loaded[V]{Value: ld.values.notFound()}
+		return loaded[V]{Payload: ld.values.notFound()}
 	}
 	if ld.opts.Version != nil {
 		if l.version = ld.opts.Version(value); l.version < 0 {
@@ -161,7 +161,7 @@ func (ld *loader[K, V]) digest(key K, value V, found bool) (l loaded[V]) {
 		}
 	}
 	var err error
-	if l.Value, err = ld.values.encode(key, value); err == nil {
+	if l.Payload, err = ld.values.encode(key, value); err == nil {
 		if l.value, err = ld.values.decode(l.Bytes); err != nil {
 			err = ld.keys.Errorf("cannot decode a value that was just encoded: %w", err)
 		}

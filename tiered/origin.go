@@ -4,11 +4,11 @@ import (
 	"context"
 	"slices"
 
-	"github.com/nearcache/nearcache/internal/guard"
-	"github.com/nearcache/nearcache/internal/lent"
-	"github.com/nearcache/nearcache/internal/loads"
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/lent"
+	"github.com/nearcache/nearcache/internal/reads/loads"
+	"github.com/nearcache/nearcache/internal/run/guard"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // origin gives reads their loads, shared and capped.
@@ -68,7 +68,7 @@ func (o *origin[K, V]) enter(q *request[K, V], due []*read[K, V]) {
 
 func (o *origin[K, V]) terms(q *request[K, V], r *read[K, V]) loads.Terms {
 	marks := append(o.keys.GroupMarks(r.namespaces), o.keys.RecordMark(r.query.Key))
-	heardAt, now := mono.Time(o.tier.LastDrop(marks...)), mono.Now()
+	heardAt, now := o.tier.LastDrop(marks...), mono.Now()
 	return loads.Terms{
 		Lease: loads.LeaseOf(&r.state), LeaseUntil: r.state.Seen.LeaseUntil, Ticket: r.ticket, Marks: marks,
 		Primary: r.state.NeedsPrimary(o.opts.FenceTTL, heardAt, now),

@@ -4,11 +4,11 @@ import (
 	"context"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/lent"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/loads"
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/lent"
+	"github.com/nearcache/nearcache/internal/reads/loads"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
@@ -91,7 +91,7 @@ func (r *read[K, V]) memo() *link.Memo {
 	if r.answer.kind != reads.Answered {
 		return nil
 	}
-	return inRemote.Memo(&r.query)
+	return r.query.Memo
 }
 
 // outcome describes the read's result. If that is an error, the read gets it.

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/filter"
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/reads/filter"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 const (
@@ -166,10 +166,6 @@ func (rd *reader[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.St
 		default:
 			r.answer.describe(&r.query, &e)
 			rd.tell(q, r, &e)
-			// A plain hit has ended in the turn that brought its record, so no load has seen that, and nothing will look again.
-			if step == reads.Fetch && r.state.Step == reads.ServeFresh && r.answer.kind == reads.Answered {
-				inRemote.Recycle(&r.query)
-			}
 		}
 	}
 }

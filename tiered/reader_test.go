@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/remote"
 )
 
 // Two reads share a record's reply. One gets no answer for a token, and falls back on the value that it saw before.
@@ -36,7 +37,7 @@ func TestEarlierValueStaysOutOfASharedDecoding(t *testing.T) {
 	}
 	c.reader.records.ask(q, both, reads.Fetch)
 
-	unlucky.answer.kind, unlucky.state = reads.Unanswered, reads.State{Step: reads.ServeExpired, Value: reads.Value{Bytes: `"old"`}}
+	unlucky.answer.kind, unlucky.state = reads.Unanswered, reads.State{Step: reads.ServeExpired, Value: remote.Value{Bytes: `"old"`}}
 	c.reader.serve(q, unlucky)
 	var e reads.Event
 	other.answer.describe(&other.query, &e)

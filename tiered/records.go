@@ -6,15 +6,12 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/hidden"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
-
-var inRemote = hidden.Open(remote.Store{})
 
 // records asks Redis about one cache's keys.
 type records[K comparable, V any] struct{ *parts[K, V] }
@@ -28,7 +25,7 @@ type answer struct {
 
 func (a answer) describe(query *remote.Query, e *reads.Event) {
 	if e.Kind, e.Floor, e.Heard = a.kind, a.floor, a.heard; a.heard {
-		e.Record = reads.RecordOf(&query.View)
+		e.Record = query.View
 	}
 }
 
@@ -56,7 +53,7 @@ func (rs *records[K, V]) redisPatience(q *request[K, V]) time.Duration {
 // ask gives each read that is at step a ticket, and then its answer. It returns when that was.
 func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.Step) (ended mono.Time) {
 	s, began := rs.service, q.now()
-	ticket := rs.tier.Ticket(began.Raw())
+	ticket := rs.tier.Ticket(began)
 	bypass, patience := q.silent || rs.mode.current() == ModeBypass, rs.redisPatience(q)
 	if s.link.Sharded() && !bypass {
 		s.link.AwaitRouting(q.ctx, link.Read, patience)
@@ -80,7 +77,7 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 		} else if floor, covered := s.writes.Covers(&query.Ref, r.namespaces); covered {
 			r.answer = answer{reads.Covered, floor, online && step == reads.Fetch && rs.fenced(q)}
 		} else if online {
-			query.Rejected, query.Discard, query.Polite = state.Rejected, state.Undecodable, state.DefersToBackoff(&q.Call, began)
+			query.Rejected, query.Discard, query.HeedsBackoff = state.Rejected, state.Undecodable, state.DefersToBackoff(&q.Call, began)
 			r.answer = answer{kind: reads.Answered, heard: true}
 		} else {
 			r.answer = answer{kind: reads.Unanswered}
@@ -116,7 +113,7 @@ func (rs *records[K, V]) send(q *request[K, V], batch []*read[K, V], began mono.
 	} else if first := (replicaFirst[K, V]{rs.parts}); rs.replicas != nil && first.suits(q) {
 		first.read(ctx, patience, q, batch)
 	} else {
-		inRemote.ReadSince(ctx, s.store, began, patience, queries)
+		s.store.ReadSince(ctx, began, patience, queries)
 	}
 	for _, query := range queries {
 		failure = cmp.Or(failure, query.Err)

@@ -3,8 +3,8 @@ package tiered
 import (
 	"sync"
 
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // refresher replaces expired values in the background.

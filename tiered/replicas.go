@@ -9,9 +9,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/nearcache/nearcache/internal/mono"
 	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/internal/replica"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -104,7 +104,7 @@ func (rf replicaFirst[K, V]) bumpDeferred(r *read[K, V]) bool {
 
 // endsRead reports whether a view is a plain hit. Only the primary may say anything else, since a load follows from it.
 func endsRead(call *reads.Call, view *remote.View, now mono.Time) bool {
-	record := reads.RecordOf(view)
+	record := view
 	held := &record.Value
 	return record.Valid(now) && now < held.Expires && !record.Leased(now) && call.Accepts(held.Version, held.NotFound)
 }

@@ -59,9 +59,9 @@ func (s *setter[K, V]) markDeleted(ctx context.Context, key K, lastVersion int64
 }
 
 // carry is nil for a value that is not to be cached.
-func (s *setter[K, V]) carry(tenant string, key K, value remote.Value) *writes.Value {
+func (s *setter[K, V]) carry(tenant string, key K, value remote.Payload) *writes.Value {
 	if value.Life < shortest {
 		return nil
 	}
-	return &writes.Value{Value: value, Schema: s.schema, Namespaces: s.keys.namespaces(tenant, key), Guarded: s.hasLoader()}
+	return &writes.Value{Payload: value, Schema: s.schema, Namespaces: s.keys.namespaces(tenant, key), Guarded: s.hasLoader()}
 }

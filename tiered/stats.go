@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // Stats counts a cache's work. Each key read adds one to LocalHits, RedisHits or Misses.
@@ -78,7 +78,7 @@ func (c *Cache[K, V]) Stats() Stats {
 func (c *Client) Stats() ClientStats {
 	stats := c.service.stats()
 	stats.Mode, stats.LocalBytes, stats.Flushes = c.mode.current(), c.tier.Bytes()+c.sketches.Bytes(), c.flushes.Load()
-	stats.Vouching = !c.mode.closed.Load() && c.tier.Vouched(mono.Now().Raw())
+	stats.Vouching = !c.mode.closed.Load() && c.tier.Vouched(mono.Now())
 	stats.Replicas = replicaStats(c.replicas)
 	c.mu.Lock()
 	defer c.mu.Unlock()

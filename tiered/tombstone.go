@@ -7,7 +7,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/filter"
+	"github.com/nearcache/nearcache/internal/reads/filter"
 	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
@@ -60,7 +60,7 @@ func (in *invalidator[K]) tombstone(tenant string, kind writeKind, key K, versio
 	if err == nil && version < 0 {
 		err = in.keys.Errorf("version %d of %s is negative", version, redisKey)
 	}
-	w := remote.Write{Key: redisKey, Blind: kind == deletion, Fence: in.fence, Hold: in.hold}
+	w := remote.Write{Key: redisKey, Unversioned: kind == deletion, Fence: in.fence, Hold: in.hold}
 	if kind != deletion {
 		w.Floor = remote.Floor{Set: true, Deleted: kind == removal, Version: version}
 	}

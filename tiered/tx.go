@@ -169,7 +169,7 @@ func (t *Tx) Commit(ctx context.Context) error {
 func deletionsOf(held []heldWrite) (deletions []heldWrite) {
 	for _, w := range held {
 		if w.Value == nil || w.Value.Guarded {
-			w.Value, w.Floor, w.Blind = nil, remote.Floor{}, !w.Bump
+			w.Value, w.Floor, w.Unversioned = nil, remote.Floor{}, !w.Bump
 			deletions = append(deletions, w)
 		}
 	}

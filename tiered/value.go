@@ -6,17 +6,16 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"reflect"
-	"strings"
 	"time"
 	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/deep"
-	"github.com/nearcache/nearcache/internal/guard"
 	"github.com/nearcache/nearcache/internal/heapsize"
 	"github.com/nearcache/nearcache/internal/jsonvalue"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/logs"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/guard"
+	"github.com/nearcache/nearcache/internal/run/logs"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -80,12 +79,12 @@ func (vs *values[K, V]) cost(value V, bytes string) (cost int64, err error) {
 }
 
 // encode returns what to store for value. Its Life is below a millisecond if it is not to be cached.
-func (vs *values[K, V]) encode(key K, value V) (remote.Value, error) {
+func (vs *values[K, V]) encode(key K, value V) (remote.Payload, error) {
 	bytes, err := vs.marshal(value)
 	if err != nil {
-		return remote.Value{}, vs.keys.Errorf("cannot encode a value: %w", err)
+		return remote.Payload{}, vs.keys.Errorf("cannot encode a value: %w", err)
 	}
-	stored := remote.Value{Bytes: string(bytes)}
+	stored := remote.Payload{Bytes: string(bytes)}
 	if len(bytes) > vs.opts.MaxValueBytes {
 		vs.log.Log(slog.LevelWarn, "a value above MaxValueBytes is not cached", vs.keys.Subject(), slog.Int("bytes", len(bytes)))
 		return stored, nil
@@ -93,7 +92,7 @@ func (vs *values[K, V]) encode(key K, value V) (remote.Value, error) {
 	if vs.opts.TTLFor != nil {
 		asked := mono.Now()
 		if stored.Life = min(vs.opts.TTLFor(key, value), longest); stored.Life != 0 {
-			stored.EndBy(asked.Add(max(stored.Life, 0)).Raw())
+			stored.EndBy(asked.Add(max(stored.Life, 0)))
 			return stored, nil
 		}
 	}
@@ -102,8 +101,8 @@ func (vs *values[K, V]) encode(key K, value V) (remote.Value, error) {
 	return stored, nil
 }
 
-func (vs *values[K, V]) notFound() remote.Value {
-	return remote.Value{NotFound: true, Life: vs.opts.NotFoundTTL}
+func (vs *values[K, V]) notFound() remote.Payload {
+	return remote.Payload{NotFound: true, Life: vs.opts.NotFoundTTL}
 }
 
 func (vs *values[K, V]) clone(value V) V {
@@ -125,7 +124,6 @@ func (vs *values[K, V]) same(a, b V) bool {
 
 // intact returns a check that a shared value is still as it was decoded.
 func (vs *values[K, V]) intact(shared V, bytes string) func() bool {
-	bytes = strings.Clone(bytes) // the record's may be recycled
 	return func() bool {
 		fresh, err := vs.decode(bytes)
 		return err == nil && vs.same(shared, fresh)

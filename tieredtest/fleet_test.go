@@ -15,7 +15,7 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/nearcache/nearcache/internal/leaktest"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
 	"github.com/nearcache/nearcache/tiered"
 	"github.com/nearcache/nearcache/tieredtest"
 )

@@ -16,7 +16,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // turn asks a process to do some work for a while. It answers with a rate.

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // It checks no speed: only that each work runs, and passes its own checks.

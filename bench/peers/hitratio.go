@@ -9,7 +9,8 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/nearcache/nearcache/hotkey"
-	"github.com/nearcache/nearcache/internal/admission"
+	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/reads/admission"
 	"github.com/nearcache/nearcache/local"
 )
 
@@ -74,19 +75,19 @@ func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, he
 	sketches, tierBytes := admission.Split(localBytes)
 	sketch, tier := sketches.Ranking, local.New(tierBytes, ttl)
 	defer tier.Close()
-	shelf, top, cache := local.NewShelf[string, string](tier), hotkey.NewTop[string](sketches.Deciding), local.CacheMark("trace")
+	held, top, cache := local.NewCache[string, string](tier), hotkey.NewTop[string](sketches.Deciding), local.CacheMark("trace")
 	for _, key := range keys {
-		hit, now := shelf.Get(key, "")
+		hit, now := held.Get(key, "")
 		if hit != nil {
 			hits++
 			continue
 		}
-		hash := shelf.Hash(key, "")
+		hash := held.Hash(key, "")
 		top.Offer(hash, key, sketch.Add(hash, 1, now, ttl), now, ttl)
 		runtime.Gosched() // as the trip would, which lets ristretto's goroutines run
-		shelf.Put(&local.Item[string, string]{
-			Key: key, Value: strings.Repeat("x", valueBytes),
-			Ticket: tier.Ticket(now), Mark: local.KeyMark(cache, key), Groups: []local.Mark{cache}, Expires: now + ttl,
+		held.Put(&local.Item[string, string]{
+			Key: key, Value: strings.Repeat("x", valueBytes), Bytes: heapsize.Allocation(int64(valueBytes)),
+			Ticket: tier.Ticket(now), Mark: local.KeyMark(cache, key), Groups: []local.Mark{cache}, Expires: now.Add(ttl),
 		})
 	}
 	heap = liveHeap() - before

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // ctx has no deadline, which is the cheapest context for every contender.

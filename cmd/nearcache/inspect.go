@@ -11,7 +11,7 @@ import (
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -138,9 +138,9 @@ func (c inspectCmd) read(s *session, cache describe.Catalog, tenant, spelled str
 		}
 	}
 	store.Read(s.ctx, patience, queries)
-	now := mono.Now().Raw()
-	in := func(t mono.Raw) int64 { return (t - now).Milliseconds() }
-	when := func(t mono.Raw, ahead bool) *int64 {
+	now := mono.Now()
+	in := func(t mono.Time) int64 { return t.Sub(now).Milliseconds() }
+	when := func(t mono.Time, ahead bool) *int64 {
 		if t == 0 || ahead && t <= now {
 			return nil
 		}
@@ -156,32 +156,32 @@ func (c inspectCmd) read(s *session, cache describe.Catalog, tenant, spelled str
 	for i, q := range queries[1:] {
 		if q.Err != nil {
 			return r, q.Err
-		} else if q.Slot.ID == "" || q.Slot.Ends <= now {
+		} else if q.Value.ID == "" || q.Value.Ends <= now {
 			continue
 		}
-		v := value{Schema: schemas[i], NotFound: q.Slot.NotFound, Version: q.Slot.Version, Bytes: len(q.Slot.Bytes)}
-		v.Expires, v.Ends = in(q.Slot.Expires), in(q.Slot.Ends)
+		v := value{Schema: schemas[i], NotFound: q.Value.NotFound, Version: q.Value.Version, Bytes: len(q.Value.Bytes)}
+		v.Expires, v.Ends = in(q.Value.Expires), in(q.Value.Ends)
 		v.unread = !slices.ContainsFunc(cache, func(d describe.Cache) bool { return madeUp(d) || d.Schema == v.Schema })
 		v.State = c.state(cache, q, now)
-		if c.Value && !v.NotFound && utf8.ValidString(q.Slot.Bytes) {
-			v.Text = &q.Slot.Bytes
+		if c.Value && !v.NotFound && utf8.ValidString(q.Value.Bytes) {
+			v.Text = &q.Value.Bytes
 		} else if c.Value {
-			v.Binary = []byte(q.Slot.Bytes)
+			v.Binary = []byte(q.Value.Bytes)
 		}
 		r.Values = append(r.Values, v)
 	}
 	return r, head.Err
 }
 
-func (c inspectCmd) state(cache describe.Catalog, q *remote.Query, now mono.Raw) string {
-	current := q.Stamped && q.Stamp == q.Slot.Stamp
+func (c inspectCmd) state(cache describe.Catalog, q *remote.Query, now mono.Time) string {
+	current := q.Stamped && q.Stamp == q.Value.Stamp
 	mayHaveMore := c.Namespaces == nil && slices.ContainsFunc(cache, func(d describe.Cache) bool { return madeUp(d) || d.Namespaces })
 	switch {
 	case !current && q.Stamped && mayHaveMore:
 		return unsure
 	case !current:
 		return voided
-	case q.Slot.Expires <= now:
+	case q.Value.Expires <= now:
 		return expired
 	}
 	return served

@@ -10,6 +10,7 @@ import (
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
 )
@@ -157,7 +158,7 @@ func (c watchCmd) Run(s *session) error {
 				hear(heard{gap: why})
 			}
 		},
-		Vouch: func(time.Duration) {}, Heard: func(time.Duration) {}, Fault: fault,
+		Vouch: func(mono.Time) {}, Heard: func(time.Duration) {}, Fault: fault,
 	})
 	defer listener.Close()
 	defer stop()

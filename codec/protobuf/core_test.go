@@ -18,7 +18,7 @@ import (
 
 	"github.com/nearcache/nearcache/internal/deep"
 	"github.com/nearcache/nearcache/internal/heapsize"
-	"github.com/nearcache/nearcache/internal/testpb"
+	"github.com/nearcache/nearcache/internal/test/testpb"
 )
 
 func TestSameTellsMessagesApart(t *testing.T) {

@@ -18,9 +18,9 @@ import (
 
 	"github.com/nearcache/nearcache/codec"
 	"github.com/nearcache/nearcache/codec/protobuf"
-	"github.com/nearcache/nearcache/internal/leaktest"
-	"github.com/nearcache/nearcache/internal/testbed"
-	"github.com/nearcache/nearcache/internal/testpb"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
+	"github.com/nearcache/nearcache/internal/test/testpb"
 	"github.com/nearcache/nearcache/tiered"
 )
 

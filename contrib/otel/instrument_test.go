@@ -17,7 +17,7 @@ import (
 
 	"github.com/nearcache/nearcache/contrib/internal/metricstest"
 	nearcacheotel "github.com/nearcache/nearcache/contrib/otel"
-	"github.com/nearcache/nearcache/internal/leaktest"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
 	"github.com/nearcache/nearcache/tiered"
 )
 

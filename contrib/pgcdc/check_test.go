@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/contrib/pgcdc"
-	"github.com/nearcache/nearcache/internal/pgtest"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/pgtest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // refusal returns the script with which Run refuses to start, which must mention each of wants.

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // command is cmd/pgcdc, built and configured for a world. Each start is another copy.

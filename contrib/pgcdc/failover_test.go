@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/contrib/pgcdc"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
 

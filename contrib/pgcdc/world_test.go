@@ -14,9 +14,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/nearcache/nearcache/contrib/pgcdc"
-	"github.com/nearcache/nearcache/internal/leaktest"
-	"github.com/nearcache/nearcache/internal/pgtest"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/test/pgtest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/nearcache/nearcache/contrib/internal/metricstest"
 	nearcacheprom "github.com/nearcache/nearcache/contrib/prometheus"
-	"github.com/nearcache/nearcache/internal/leaktest"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
 	"github.com/nearcache/nearcache/tiered"
 	"github.com/nearcache/nearcache/tieredtest"
 )

@@ -16,8 +16,8 @@ import (
 	"github.com/nearcache/nearcache/contrib/internal/metricstest"
 	nearcacheprom "github.com/nearcache/nearcache/contrib/prometheus"
 	"github.com/nearcache/nearcache/counter"
-	"github.com/nearcache/nearcache/internal/tasks"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/run/tasks"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
 

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 func check(err error) {

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/nearcache/nearcache/codec/protobuf"
-	"github.com/nearcache/nearcache/internal/testpb"
+	"github.com/nearcache/nearcache/internal/test/testpb"
 	"github.com/nearcache/nearcache/tiered"
 	"github.com/nearcache/nearcache/tieredtest"
 )

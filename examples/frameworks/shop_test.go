@@ -22,8 +22,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/nearcache/nearcache/internal/testbed"
-	"github.com/nearcache/nearcache/internal/testpb"
+	"github.com/nearcache/nearcache/internal/test/testbed"
+	"github.com/nearcache/nearcache/internal/test/testpb"
 	"github.com/nearcache/nearcache/tiered"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // Cache is one cache as some instance has it. Readers ignore fields that they do not know, and take a missing one

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // Census knows how many key copies a sender must write, and how many an instance may read.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/keys"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 func TestCensusReadsTheLowestAndWritesTheHighest(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/logs"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/run/logs"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 const stored = `nc1|2000|{"name":"product","key":[{"kind":"int"}],"schema":2,"later":4}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/logs"
+	"github.com/nearcache/nearcache/internal/run/logs"
 )
 
 // Matcher warns of a writer whose idea of a cache is not the instances'.

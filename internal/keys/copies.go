@@ -6,20 +6,18 @@ import (
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
-
-	"github.com/nearcache/nearcache/internal/slots"
 )
 
 // MaxCopies bounds the key copies of a record, and so what a write costs.
 const MaxCopies = 64
 
 // FirstRange is the range of hash slots that has a record's first key copy.
-func FirstRange(record string) int { return int(xxhash.Sum64String(record) % slots.Ranges) }
+func FirstRange(record string) int { return int(xxhash.Sum64String(record) % Ranges) }
 
 // CopyTag is the hash tag of copy i, from 1. Each copy halves a largest gap that those before it have left, so any
 // number of them is spread over the slots, and no name depends on that number or on the Cluster's layout.
 func CopyTag(firstRange, i int) string {
-	return slots.Tags[(firstRange+int(bits.Reverse8(uint8(i-1))>>4))%slots.Ranges]
+	return Tags[(firstRange+int(bits.Reverse8(uint8(i-1))>>4))%Ranges]
 }
 
 // Copy is the Redis key of a record's key copy i, from 1.

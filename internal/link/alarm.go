@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // alarm is one timer for many waits, nearly all of which end before their time. Setting a timer can wake a thread, so

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 // The breaker has no half-open state: its probes are its own, so no caller's read is spent on one.

@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // Clock is how far a shard's clock is ahead of the monotonic one. It errs on the high side, by at most a round
@@ -24,7 +24,7 @@ func (c Clock) Local(micros int64) mono.Time {
 }
 
 // Millis converts to milliseconds in Redis's clock.
-func (c Clock) Millis(t mono.Time) int64 { return (t.Raw() + time.Duration(c)).Milliseconds() }
+func (c Clock) Millis(t mono.Time) int64 { return (time.Duration(t) + time.Duration(c)).Milliseconds() }
 
 func (s *shard) clock() Clock { return Clock(s.offset.Load()) }
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // Do answers ops in out, waiting at most patience. For Read and Lease it ends sooner, with ErrTimeout, once the shard

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // handOver leaves the rest of b's way to a goroutine of the link's. A link that has closed has none, and sends nothing.

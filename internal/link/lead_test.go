@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // behindAnother makes the next read open a batch, and lead it.

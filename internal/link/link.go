@@ -12,7 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 // ErrTimeout is what a caller gets whose patience ends first, and a reader whose shard is silent.
@@ -58,8 +58,6 @@ type Reply struct {
 	Clock Clock
 	Memo  *Memo   // not nil if other ops got this very text
 	Shard ShardID // that answered; zero if the op was redirected to another
-
-	own bool
 }
 
 // ShardID tells the shards of one Link apart. On Cluster a promoted replica gets a new one. It is never zero.

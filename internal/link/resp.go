@@ -26,7 +26,7 @@ func (e serverError) Is(target error) bool {
 }
 
 // parseReply takes a whole RESP2 or RESP3 reply that is one scalar or an array of them. Nil reads as "". The strings are
-// copies, so a value that is kept holds on to no other. They all come from newText, and are put in room if they fit.
+// copies, so a value that is kept holds on to no other. They are put in room if they fit.
 func parseReply(raw []byte, room []string) ([]string, error) {
 	count := 1
 	if line, rest, ok := bytes.Cut(raw, crlf); ok && len(line) > 0 && line[0] == '*' {
@@ -58,7 +58,7 @@ func parseScalar(raw []byte) (text string, rest []byte, err error) {
 	case '_':
 		return "", rest, nil
 	case '+', ':':
-		return newText(line[1:]), rest, nil
+		return string(line[1:]), rest, nil
 	case '-':
 		return "", nil, serverError(line[1:])
 	case '$', '!':
@@ -71,7 +71,7 @@ func parseScalar(raw []byte) (text string, rest []byte, err error) {
 		case kind == '!':
 			return "", nil, serverError(rest[:n])
 		}
-		return newText(rest[:n]), rest[n+len(crlf):], nil
+		return string(rest[:n]), rest[n+len(crlf):], nil
 	}
 	return "", nil, errBadReply
 }

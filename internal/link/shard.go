@@ -8,7 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // checkEvery is how long a shard's clock is taken as known. The heartbeat renews that a little early, to spare reads.
@@ -96,7 +96,7 @@ func (s *shard) exchange(e *errand, ops []Op, out []Reply) error {
 		case c.redirected:
 			out[i] = Reply{Text: c.texts[p.at], Clock: clock, Memo: p.memo}
 		default:
-			out[i] = Reply{Text: c.texts[p.at], Clock: clock, Memo: p.memo, Shard: s.id, own: c.verb == nil && p.memo == nil}
+			out[i] = Reply{Text: c.texts[p.at], Clock: clock, Memo: p.memo, Shard: s.id}
 		}
 	}
 	s.link.sizes.learn(e.class, ops, out)

@@ -1,7 +1,7 @@
 package reads
 
 import (
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -34,7 +34,7 @@ type Event struct {
 	Kind   Kind
 	Heard  bool
 	Now    mono.Time
-	Record Record
+	Record remote.View
 	Floor  remote.Floor
 	Result Result
 }
@@ -47,64 +47,3 @@ type Result struct {
 	Began    mono.Time
 	Floor    remote.Floor // that it began under
 }
-
-// Value is a record's value for this instance's schema.
-type Value struct {
-	ID       string // tells this fill from others; empty if there is no value
-	NotFound bool
-	Version  int64
-	Expires  mono.Time
-	Ends     mono.Time // of the stale window
-	Bytes    string
-}
-
-// Record is what Redis showed of a key and its tokens.
-type Record struct {
-	Value   Value
-	Current bool // no bump has voided Value
-	Absent  bool // there is no record at all
-
-	Floor         remote.Floor
-	FloorUntil    mono.Time
-	WroteAt       mono.Time
-	UnversionedAt mono.Time // of the last write that had no version
-	BumpedAt      mono.Time
-
-	Nonce      string
-	LeaseUntil mono.Time
-	Granted    bool      // the lease is this read's
-	RetryAt    mono.Time // a load has failed, and an expired value may stand in until then
-	Stamped    bool      // every token exists
-	Stamp      uint64
-}
-
-// RecordOf converts Redis's reply.
-func RecordOf(v *remote.View) Record {
-	held := &v.Slot
-	return Record{
-		Value:   Value{held.ID, held.NotFound, held.Version, mono.Time(held.Expires), mono.Time(held.Ends), held.Bytes},
-		Current: v.Stamped && held.Stamp == v.Stamp, Absent: v.Absent,
-		Floor: v.Floor, FloorUntil: mono.Time(v.FloorUntil),
-		WroteAt: mono.Time(v.WroteAt), UnversionedAt: mono.Time(v.BlindAt), BumpedAt: mono.Time(v.BumpedAt),
-		Nonce: v.Nonce, LeaseUntil: mono.Time(v.LeaseUntil), Granted: v.Granted, RetryAt: mono.Time(v.RetryAt),
-		Stamped: v.Stamped, Stamp: v.Stamp,
-	}
-}
-
-// Valid reports whether Value may be served, if perhaps only as an expired one.
-func (r *Record) Valid(now mono.Time) bool {
-	return r.Value.ID != "" && r.Current && now < r.Value.Ends
-}
-
-// Leased reports whether some instance is loading the key.
-func (r *Record) Leased(now mono.Time) bool { return r.Nonce != "" && now < r.LeaseUntil }
-
-// FloorAt is the floor, unless it has run out.
-func (r *Record) FloorAt(now mono.Time) remote.Floor {
-	if now < r.FloorUntil {
-		return r.Floor
-	}
-	return remote.Floor{}
-}
-
-func (r *Record) backingOff(now mono.Time) bool { return now < r.RetryAt }

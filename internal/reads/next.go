@@ -1,7 +1,7 @@
 package reads
 
 import (
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -21,7 +21,7 @@ func Next(c *Call, s State, e *Event) State {
 	case Held:
 		s.missed(c, e.Now)
 	case Undecodable:
-		s.Undecodable, s.Value, s.Revalidate, s.Step = true, Value{}, false, s.ifUndecoded
+		s.Undecodable, s.Value, s.Revalidate, s.Step = true, remote.Value{}, false, s.ifUndecoded
 		if s.Step == Fetch || s.Step == Lease {
 			s.missed(c, e.Now)
 		}
@@ -75,7 +75,7 @@ func (s *State) answered(c *Call, e *Event) {
 		s.missed(c, now)
 		return
 	}
-	s.Rejected, s.Undecodable, s.Value = value.ID, false, Value{}
+	s.Rejected, s.Undecodable, s.Value = value.ID, false, remote.Value{}
 	switch {
 	case !seen.Valid(now):
 	case !c.Accepts(value.Version, value.NotFound):
@@ -88,7 +88,7 @@ func (s *State) answered(c *Call, e *Event) {
 		return
 	case now < value.Expires.Add(c.StaleWhileRevalidate) && c.CanLoad && !c.Refresh:
 		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeExpired
-		s.Revalidate = !seen.Leased(now) && !seen.backingOff(now) && !c.InTx
+		s.Revalidate = !seen.Leased(now) && !seen.BackingOff(now) && !c.InTx
 		return
 	default:
 		s.Value = *value
@@ -124,7 +124,7 @@ func (s *State) missed(c *Call, now mono.Time) {
 // wantLease asks for the lease, unless Redis has just shown that it would not be granted.
 func (s *State) wantLease(c *Call, now mono.Time) {
 	taken := s.Seen.Stamped && s.Seen.Leased(now)
-	if s.Trust != Online || taken || s.Seen.backingOff(now) && s.DefersToBackoff(c, now) {
+	if s.Trust != Online || taken || s.Seen.BackingOff(now) && s.DefersToBackoff(c, now) {
 		s.wantLoad(c, now)
 		return
 	}
@@ -147,7 +147,7 @@ func (s *State) wantLoad(c *Call, now mono.Time) {
 	case s.Seen.Nonce == "" || !s.Seen.Stamped:
 		s.Trust = Offline // there is no lease to load under
 	}
-	if s.Trust == Online && s.Seen.backingOff(now) && !c.Refresh {
+	if s.Trust == Online && s.Seen.BackingOff(now) && !c.Refresh {
 		s.fallBack(c, now, Load)
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -16,27 +16,31 @@ const (
 	past, future = 50 * second, 200 * second
 )
 
-type change = func(*Record)
+type change = func(*remote.View)
 
 func answer(changes ...change) Event {
-	e := Event{Kind: Answered, Record: Record{Stamped: true, Current: true}}
+	e := Event{Kind: Answered, Record: remote.View{Stamped: true}}
 	for _, c := range changes {
 		c(&e.Record)
 	}
 	return e
 }
 
-func fresh(r *Record)      { r.Value = Value{ID: "a", Version: 5, Expires: future, Ends: future} }
-func expired(r *Record)    { r.Value = Value{ID: "a", Version: 5, Expires: now - second, Ends: future} }
-func ended(r *Record)      { r.Value = Value{ID: "a", Version: 5, Expires: past, Ends: past} }
-func bumped(r *Record)     { r.Current = false }
-func noTokens(r *Record)   { r.Stamped, r.Current = false, false }
-func leased(r *Record)     { r.Nonce, r.LeaseUntil = "n", future }
-func granted(r *Record)    { leased(r); r.Granted = true }
-func backingOff(r *Record) { r.Nonce, r.RetryAt = "n", future }
+func fresh(r *remote.View) {
+	r.Value = remote.Value{ID: "a", Version: 5, Expires: future, Ends: future}
+}
+func expired(r *remote.View) {
+	r.Value = remote.Value{ID: "a", Version: 5, Expires: now - second, Ends: future}
+}
+func ended(r *remote.View)      { r.Value = remote.Value{ID: "a", Version: 5, Expires: past, Ends: past} }
+func bumped(r *remote.View)     { r.Stamp++ }
+func noTokens(r *remote.View)   { r.Stamped = false }
+func leased(r *remote.View)     { r.Nonce, r.LeaseUntil = "n", future }
+func granted(r *remote.View)    { leased(r); r.Granted = true }
+func backingOff(r *remote.View) { r.Nonce, r.RetryAt = "n", future }
 
 func floor(version int64) change {
-	return func(r *Record) { r.Floor, r.FloorUntil = remote.Floor{Set: true, Version: version}, future }
+	return func(r *remote.View) { r.Floor, r.FloorUntil = remote.Floor{Set: true, Version: version}, future }
 }
 
 func is(kind Kind) Event { return Event{Kind: kind} }

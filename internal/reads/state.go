@@ -12,7 +12,7 @@ package reads
 import (
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -97,14 +97,14 @@ func (c *Call) hurried(now mono.Time) bool {
 type State struct {
 	Step  Step
 	Trust Trust
-	Seen  Record // what Redis showed last
+	Seen  remote.View // what Redis showed last
 
 	Floor remote.Floor // in force, or last known to be
 	// Owed is the floor that it saw first, at OwedAt. A write that came later than that came after the read began.
 	Owed   remote.Floor
 	OwedAt mono.Time
 	// Value is what to serve, or an expired value to fall back on. Its ID is empty if there is neither.
-	Value Value
+	Value remote.Value
 	// Rejected is the ID of the value that did not answer the read, so that Lease does not return it again.
 	Rejected    string
 	Undecodable bool // Rejected is of no use to anyone

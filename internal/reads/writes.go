@@ -3,7 +3,7 @@ package reads
 import (
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // NeedsPrimary reports whether a write may be too recent for a replica of the origin. A read without Redis goes by

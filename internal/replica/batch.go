@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // These are the primary's rules, which package link explains. Here the crowd doubles when the time does.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 	"github.com/nearcache/nearcache/local"
 )
 
@@ -103,7 +103,7 @@ func (b *beacon) write(number uint64) {
 
 // issue must come before number is sent.
 func (b *beacon) issue(number uint64) *proof {
-	p := &proof{number: number, ticket: b.opts.Tier.Ticket(mono.Now().Raw())}
+	p := &proof{number: number, ticket: b.opts.Tier.Ticket(mono.Now())}
 	p.takenBy = mono.Now()
 	b.proofs[number%remembered].Store(p)
 	return p
@@ -132,7 +132,7 @@ func nudge(c chan struct{}) {
 
 // young reports whether p, which may be nil, is recent enough to serve a read that began by now.
 func (b *beacon) young(p *proof, now mono.Time) bool {
-	return p != nil && now < mono.Time(p.ticket.At).Add(b.opts.MaxStaleness)
+	return p != nil && now < p.ticket.At.Add(b.opts.MaxStaleness)
 }
 
 // proves returns the newest proof that the number shown gives, of those taken before a given time, or nil.

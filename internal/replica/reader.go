@@ -13,12 +13,11 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/nearcache/nearcache/internal/hidden"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/logs"
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/logs"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
@@ -246,7 +245,7 @@ func (r *Reader) covers(b *beacon, p *proof, a *Ask, now mono.Time) bool {
 func (r *Reader) answer(a *Ask, now mono.Time) {
 	b, batch := a.part.beacon, a.part.batch
 	// A ticket later than the read's own would survive a write that was deferred after the read had looked for those.
-	p := b.proves(batch.shown, mono.Time(a.Ticket.At))
+	p := b.proves(batch.shown, a.Ticket.At)
 	// A record's times are in its primary's clock.
 	clock, known := r.opts.Link.Clock(a.Query.Key)
 	if !known || !r.covers(b, p, a, now) {
@@ -256,7 +255,8 @@ func (r *Reader) answer(a *Ask, now mono.Time) {
 	for i := range replies {
 		replies[i].Clock = clock
 	}
-	if hidden.Open(remote.Store{}).Take(a.Query, replies); a.Query.Err == nil {
+	a.Query.Take(replies)
+	if a.Query.Err == nil {
 		a.Ticket, a.Answered = p.ticket, true
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 var errBusSilent = errors.New("the shard that holds the bus does not answer")

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/keys"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -36,12 +36,12 @@ func (p *Path) sequels(ctx context.Context, patience time.Duration, confirmed []
 		if copies == 0 {
 			continue
 		}
-		next := Write{Write: inRemote.Afresh(w.Write), Mark: w.Mark, doubts: w.doubts, final: w.final && w.Bump, sequel: true}
+		next := Write{Write: w.Write.Afresh(), Mark: w.Mark, doubts: w.doubts, final: w.final && w.Bump, sequel: true}
 		if w.Bump {
 			sequels = append(sequels, next)
 			continue
 		}
-		next.Write = inRemote.Unless(next.Write, 0) // that time is the record's
+		next.Write = next.Write.Unless(0) // that time is the record's
 		for n := 1; n <= copies; n++ {
 			next.Key = keys.Copy(w.Key, n, sharded)
 			sequels = append(sequels, next)

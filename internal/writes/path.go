@@ -8,12 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/hidden"
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/logs"
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/repair"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/logs"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
+	"github.com/nearcache/nearcache/internal/writes/repair"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
 	"github.com/nearcache/nearcache/remote"
@@ -34,8 +33,6 @@ const (
 	// A bump cannot know every cache that shares its namespace, so Redis remembers it for at least this long.
 	minBumpHold = time.Minute
 )
-
-var inRemote = hidden.Open(remote.Store{})
 
 // Write is a change to Redis, and the local copies that it covers.
 type Write struct {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 const (
@@ -81,7 +81,7 @@ func (p *Path) retryKeys(ctx context.Context, all []string) {
 		for _, w := range writes {
 			if w.Begun() {
 				// It reaches its copies piecemeal, so a loader may have built on an old value and stored that under a new token.
-				w.Write = inRemote.Afresh(w.Write)
+				w.Write = w.Write.Afresh()
 				next[w.Key] = w
 			}
 		}

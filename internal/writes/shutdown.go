@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 const (

@@ -4,13 +4,13 @@ import (
 	"context"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
 // Value is what a write stores in its tombstone, where it is known to be the newest.
 type Value struct {
-	remote.Value
+	remote.Payload
 	Schema     string
 	Namespaces []string
 	// Guarded says that the origin has the last word, so a recent write with no version stops this value.
@@ -28,7 +28,7 @@ func stamp(ctx context.Context, store *remote.Store, until mono.Time, writes []W
 		}
 	}
 	patience := mono.Until(until)
-	inRemote.TokensOfAll(ctx, store, patience, life+patience, queries)
+	store.Tokens(ctx, patience, life+patience, queries)
 	now := mono.Now()
 	for i := range writes {
 		w := &writes[i]
@@ -38,8 +38,8 @@ func stamp(ctx context.Context, store *remote.Store, until mono.Time, writes []W
 		q := queries[0]
 		queries = queries[1:]
 		// A recent bump may stand for a commit that came after this value's.
-		if q.Err == nil && (!w.Value.Guarded || !mono.Time(q.BumpedAt).Within(w.Fence, now)) {
-			w.Set = &remote.Set{Value: w.Value.Value, Query: q, Deadline: until.Raw(), Guarded: w.Value.Guarded}
+		if q.Err == nil && (!w.Value.Guarded || !q.BumpedAt.Within(w.Fence, now)) {
+			w.Set = &remote.Set{Payload: w.Value.Payload, Query: q, Deadline: until, Guarded: w.Value.Guarded}
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/nearcache/nearcache/bench/internal/load"
 	"github.com/nearcache/nearcache/bench/internal/trace"
 	"github.com/nearcache/nearcache/bench/internal/way"
-	"github.com/nearcache/nearcache/internal/leaktest"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
 	"github.com/nearcache/nearcache/tiered"
 )
 

@@ -9,14 +9,14 @@ import (
 
 	"github.com/nearcache/nearcache/bench/internal/origin"
 	"github.com/nearcache/nearcache/hotkey"
-	"github.com/nearcache/nearcache/internal/admission"
 	"github.com/nearcache/nearcache/internal/heapsize"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/reads/admission"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/tiered"
 )
 
-const forever = time.Duration(math.MaxInt64)
+const forever = mono.Time(math.MaxInt64)
 
 // instance is a real local tier and sketch, in virtual time. The tier reads the real clock, so its copies are given no
 // expiry, and are dropped when their virtual time is up.
@@ -25,7 +25,7 @@ type instance struct {
 	valueBytes int64
 
 	tier   *local.Tier
-	shelf  local.Shelf[string, origin.Value]
+	held   local.Cache[string, origin.Value]
 	sketch *hotkey.Sketch
 	top    *hotkey.Top[uint32]
 	hits   uint64
@@ -63,7 +63,7 @@ func newInstance(s Setting, valueSize int) *instance {
 		Setting: s, valueBytes: heapsize.Allocation(int64(valueSize)),
 		tier: local.New(tierBytes, time.Second), sketch: sketches.Deciding, ends: map[uint32]time.Duration{},
 	}
-	in.shelf, in.top = local.NewShelf[string, origin.Value](in.tier), hotkey.NewTop[uint32](in.sketch)
+	in.held, in.top = local.NewCache[string, origin.Value](in.tier), hotkey.NewTop[uint32](in.sketch)
 	if s.Admit == tiered.AdmitAll {
 		in.sketch = sketches.Ranking
 	}
@@ -79,18 +79,18 @@ func (in *instance) read(r read, key string, v value) {
 			delete(in.ends, e.key)
 		}
 	}
-	if hit, _ := in.shelf.Get(key, ""); hit != nil && r.at >= v.loaded {
+	if hit, _ := in.held.Get(key, ""); hit != nil && r.at >= v.loaded {
 		if in.hits++; hit.Sampled(in.hits) {
-			in.shelf.Note(hit, admission.SampleEvery(in.count(r, hit.Hash(), hit.Weight())))
+			in.held.Note(hit, admission.SampleEvery(in.count(r, hit.Hash(), hit.Weight())))
 		}
 		return
 	}
-	count, _ := in.count(r, in.shelf.Hash(key, ""), 1)
+	count, _ := in.count(r, in.held.Hash(key, ""), 1)
 	if in.Admit != tiered.AdmitAll && !admission.Hot(count, in.HotReads) {
 		return
 	}
-	if in.shelf.Put(&local.Item[string, origin.Value]{
-		Key: key, Bytes: in.valueBytes, HasBytes: true, Ticket: in.tier.Ticket(mono.Now().Raw()), Mark: mark(r.key), Expires: forever,
+	if in.held.Put(&local.Item[string, origin.Value]{
+		Key: key, Bytes: in.valueBytes, Ticket: in.tier.Ticket(mono.Now()), Mark: mark(r.key), Expires: forever,
 	}) {
 		end := min(v.ends, max(r.at, v.loaded)+in.LocalTTL)
 		in.ends[r.key] = end
@@ -99,7 +99,7 @@ func (in *instance) read(r read, key string, v value) {
 }
 
 func (in *instance) count(r read, hash uint64, reads float64) (count float64, top bool) {
-	now := r.at + time.Second // the sketch takes zero for never
+	now := mono.Time(r.at + time.Second) // the sketch takes zero for never
 	count = in.sketch.Add(hash, reads, now, in.LocalTTL)
 	return count, in.top.Offer(hash, r.key, count, now, in.LocalTTL)
 }

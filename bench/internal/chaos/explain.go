@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // explain tells a violation's history: the read, the row's writes and late loads, and the faults around them.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"math/rand/v2"
 
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // step is a part of a failover that differs between topologies.

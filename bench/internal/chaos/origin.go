@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 	"github.com/nearcache/nearcache/tiered"
 )
 

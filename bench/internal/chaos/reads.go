@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/tiered"
 )
 

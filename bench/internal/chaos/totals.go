@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/nearcache/nearcache/counter"
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // Totals is what the checker found of a counter's keys.

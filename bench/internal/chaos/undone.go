@@ -3,7 +3,7 @@ package chaos
 import (
 	"slices"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // loss is a failover or restore that may have undone what a shard confirmed between from and to.

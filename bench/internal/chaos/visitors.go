@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/tiered"
 )
 

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/tiered"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 type predicted struct {

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/nearcache/nearcache/bench/internal/scenario"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // span is the values that a figure may have.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/bench/internal/server"
-	"github.com/nearcache/nearcache/internal/leaktest"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }

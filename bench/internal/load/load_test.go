@@ -15,7 +15,7 @@ import (
 	"github.com/nearcache/nearcache/bench/internal/origin"
 	"github.com/nearcache/nearcache/bench/internal/server"
 	"github.com/nearcache/nearcache/bench/internal/way"
-	"github.com/nearcache/nearcache/internal/leaktest"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }

@@ -16,8 +16,8 @@ import (
 	"github.com/nearcache/nearcache/bench/internal/origin"
 	"github.com/nearcache/nearcache/bench/internal/server"
 	"github.com/nearcache/nearcache/bench/internal/way"
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 // Run is one way doing one scenario's work.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/bench/internal/way"
-	"github.com/nearcache/nearcache/internal/mono"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nearcache/nearcache/internal/leaktest"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/mono"
+	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // write is one commit. The last of a row's writes made its current version.

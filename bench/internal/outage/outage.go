@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/bench/internal/rivals"
-	"github.com/nearcache/nearcache/internal/tasks"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/run/tasks"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 const zipfSkew = 1.1

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/nearcache/nearcache/bench/internal/rivals"
-	"github.com/nearcache/nearcache/internal/tasks"
+	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 // subject is a way to cache, with its own instances and its own origin.

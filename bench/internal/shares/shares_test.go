@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 func TestCopiesTakeReadsOffTheBusiestShard(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/counter"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 // Counter returns a counter of the service "shop" that takes three keys and cannot save, and its Redis.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"testing"
 
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
 

@@ -23,8 +23,8 @@ import (
 
 	"github.com/nearcache/nearcache/contrib/pgcdc"
 	pgcdcprom "github.com/nearcache/nearcache/contrib/pgcdc/prometheus"
-	"github.com/nearcache/nearcache/internal/pgtest"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/pgtest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 func check(t *testing.T, err error) {

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/pgtest"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/pgtest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 func TestEveryUpdateIsConfirmedOnce(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/nearcache/nearcache/examples/catalog/internal/catalog"
-	"github.com/nearcache/nearcache/internal/leaktest"
-	"github.com/nearcache/nearcache/internal/pgtest"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/test/pgtest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/examples/catalog/internal/catalog"
-	"github.com/nearcache/nearcache/internal/pgtest"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/pgtest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 const seed = `

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/nearcache/nearcache/examples/catalog/internal/catalog"
-	"github.com/nearcache/nearcache/internal/testbed"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
 func (i *instance) awaitViews(t *testing.T, path string, want catalog.Views) {
