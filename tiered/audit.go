@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
@@ -25,6 +26,7 @@ const (
 // auditor looks for cached values that the origin no longer has, and that nobody has invalidated.
 type auditor[K comparable, V any] struct {
 	*parts[K, V]
+	rules   *reads.Rules
 	records *records[K, V]
 	limiter *loads.Limiter
 	next    atomic.Int64 // when another audit may start
@@ -34,8 +36,11 @@ type auditor[K comparable, V any] struct {
 	reported map[string]string // Redis key to the fill
 }
 
-func newAuditor[K comparable, V any](p *parts[K, V], rs *records[K, V], limiter *loads.Limiter) *auditor[K, V] {
-	return &auditor[K, V]{parts: p, records: rs, limiter: limiter, running: map[string]bool{}, reported: map[string]string{}}
+func newAuditor[K comparable, V any](rd *reader[K, V]) *auditor[K, V] {
+	return &auditor[K, V]{
+		parts: rd.parts, rules: &rd.rules, records: rd.records, limiter: rd.origin.limiter,
+		running: map[string]bool{}, reported: map[string]string{},
+	}
 }
 
 // sample is called on each hit.
@@ -54,7 +59,9 @@ func (a *auditor[K, V]) start(caller *request[K, V], key K) {
 	if q == nil || a.aim(&t, q.tenant, key) != nil {
 		return
 	}
-	if t = a.ownTarget(q, &t); a.claim(t.query.Key) {
+	q.Call = reads.Call{Rules: a.rules} // it looks at whatever is cached, not only at what its caller would take
+	t = a.ownTarget(q, &t)
+	if a.claim(t.query.Key) {
 		var wrong *remote.Value
 		a.inBackground(q, "an audit", func() { wrong = a.audit(q, &t) }, func() { a.finish(t.query.Key, wrong) })
 	}
@@ -73,12 +80,12 @@ func (a *auditor[K, V]) claim(redisKey string) bool {
 // audit returns a fill that differed from the origin twice, MaxStaleness apart, and then was still there; or nil. A
 // correct writer would have removed it: any write does.
 func (a *auditor[K, V]) audit(q *request[K, V], t *target[K]) *remote.Value {
-	fill := a.peek(q.ctx, t)
+	fill := a.peek(q, t)
 	if fill.ID == "" {
 		return nil
 	}
 	a.counts.audits.Add(1)
-	stillThere := func() bool { return a.peek(q.ctx, t).ID == fill.ID }
+	stillThere := func() bool { return a.peek(q, t).ID == fill.ID }
 	if a.differs(q, t, &fill) && tasks.Sleep(q.ctx, max(a.service.opts.MaxStaleness, a.opts.ReplicaLag)) && stillThere() &&
 		a.differs(q, t, &fill) && stillThere() {
 		return &fill
@@ -87,10 +94,10 @@ func (a *auditor[K, V]) audit(q *request[K, V], t *target[K]) *remote.Value {
 }
 
 // peek returns the fresh value in Redis that this instance would serve, or a zero one.
-func (a *auditor[K, V]) peek(ctx context.Context, t *target[K]) remote.Value {
-	view, deferred := a.records.peek(ctx, t.query.Key, t.namespaces)
-	if record, now := view, mono.Now(); view.Err == nil && !deferred && record.Valid(now) && now < record.Value.Expires {
-		return record.Value
+func (a *auditor[K, V]) peek(q *request[K, V], t *target[K]) remote.Value {
+	view, deferred := a.records.peek(q.ctx, t.query.Key, t.namespaces)
+	if !deferred && q.Hit(&view, mono.Now()) {
+		return view.Value
 	}
 	return remote.Value{}
 }

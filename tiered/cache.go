@@ -107,7 +107,7 @@ func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *key
 		c.reader.keyCopies = newKeyCopies(c.reader)
 	}
 	if opts.AuditRate > 0 {
-		c.auditor = newAuditor(c.parts, c.reader.records, c.reader.origin.limiter)
+		c.auditor = newAuditor(c.reader)
 	}
 	if opts.ListKeys != nil {
 		c.reader.filter = newFilter(c.parts, client.listener)

@@ -88,7 +88,7 @@ type read[K comparable, V any] struct {
 // memo is for decoding state.Value. After a reply that failed in part, that value is from an earlier reply, and must
 // not reach the readers of this one.
 func (r *read[K, V]) memo() *link.Memo {
-	if r.answer.kind != reads.Answered {
+	if r.answer.kind != reads.Answered && r.answer.kind != reads.Copied {
 		return nil
 	}
 	return r.query.Memo

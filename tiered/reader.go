@@ -46,11 +46,7 @@ func (rd *reader[K, V]) window() int { return max(minWindow, rd.opts.MaxBatch) }
 // all that it can before it waits, once, for the rest.
 func (rd *reader[K, V]) advance(q *request[K, V], window []*read[K, V]) (pausing []*read[K, V]) {
 	q.spent = 0 // each window, and each wait, has its own half of the deadline
-	if rd.keyCopies == nil {
-		rd.ask(q, window, reads.Fetch)
-	} else {
-		rd.keyCopies.fetch(q, window)
-	}
+	rd.fetch(q, window)
 	if nextStep(window).Ended() {
 		return nil
 	}
@@ -149,6 +145,25 @@ func (rd *reader[K, V]) note(q *request[K, V], r *read[K, V], kind reads.Kind) {
 func (rd *reader[K, V]) fail(q *request[K, V], r *read[K, V], err error) {
 	r.err = err
 	rd.note(q, r, reads.Failed)
+}
+
+// fetch takes the Fetch step. Its sources are a key copy, a replica and the primary, in that order, and each gets the
+// reads for which those before it had no hit. The last two hold the same record, so records.ask tries both.
+func (rd *reader[K, V]) fetch(q *request[K, V], window []*read[K, V]) {
+	if rd.keyCopies == nil {
+		rd.ask(q, window, reads.Fetch)
+		return
+	}
+	found := rd.keyCopies.ask(q, window)
+	for _, r := range found.hits {
+		e := reads.Event{Now: found.at}
+		r.answer.describe(&r.query, &e)
+		rd.tell(q, r, &e)
+	}
+	if nextStep(window) == reads.Fetch {
+		rd.ask(q, window, reads.Fetch)
+	}
+	rd.keyCopies.refill(&found)
 }
 
 // ask is one round trip for the reads that are at step.

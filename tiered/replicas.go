@@ -56,7 +56,7 @@ func replicaStats(replicas *replica.Reader) (stats []ReplicaStats) {
 	return stats
 }
 
-// replicaFirst is the store's Read, for the reads that are about to fetch, with a replica asked first.
+// replicaFirst is the last two sources of the Fetch step: a replica, and then the primary for all but its hits.
 type replicaFirst[K comparable, V any] struct{ *parts[K, V] }
 
 // suits reports whether a replica may answer a call. Its reply is only as fresh as a local copy, and a call that has
@@ -82,7 +82,8 @@ func (rf replicaFirst[K, V]) read(ctx context.Context, patience time.Duration, q
 	rf.replicas.Read(ctx, patience/replicaShare, asks)
 	now, hits := mono.Now(), uint64(0)
 	for i, r := range asking {
-		if asks[i].Answered && endsRead(&q.Call, &r.query.View, now) {
+		// A lease shows that some read has found the value wanting, so the primary may have a better one by now.
+		if asks[i].Answered && q.Hit(&r.query.View, now) && !r.query.Leased(now) {
 			r.ticket = asks[i].Ticket // for its local copy
 			hits++
 		} else {
@@ -100,11 +101,4 @@ func (rf replicaFirst[K, V]) read(ctx context.Context, patience time.Duration, q
 func (rf replicaFirst[K, V]) bumpDeferred(r *read[K, V]) bool {
 	_, covered := rf.service.writes.Covers(&remote.Ref{Key: r.query.Key, Tokens: r.namespaces}, r.namespaces)
 	return covered
-}
-
-// endsRead reports whether a view is a plain hit. Only the primary may say anything else, since a load follows from it.
-func endsRead(call *reads.Call, view *remote.View, now mono.Time) bool {
-	record := view
-	held := &record.Value
-	return record.Valid(now) && now < held.Expires && !record.Leased(now) && call.Accepts(held.Version, held.NotFound)
 }

@@ -10,6 +10,7 @@ type Kind uint8
 
 const (
 	Answered    Kind = iota + 1 // Fetch, Lease: with Record
+	Copied                      // Fetch: a key copy has a Hit, with Record
 	Unanswered                  // Fetch, Lease: Redis failed, or was not asked
 	Covered                     // Fetch, Lease: a deferred write covers the key, with Floor, and with Record if Heard
 	Held                        // Fetch: a write that the call's transaction holds covers the key

@@ -13,6 +13,9 @@ func Next(c *Call, s State, e *Event) State {
 	switch e.Kind {
 	case Answered:
 		s.answered(c, e)
+	case Copied:
+		s.answered(c, e)
+		s.copied = true
 	case Covered:
 		s.covered(c, e)
 	case Unanswered:
@@ -21,6 +24,9 @@ func Next(c *Call, s State, e *Event) State {
 	case Held:
 		s.missed(c, e.Now)
 	case Undecodable:
+		if s.copied {
+			return State{} // that says nothing of the record
+		}
 		s.Undecodable, s.Value, s.Revalidate, s.Step = true, remote.Value{}, false, s.ifUndecoded
 		if s.Step == Fetch || s.Step == Lease {
 			s.missed(c, e.Now)
@@ -77,15 +83,15 @@ func (s *State) answered(c *Call, e *Event) {
 	}
 	s.Rejected, s.Undecodable, s.Value = value.ID, false, remote.Value{}
 	switch {
+	case c.Hit(seen, now) && !seen.Granted:
+		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeFresh
+		return
 	case !seen.Valid(now):
 	case !c.Accepts(value.Version, value.NotFound):
 		s.SawTooOld = true
 	case seen.Granted:
 		// The value may look fresh again, if Redis's clock has just been learned better. The lease must still be used.
 		s.Value = *value
-	case now < value.Expires:
-		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeFresh
-		return
 	case now < value.Expires.Add(c.StaleWhileRevalidate) && c.CanLoad && !c.Refresh:
 		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeExpired
 		s.Revalidate = !seen.Leased(now) && !seen.BackingOff(now) && !c.InTx

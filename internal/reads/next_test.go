@@ -53,6 +53,8 @@ func gaveUnder(version, floor int64) Event {
 	return Event{Kind: Loaded, Result: Result{Version: version, Floor: remote.Floor{Set: true, Version: floor}}}
 }
 
+func copied(changes ...change) Event { return Event{Kind: Copied, Record: answer(changes...).Record} }
+
 func covered(changes ...change) Event {
 	return Event{Kind: Covered, Heard: true, Record: answer(changes...).Record}
 }
@@ -128,15 +130,18 @@ func TestNext(t *testing.T) {
 		"AdmitNone shares the next load": {strict, []Event{is(Unanswered), is(Passed)}, outcome{Step: Load, Trust: Offline, Start: StartIfFirst}},
 		"unless time is short":           {hurried, []Event{is(Unanswered), is(Passed)}, outcome{Step: Load, Trust: Offline, Start: StartAlways}},
 
-		"a bad value is a miss":   {nil, []Event{answer(fresh), is(Undecodable)}, outcome{Step: Screen}},
-		"and is not tried again":  {nil, []Event{answer(fresh), is(Undecodable), is(Passed), answer(fresh, granted)}, outcome{Step: Load, Start: StartAlways}},
-		"a bad value from Lease":  {nil, []Event{answer(), is(Passed), answer(fresh), is(Undecodable)}, outcome{Step: Load, Start: StartNever}},
-		"stale while revalidate":  {revalidate, []Event{answer(expired)}, outcome{Step: ServeExpired, Revalidate: true}},
-		"somebody else does that": {revalidate, []Event{answer(expired, leased)}, outcome{Step: ServeExpired}},
-		"or has just failed to":   {revalidate, []Event{answer(expired, backingOff)}, outcome{Step: ServeExpired}},
-		"never after a bump":      {revalidate, []Event{answer(expired, bumped)}, outcome{Step: Screen}},
-		"nor past the window":     {revalidate, []Event{answer(ended)}, outcome{Step: Screen}},
-		"a refresh does not wait": {refresh, []Event{answer(expired), is(Revalidate), answer(expired, leased), is(NoLoad)}, outcome{Step: Yield}},
+		"a bad value is a miss":                  {nil, []Event{answer(fresh), is(Undecodable)}, outcome{Step: Screen}},
+		"and is not tried again":                 {nil, []Event{answer(fresh), is(Undecodable), is(Passed), answer(fresh, granted)}, outcome{Step: Load, Start: StartAlways}},
+		"a key copy's hit":                       {nil, []Event{copied(fresh)}, outcome{Step: ServeFresh}},
+		"a bad one leaves the record to be read": {noLoader, []Event{copied(fresh), is(Undecodable)}, outcome{Step: Fetch}},
+		"which may hold the same fill":           {nil, []Event{copied(fresh), is(Undecodable), answer(fresh)}, outcome{Step: ServeFresh}},
+		"a bad value from Lease":                 {nil, []Event{answer(), is(Passed), answer(fresh), is(Undecodable)}, outcome{Step: Load, Start: StartNever}},
+		"stale while revalidate":                 {revalidate, []Event{answer(expired)}, outcome{Step: ServeExpired, Revalidate: true}},
+		"somebody else does that":                {revalidate, []Event{answer(expired, leased)}, outcome{Step: ServeExpired}},
+		"or has just failed to":                  {revalidate, []Event{answer(expired, backingOff)}, outcome{Step: ServeExpired}},
+		"never after a bump":                     {revalidate, []Event{answer(expired, bumped)}, outcome{Step: Screen}},
+		"nor past the window":                    {revalidate, []Event{answer(ended)}, outcome{Step: Screen}},
+		"a refresh does not wait":                {refresh, []Event{answer(expired), is(Revalidate), answer(expired, leased), is(NoLoad)}, outcome{Step: Yield}},
 
 		"stale if error":          {ifError, then(loading(expired), is(LoadFailed)), outcome{Step: ServeExpired, Start: StartAlways}},
 		"if it can be decoded":    {ifError, then(loading(expired), is(LoadFailed), is(Undecodable)), outcome{Step: Fail, Start: StartAlways}},

@@ -7,6 +7,11 @@
 //
 // Fetch and Lease end a read early when Redis has a value. A read without Redis skips Lease. One in a
 // transaction goes from Screen to LoadAlone.
+//
+// Invariants:
+//   - Only Next changes a State.
+//   - Only Call.Hit says that a value in Redis is fresh. Fetch may try a key copy and a replica before the record on
+//     the primary, and takes nothing but a Hit from them.
 package reads
 
 import (
@@ -88,6 +93,12 @@ func (c *Call) Accepts(version int64, notFound bool) bool {
 	return !c.HasAtLeast || !notFound && version >= c.AtLeast
 }
 
+// Hit reports whether a view answers the call by itself: its value is fresh, and new enough. Only the record on the
+// primary may say anything else, since a load follows from that.
+func (c *Call) Hit(view *remote.View, now mono.Time) bool {
+	return view.Err == nil && view.Fresh(now) && c.Accepts(view.Value.Version, view.Value.NotFound)
+}
+
 // hurried reports whether the call has waited so much of its time that it had better keep the rest for a load.
 func (c *Call) hurried(now mono.Time) bool {
 	return c.Deadline != 0 && now.Sub(c.Began) > c.Deadline.Sub(now)/10
@@ -116,6 +127,7 @@ type State struct {
 	Behind      bool // for ServeLoaded
 	Revalidate  bool // for ServeExpired: nobody is replacing the value yet
 	screened    bool
+	copied      bool // Value is a key copy's, and the record has not been read
 	heardFirst  bool // Owed has the record's floor; if not, that of its load stands in
 	lastTry     bool // MaxWait was over when it joined its load
 	ifUndecoded Step // what follows if an expired value cannot stand in after all
