@@ -21,6 +21,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	testbed.Overlap(8)
 	leaktest.Main(m)
 }
 

@@ -46,13 +46,6 @@ func (n *Named) Client(o ClientOptions) redis.UniversalClient {
 	})
 }
 
-// through is a client whose connections all come from dial.
-func (o ClientOptions) through(addr string, dial func(context.Context, string, string) (net.Conn, error)) *redis.Client {
-	return redis.NewClient(&redis.Options{
-		Addr: addr, Dialer: dial, Protocol: o.Protocol, Username: o.Username, Password: o.Password, DB: o.DB,
-	})
-}
-
 // Addrs implements Redis.
 func (n *Named) Addrs() []string { return addrsOf(n.Servers) }
 

@@ -124,10 +124,18 @@ func (p *Proxy) dialServer(ctx context.Context, addr string) (net.Conn, error) {
 	if err := checkLoopback(addr); err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(p.currentFaults(), func(f *fault) bool { return f.refuses(addr) }) {
-		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
+	if err := p.refusal(addr); err != nil {
+		return nil, err
 	}
 	return new(net.Dialer).DialContext(ctx, "tcp", addr)
+}
+
+// refusal is the error of a dial while Refuse covers addr, and otherwise nil.
+func (p *Proxy) refusal(addr string) error {
+	if slices.ContainsFunc(p.currentFaults(), func(f *fault) bool { return f.refuses(addr) }) {
+		return &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
+	}
+	return nil
 }
 
 func (p *Proxy) join(client, server net.Conn, addr string) {

@@ -1,4 +1,4 @@
-// Package testbed starts Redis servers on loopback, and puts faults between them and their clients.
+// Package testbed starts Redis servers on loopback or in memory, and puts faults between them and their clients.
 //
 // Constructors return errors, for the harness; the helpers that take a testing.TB are for tests.
 // On Linux a server dies with the process that started it. Elsewhere only Close ends it.
@@ -37,10 +37,17 @@ func (o ClientOptions) dialer() func(context.Context, string, string) (net.Conn,
 	return o.Proxy.Dial
 }
 
-func (o ClientOptions) single(addr string) *redis.Client {
-	return redis.NewClient(&redis.Options{
-		Addr: addr, Dialer: o.dialer(), Protocol: o.Protocol, Username: o.Username, Password: o.Password, DB: o.DB,
-	})
+func (o ClientOptions) single(addr string) *redis.Client { return o.through(addr, o.dialer()) }
+
+// through is a client whose connections all come from dial.
+func (o ClientOptions) through(addr string, dial func(context.Context, string, string) (net.Conn, error)) *redis.Client {
+	return o.apply(&redis.Options{Addr: addr, Dialer: dial})
+}
+
+// apply completes opts, which say how to reach a server, and makes the client.
+func (o ClientOptions) apply(opts *redis.Options) *redis.Client {
+	opts.Protocol, opts.Username, opts.Password, opts.DB = o.Protocol, o.Username, o.Password, o.DB
+	return redis.NewClient(opts)
 }
 
 // patience bounds each wait for a server. It is long because test machines are busy.

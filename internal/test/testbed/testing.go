@@ -3,7 +3,9 @@ package testbed
 import (
 	"context"
 	"errors"
+	"flag"
 	"os"
+	"strconv"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -82,6 +84,14 @@ func OnEach(t *testing.T, test func(*testing.T, Redis)) {
 	t.Helper()
 	t.Run("miniredis", func(t *testing.T) { test(t, RunEmbedded(t)) })
 	t.Run("redis", func(t *testing.T) { test(t, RunServer(t)) })
+}
+
+// Overlap makes n the default of -parallel, in place of the number of cores, which is too few for tests that mostly wait.
+// A TestMain calls it, before the flags are parsed.
+func Overlap(n int) {
+	if err := flag.Set("test.parallel", strconv.Itoa(n)); err != nil {
+		panic(err)
+	}
 }
 
 // Eventually polls until holds returns true, and fails the test after a minute.

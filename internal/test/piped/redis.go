@@ -1,0 +1,61 @@
+// Package piped is a Redis in memory whose connections are pipes, for tests that run under [testing/synctest].
+//
+// Its invariant: it opens no socket, and blocks only in ways that let a bubble's fake clock go on.
+package piped
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/run/mono"
+)
+
+// Addr stands for the address of every Redis of this package. It is an IP, or go-redis would look it up in DNS whatever
+// its Dialer, and its port is one that no socket can have.
+const Addr = "127.0.0.1:0"
+
+// poolSize is more connections than a test uses, so that no caller waits for one. go-redis times that wait with timers
+// that the whole process shares, and a timer that crosses the edge of a bubble is a fatal error.
+const poolSize = 4096
+
+// Redis is a miniredis whose keys expire with the clock.
+type Redis struct {
+	*miniredis.Miniredis
+	server *server.Server
+}
+
+// Start returns a Redis, which the caller closes after its clients. In a bubble, whose clock starts before the process
+// did, it first moves that clock on to the present.
+func Start() (*Redis, error) {
+	time.Sleep(time.Millisecond - mono.Since(0))
+	m := miniredis.NewMiniRedis()
+	m.ClockTTL(true)
+	first, err := m.Dial() // the only way to start a miniredis without a listener
+	if err != nil {
+		return nil, err
+	}
+	return &Redis{m, m.Server()}, first.Close()
+}
+
+// Connect opens a connection to the server.
+func (r *Redis) Connect() net.Conn {
+	near, far := Pipe()
+	r.server.ServeConn(far)
+	return near
+}
+
+// Options are those of a client whose connections all come from dial.
+func Options(dial func() (net.Conn, error)) *redis.Options {
+	return &redis.Options{
+		Addr: Addr, PoolSize: poolSize,
+		Dialer: func(context.Context, string, string) (net.Conn, error) { return dial() },
+	}
+}
+
+// Tick makes what follows it later than what came before. On a fake clock, work takes no time.
+func Tick() { time.Sleep(time.Microsecond) }
