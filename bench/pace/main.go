@@ -1,4 +1,5 @@
-// Command pace times this tree beside a release. scripts/pace builds it from both, so it uses only released names.
+// Command pace times this tree beside another commit, the base. scripts/pace builds it from both, so it uses only
+// names that both have.
 //
 // Each build runs in a process of its own, with its own heap, and they take short turns on one Redis. A figure is the
 // median of the ratios of neighbouring turns, which a machine whose speed drifts disturbs far less than whole runs.
@@ -26,7 +27,7 @@ type turn struct {
 }
 
 func main() {
-	release, redis := flag.String("release", "", "this program, as built from the release"), flag.String("serve", "", "take turns on the Redis at this address")
+	base, redis := flag.String("base", "", "this program, as built from the commit to compare with"), flag.String("serve", "", "take turns on the Redis at this address")
 	only, turns := flag.String("only", "", "a regular expression for the work to time"), flag.Int("turns", 101, "turns of each build at each work")
 	length := flag.Duration("time", 100*time.Millisecond, "length of a turn")
 	flag.Parse()
@@ -35,10 +36,10 @@ func main() {
 	case err != nil:
 	case *redis != "":
 		err = serve(*redis)
-	case *release == "" || *turns < 1 || *length <= 0:
-		err = errors.New("it needs -release, and -turns and -time above zero")
+	case *base == "" || *turns < 1 || *length <= 0:
+		err = errors.New("it needs -base, and -turns and -time above zero")
 	default:
-		err = compare(*release, chosen, *turns, *length)
+		err = compare(*base, chosen, *turns, *length)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "pace:", err)
@@ -46,18 +47,18 @@ func main() {
 	}
 }
 
-func compare(release string, chosen *regexp.Regexp, turns int, length time.Duration) error {
+func compare(base string, chosen *regexp.Regexp, turns int, length time.Duration) error {
 	server, err := testbed.StartServer()
 	if err != nil {
 		return err
 	}
 	defer server.Close()
-	fmt.Println("| work | the release's rate | this tree's | ratio | its middle half |\n|---|---|---|---|---|")
+	fmt.Println("| work | the base's rate | this tree's | ratio | its middle half |\n|---|---|---|---|---|")
 	for _, work := range slices.Sorted(maps.Keys(works)) {
 		if !chosen.MatchString(work) {
 			continue
 		}
-		rates, err := alternate([2]string{release, os.Args[0]}, server.Addrs()[0], turn{work, length}, turns)
+		rates, err := alternate([2]string{base, os.Args[0]}, server.Addrs()[0], turn{work, length}, turns)
 		if err != nil {
 			return fmt.Errorf("%s: %w", work, err)
 		}

@@ -25,7 +25,13 @@ type structKey struct {
 	Digest [2]byte
 }
 
-// addCaches makes a cache for each way of spelling a key or storing a value.
+func same(id int) int               { return id }
+func parity(id int) []string        { return []string{namespaceOf(id)} }
+func awkwardKey(id int) string      { return awkward + strconv.Itoa(id) }
+func newStructKey(id int) structKey { return structKey{id, awkward, true, [2]byte{0xab, 1}} }
+func newAddr(id int) netip.Addr     { return netip.AddrFrom16([16]byte{14: byte(id >> 8), 15: byte(id)}) }
+
+// addCaches makes a cache with a loader for each way of spelling a key or storing a value.
 func (p *Peer) addCaches() error {
 	zstd, err := codec.Zstd(codec.MessagePack(), 1<<20)
 	if err != nil {
@@ -33,50 +39,55 @@ func (p *Peer) addCaches() error {
 	}
 	type byInt = tiered.CacheOptions[int, Row]
 	type byString = tiered.CacheOptions[string, Row]
-	same := func(id int) int { return id }
-	parity := func(id int) []string { return []string{namespaceOf(id)} }
 	nothing := func(context.Context) iter.Seq2[int, error] { return func(func(int, error) bool) {} }
 	return errors.Join(
-		add(p, byInt{Name: "product", Namespaces: parity}, same),
-		add(p, byInt{Name: "cart", Namespaces: parity, Scope: tiered.ScopeTenant}, same),
-		add(p, byInt{Name: "bystander"}, same),
-		add(p, byInt{Name: "tenant"}, same), // this name has a spelling of its own
-		add(p, byInt{Name: "custom", Key: func(id int) string { return awkward + strconv.Itoa(id) }}, same),
-		add(p, byInt{Name: "msgpack", Codec: codec.MessagePack()}, same),
-		add(p, byInt{Name: "zstd", Codec: zstd}, same),
-		add(p, byInt{Name: "listed", ListKeys: nothing}, same),
-		add(p, byString{Name: "string"}, func(id int) string { return awkward + strconv.Itoa(id) }),
-		add(p, byString{Name: "long"}, func(id int) string { return strings.Repeat(awkward, 50) + strconv.Itoa(id) }),
-		add(p, tiered.CacheOptions[structKey, Row]{Name: "struct"}, func(id int) structKey {
-			return structKey{id, awkward, true, [2]byte{0xab, 1}}
-		}),
-		add(p, tiered.CacheOptions[tiered.KeyParts, Row]{Name: "parts"}, func(id int) tiered.KeyParts {
+		addLoaded(p, byInt{Name: "product", Namespaces: parity}, same),
+		addLoaded(p, byInt{Name: "cart", Namespaces: parity, Scope: tiered.ScopeTenant}, same),
+		addLoaded(p, byInt{Name: "bystander"}, same),
+		addLoaded(p, byInt{Name: "tenant"}, same), // this name has a spelling of its own
+		addLoaded(p, byInt{Name: "custom", Key: awkwardKey}, same),
+		addLoaded(p, byInt{Name: "msgpack", Codec: codec.MessagePack()}, same),
+		addLoaded(p, byInt{Name: "zstd", Codec: zstd}, same),
+		addLoaded(p, byInt{Name: "listed", ListKeys: nothing}, same),
+		addLoaded(p, byString{Name: "string"}, awkwardKey),
+		addLoaded(p, byString{Name: "long"}, func(id int) string { return strings.Repeat(awkward, 50) + strconv.Itoa(id) }),
+		addLoaded(p, tiered.CacheOptions[structKey, Row]{Name: "struct"}, newStructKey),
+		addLoaded(p, tiered.CacheOptions[tiered.KeyParts, Row]{Name: "parts"}, func(id int) tiered.KeyParts {
 			return tiered.KeyOf(strconv.Itoa(id), awkward)
 		}),
-		add(p, tiered.CacheOptions[netip.Addr, Row]{Name: "text"}, func(id int) netip.Addr {
-			return netip.AddrFrom16([16]byte{14: byte(id >> 8), 15: byte(id)})
-		}),
+		addLoaded(p, tiered.CacheOptions[netip.Addr, Row]{Name: "text"}, newAddr),
 	)
 }
 
 func namespaceOf(id int) string { return awkward + strconv.Itoa(id%2) }
 
-// cache is a typedCache of any key type.
+// cache is a typedCache of any types.
 type cache interface {
-	read(ctx context.Context, id int) (tiered.Entry[Row], error)
+	read(ctx context.Context, id int) (Result, error)
 	write(ctx context.Context, w Write) error
 }
 
-type typedCache[K comparable] struct {
-	cache  *tiered.Cache[K, Row]
+type typedCache[K comparable, V any] struct {
+	cache  *tiered.Cache[K, V]
 	writer *tiered.CacheWriter[K]
 	key    func(id int) K
+	form   form[V]
 }
 
-func add[K comparable](p *Peer, opts tiered.CacheOptions[K, Row], key func(id int) K) error {
+// form is how a cache's values hold a Row.
+type form[V any] struct {
+	wrap   func(Row) V
+	unwrap func(V) (Row, error)
+}
+
+func addLoaded[K comparable](p *Peer, opts tiered.CacheOptions[K, Row], key func(id int) K) error {
 	opts.Load = func(ctx context.Context, _ K) (Row, error) { return ctx.Value(originKey{}).(*origin).load(ctx) }
 	opts.Version = func(r Row) int64 { return r.Version }
 	opts.Schema = p.schema
+	return add(p, opts, key, form[Row]{func(r Row) Row { return r }, func(r Row) (Row, error) { return r, nil }})
+}
+
+func add[K comparable, V any](p *Peer, opts tiered.CacheOptions[K, V], key func(id int) K, f form[V]) error {
 	if opts.Scope != tiered.ScopeTenant {
 		opts.Scope = tiered.ScopeGlobal
 	}
@@ -89,12 +100,17 @@ func add[K comparable](p *Peer, opts tiered.CacheOptions[K, Row], key func(id in
 		return err
 	}
 	w, err := tiered.NewCacheWriter(p.writer, tiered.CacheWriterOptions[K]{Name: opts.Name, Scope: opts.Scope, Key: opts.Key, FenceTTL: opts.FenceTTL})
-	p.caches[opts.Name] = typedCache[K]{c, w, key}
+	p.caches[opts.Name] = typedCache[K, V]{c, w, key, f}
 	return err
 }
 
-func (c typedCache[K]) read(ctx context.Context, id int) (tiered.Entry[Row], error) {
-	return c.cache.GetEntry(ctx, c.key(id))
+func (c typedCache[K, V]) read(ctx context.Context, id int) (Result, error) {
+	entry, err := c.cache.GetEntry(ctx, c.key(id))
+	result := Result{Source: entry.Source, Behind: entry.Behind}
+	if err == nil {
+		result.Row, err = c.form.unwrap(entry.Value)
+	}
+	return result, err
 }
 
 // writes is what a Cache and a CacheWriter have in common.
@@ -108,7 +124,7 @@ type writes[K comparable] interface {
 	Clear(context.Context) error
 }
 
-func (c typedCache[K]) write(ctx context.Context, w Write) error {
+func (c typedCache[K, V]) write(ctx context.Context, w Write) error {
 	var to writes[K] = c.cache
 	if w.ByWriter {
 		to = c.writer
@@ -116,7 +132,7 @@ func (c typedCache[K]) write(ctx context.Context, w Write) error {
 	key, spare := c.key(w.Key.ID), c.key(0) // a batch has more than one key
 	switch w.Op {
 	case "Set":
-		return c.cache.Set(ctx, key, w.Row)
+		return c.cache.Set(ctx, key, c.form.wrap(w.Row))
 	case "Invalidate":
 		return to.Invalidate(ctx, key, w.Row.Version)
 	case "InvalidateMany":

@@ -31,18 +31,23 @@ func TestLeastACL(t *testing.T) {
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		check(t, err)
-		single, cluster, _ := strings.Cut(strings.ReplaceAll(string(text), "ACL SETUSER shop ", ""), "\n")
+		// The caches' user comes first, then the counters'. Each has a line for any server, and a further one for Cluster.
+		lines := strings.Split(strings.ReplaceAll(string(text), "ACL SETUSER shop ", ""), "\n")
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			onEachTopology(t, func(t *testing.T, s *site) {
-				rules := strings.Fields(single)
-				if len(s.servers) > 1 {
-					rules = append(rules, strings.Fields(cluster)...)
+				for i, user := range []string{"caches", "counters"} {
+					rules := strings.Fields(lines[2*i])
+					if len(s.servers) > 1 {
+						rules = append(rules, strings.Fields(lines[2*i+1])...)
+					}
+					for _, server := range s.servers {
+						check(t, server.Admin().ACLSetUser(t.Context(), user, rules...).Err())
+					}
 				}
 				for _, server := range s.servers {
-					check(t, server.Admin().ACLSetUser(t.Context(), "shop", rules...).Err())
 					defer logDenials(t, server)
 				}
-				s.args = append(s.args, "-user", "shop", "-password", "secret")
+				s.args = append(s.args, "-user", "caches", "-counter-user", "counters", "-password", "secret")
 				exercise(t, s, headBuild(), headBuild())
 			})
 		})
@@ -74,11 +79,16 @@ func (r Row) String() string {
 // pair is two peers: a stores and writes, and b must understand it.
 type pair struct {
 	*site
-	a, b *process
+	a, b           *process
+	writer, reader build // of a, and of b
 }
 
 func exercise(t *testing.T, s *site, writer, reader build) {
-	p := pair{s, s.start(t, writer), s.start(t, reader)}
+	p := pair{s, s.start(t, writer), s.start(t, reader), writer, reader}
+	t.Run("sessions", p.sessions)
+	for _, name := range []string{"int", "string", "struct", "text"} {
+		t.Run("counter/"+name, func(t *testing.T) { p.counts(t, name) })
+	}
 	for _, cache := range []string{"product", "cart", "tenant", "custom", "msgpack", "zstd", "string", "long", "struct", "parts", "text"} {
 		t.Run("stored/"+cache, func(t *testing.T) { p.stored(t, cache) })
 	}
@@ -97,8 +107,8 @@ func exercise(t *testing.T, s *site, writer, reader build) {
 		}
 	}
 	t.Run("filter", p.filter)
-	t.Run("schemas", func(t *testing.T) { p.schemas(t, writer) })
-	t.Run("defaults", func(t *testing.T) { p.defaults(t, writer) })
+	t.Run("schemas", p.schemas)
+	t.Run("defaults", p.defaults)
 }
 
 // write is one kind of write. Each changes oldRow to newRow, or to noRow if it removes.
@@ -114,7 +124,7 @@ func allWrites(cache string) []write {
 		{op: "Invalidate", floor: true}, {op: "InvalidateMany", floor: true}, {op: "MarkDeleted", floor: true, removes: true},
 		{op: "Delete"}, {op: "DeleteMany"}, {op: "Bump"}, {op: "Clear"},
 	}
-	if cache == "cart" {
+	if hasTenants(cache) {
 		both = append(both, write{op: "DropTenant"})
 	}
 	all := []write{{op: "Set", floor: true}, {op: "MarkDeletedMany", byWriter: true, floor: true, removes: true}}
@@ -153,15 +163,39 @@ func (p pair) apply(t *testing.T, key Key, w write) {
 	p.a.settle(t)
 }
 
+// inherit wants a peer to get a row that the other has put in Redis, in a cache with a loader. Another build may load it
+// again instead.
+func (p pair) inherit(t *testing.T, heir *process, key Key, row Row) {
+	t.Helper()
+	if slices.Equal(p.writer, p.reader) {
+		heir.want(t, key, row, tiered.SourceRedis)
+		return
+	}
+	if got := heir.read(t, key, row); got.Row != row || got.Source == tiered.SourceLocal || got.Behind {
+		t.Fatalf("%+v: got %+v, want %+v from Redis or the origin", key, got, row)
+	}
+}
+
+// sparedBy returns keys that w does not cover when it is made for key. One is in another cache, the bystander.
+func (p pair) sparedBy(w write, key Key, bystander string) (spared []Key) {
+	if w.op != "Clear" && w.op != "DropTenant" {
+		spared = append(spared, p.newKey(key.Cache))
+	}
+	if w.op != "Clear" && key.Tenant != "" {
+		spared = append(spared, Key{key.Cache, "another", key.ID})
+	}
+	return append(spared, p.newKey(bystander))
+}
+
 // share has a store a row, and b keep a local copy of it.
 func (p pair) share(t *testing.T, key Key, row Row) {
 	t.Helper()
 	p.a.load(t, key, row)
-	p.b.want(t, key, row, tiered.SourceRedis)
+	p.inherit(t, p.b, key, row)
 	p.b.want(t, key, row, tiered.SourceLocal)
 }
 
-// stored shows that both spell a cache's keys, marks and values alike.
+// stored shows that both spell a cache's keys and marks alike.
 func (p pair) stored(t *testing.T, cache string) {
 	for _, byWriter := range []bool{false, true} {
 		for _, row := range []Row{oldRow, noRow} {
@@ -169,7 +203,7 @@ func (p pair) stored(t *testing.T, cache string) {
 			p.share(t, key, row)
 			p.apply(t, key, write{op: "Invalidate", byWriter: byWriter})
 			p.b.load(t, key, newRow)
-			p.a.want(t, key, newRow, tiered.SourceRedis)
+			p.inherit(t, p.a, key, newRow)
 		}
 	}
 }
@@ -177,21 +211,14 @@ func (p pair) stored(t *testing.T, cache string) {
 // dropsCopies shows that a write takes the old row from both tiers, and leaves alone what it does not cover.
 func (p pair) dropsCopies(t *testing.T, cache string, w write) {
 	key := p.newKey(cache)
-	var spared []Key
-	if w.op != "Clear" && w.op != "DropTenant" {
-		spared = append(spared, p.newKey(cache))
-	}
-	if w.op != "Clear" && key.Tenant != "" {
-		spared = append(spared, Key{cache, "another", key.ID})
-	}
-	spared = append(spared, p.newKey("bystander"))
+	spared := p.sparedBy(w, key, "bystander")
 	for _, k := range append(slices.Clone(spared), key) {
 		p.share(t, k, oldRow)
 	}
 
 	p.apply(t, key, w)
 	if w.stores() {
-		p.b.want(t, key, w.outcome(), tiered.SourceRedis)
+		p.inherit(t, p.b, key, w.outcome())
 	} else if !p.b.load(t, key, w.outcome()).Primary {
 		t.Error("the load after the write was not told NeedsPrimary")
 	}
@@ -241,22 +268,22 @@ func (p pair) filter(t *testing.T) {
 }
 
 // schemas shows that a record holds a value for each side of a deploy, and that a write takes both.
-func (p pair) schemas(t *testing.T, writer build) {
-	next := p.start(t, writer, "-schema", "1")
+func (p pair) schemas(t *testing.T) {
+	next := p.start(t, p.writer, "-schema", "1")
 	key, reshaped := p.newKey("product"), Row{"reshaped", 49, oldRow.Version}
-	p.a.load(t, key, oldRow)
+	p.b.load(t, key, oldRow)
 	next.load(t, key, reshaped)
-	p.b.want(t, key, oldRow, tiered.SourceRedis)
+	p.start(t, p.reader).want(t, key, oldRow, tiered.SourceRedis)
 	next.write(t, Write{Key: key, Op: "Delete"})
 	p.b.settle(t)
 	p.b.load(t, key, newRow)
 }
 
 // defaults shows that whatever an instance with default options sends as it starts, beats and closes costs b nothing.
-func (p pair) defaults(t *testing.T, writer build) {
+func (p pair) defaults(t *testing.T) {
 	key := p.newKey("product")
 	p.share(t, key, oldRow)
-	visitor := p.start(t, writer, "-defaults")
+	visitor := p.start(t, p.writer, "-defaults")
 	testbed.Eventually(t, "the key to get hot", func() bool { return visitor.read(t, key, oldRow).Source == tiered.SourceLocal })
 	time.Sleep(time.Second) // the default MaxStaleness, in which it must beat
 	check(t, visitor.stop())

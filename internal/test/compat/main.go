@@ -18,6 +18,8 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
+const service = "shop"
+
 func main() {
 	if err := serve(os.Args[1:]); err != nil {
 		log.Fatal(err)
@@ -30,17 +32,22 @@ func serve(args []string) error {
 	addrs := flags.String("redis", "", "one address, or those of a Cluster, with commas between")
 	db := flags.Int("db", 0, "database number")
 	user := flags.String("user", "", "ACL user")
-	password := flags.String("password", "", "that user's password")
-	schema := flags.Int("schema", 0, "the Schema of every cache")
+	counterUser := flags.String("counter-user", "", "ACL user of the counters")
+	password := flags.String("password", "", "the password of both")
+	schema := flags.Int("schema", 0, "the Schema of every cache that has a loader")
 	defaults := flags.Bool("defaults", false, "leave times and admission at their defaults")
 	_ = flags.Parse(args) // exits on an error
 	if *addrs == "" {
 		return errors.New("-redis is required")
 	}
 
-	rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: strings.Split(*addrs, ","), DB: *db, Username: *user, Password: *password})
+	connect := func(user string) redis.UniversalClient {
+		return redis.NewUniversalClient(&redis.UniversalOptions{Addrs: strings.Split(*addrs, ","), DB: *db, Username: user, Password: *password})
+	}
+	rdb, counters := connect(*user), connect(*counterUser)
 	defer rdb.Close()
-	opts := tiered.Options{Service: "shop", Tenant: tenantOf}
+	defer counters.Close()
+	opts := tiered.Options{Service: service, Tenant: tenantOf}
 	if !*defaults {
 		// Nothing times out, so a local copy goes only because a write was heard.
 		opts.MaxStaleness, opts.RedisTimeout = 10*time.Minute, 20*time.Second
@@ -53,8 +60,11 @@ func serve(args []string) error {
 	if err != nil {
 		return err
 	}
-	peer := &Peer{client: client, writer: writer, schema: *schema, defaults: *defaults, caches: map[string]cache{}, pause: make(chan struct{})}
-	if err := errors.Join(peer.addCaches(), rpc.Register(peer)); err != nil {
+	peer := &Peer{
+		client: client, writer: writer, counters: counters, schema: *schema, defaults: *defaults,
+		caches: map[string]cache{}, pause: make(chan struct{}),
+	}
+	if err := errors.Join(peer.addCaches(), peer.addSessions(), rpc.Register(peer)); err != nil {
 		return err
 	}
 	rpc.ServeConn(stdio{})
@@ -108,18 +118,19 @@ type Write struct {
 type Peer struct {
 	client   *tiered.Client
 	writer   *tiered.Writer
+	counters redis.UniversalClient
 	schema   int
 	defaults bool
 	caches   map[string]cache
 	pause    chan struct{} // a slow load sends twice, once for each Step
 }
 
-// Read reads a key. Not-found is the zero Row.
-func (p *Peer) Read(r Read, result *Result) error {
+// Read reads a key. Not-found and a miss are the zero Row.
+func (p *Peer) Read(r Read, result *Result) (err error) {
 	source := &origin{read: r, pause: p.pause}
-	entry, err := p.caches[r.Key.Cache].read(context.WithValue(asTenant(r.Key), originKey{}, source), r.Key.ID)
-	*result = Result{entry.Value, entry.Source, entry.Behind, source.primary.Load()}
-	if errors.Is(err, tiered.ErrNotFound) {
+	*result, err = p.caches[r.Key.Cache].read(context.WithValue(asTenant(r.Key), originKey{}, source), r.Key.ID)
+	result.Primary = source.primary.Load()
+	if errors.Is(err, tiered.ErrNotFound) || errors.Is(err, tiered.ErrMiss) {
 		return nil
 	}
 	return err

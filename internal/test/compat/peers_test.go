@@ -67,11 +67,13 @@ func onEachTopology(t *testing.T, test func(*testing.T, *site)) {
 func (s *site) newKey(cache string) Key {
 	s.lastID++
 	key := Key{Cache: cache, ID: s.lastID}
-	if cache == "cart" {
+	if hasTenants(cache) {
 		key.Tenant = awkward
 	}
 	return key
 }
+
+func hasTenants(cache string) bool { return cache == "cart" || cache == "session-tenant" }
 
 // process is a running peer.
 type process struct {
