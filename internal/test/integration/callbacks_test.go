@@ -234,27 +234,29 @@ func TestCloseWaitsForALoaderToWindUp(t *testing.T) {
 		"Shutdown": func(in *instance) error { return in.client.Shutdown(in.ctx) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			in := embeddedFleet(t, 1).instances[0]
-			var refreshing, woundUp atomic.Bool
-			g := newGate(t)
-			rows := newCache(in, tiered.CacheOptions[int, int]{
-				Name: "row", TTL: 10 * time.Millisecond, StaleWhileRevalidate: time.Hour, LoadTimeout: time.Hour,
-				Load: func(ctx context.Context, _ int) (int, error) {
-					if !refreshing.Swap(true) {
-						return 1, nil
-					}
-					err := g.pass(ctx)
-					time.Sleep(50 * time.Millisecond)
-					woundUp.Store(true)
-					return 0, err
-				},
+			inBubble(t, 1, func(t *testing.T, f *fleet) {
+				in := f.instances[0]
+				var refreshing, woundUp atomic.Bool
+				g := newGate(t)
+				rows := newCache(in, tiered.CacheOptions[int, int]{
+					Name: "row", TTL: 10 * time.Millisecond, StaleWhileRevalidate: time.Hour, LoadTimeout: time.Hour,
+					Load: func(ctx context.Context, _ int) (int, error) {
+						if !refreshing.Swap(true) {
+							return 1, nil
+						}
+						err := g.pass(ctx)
+						time.Sleep(50 * time.Millisecond)
+						woundUp.Store(true)
+						return 0, err
+					},
+				})
+				wantEntry(in, rows, 1, 1, viaOrigin)
+				outlast(10 * time.Millisecond)
+				wantEntry(in, rows, 1, 1, viaRedis)
+				g.wait()
+				check(t, end(in))
+				equal(t, "the loader has ended", woundUp.Load(), true)
 			})
-			wantEntry(in, rows, 1, 1, viaOrigin)
-			outlast(10 * time.Millisecond)
-			wantEntry(in, rows, 1, 1, viaRedis)
-			g.wait()
-			check(t, end(in))
-			equal(t, "the loader has ended", woundUp.Load(), true)
 		})
 	}
 }
@@ -332,9 +334,11 @@ func TestTimeInAKeyIsWarnedOf(t *testing.T) {
 		Shop string
 		At   time.Time
 	}
-	in := embeddedFleet(t, 1).instances[0]
-	newCache(in, tiered.CacheOptions[day, int]{Name: "utc", Key: func(d day) string { return d.Shop + d.At.UTC().String() }})
-	equal(t, "warned with Key", in.logs.contains("time.Time"), false)
-	newCache(in, tiered.CacheOptions[day, int]{Name: "zoned"})
-	equal(t, "warned without", in.logs.contains("time.Time"), true)
+	inBubble(t, 1, func(t *testing.T, f *fleet) {
+		in := f.instances[0]
+		newCache(in, tiered.CacheOptions[day, int]{Name: "utc", Key: func(d day) string { return d.Shop + d.At.UTC().String() }})
+		equal(t, "warned with Key", in.logs.contains("time.Time"), false)
+		newCache(in, tiered.CacheOptions[day, int]{Name: "zoned"})
+		equal(t, "warned without", in.logs.contains("time.Time"), true)
+	})
 }

@@ -93,15 +93,17 @@ func TestFaultCoveredReadHeedsReplicaLag(t *testing.T) {
 func TestFaultCoveredReadAsksRedisOnlyForWhatItCanUse(t *testing.T) {
 	for name, tweak := range map[string]tweak{"no Version": unversioned, "no loader": noLoader} {
 		t.Run(name, func(t *testing.T) {
-			in := embeddedFleet(t, 1, tweak).instances[0]
-			check(t, in.cache.Delete(in.ctx, 1)) // so that the proxy knows the script
-			in.holdWrites()
-			wantErr(t, in.cache.Delete(in.within(shortDeadline).ctx, 1), tiered.ErrDeferred)
-			sent := in.trafficOf(func() {
-				entry, _ := in.cache.GetEntry(in.ctx, 1)
-				equal(t, "Offline", entry.Offline, true)
-			})
-			equal(t, "reads of Redis", len(sent.named("get", "mget")), 0)
+			inBubble(t, 1, func(t *testing.T, f *fleet) {
+				in := f.instances[0]
+				check(t, in.cache.Delete(in.ctx, 1)) // so that the proxy knows the script
+				in.holdWrites()
+				wantErr(t, in.cache.Delete(in.within(shortDeadline).ctx, 1), tiered.ErrDeferred)
+				sent := in.trafficOf(func() {
+					entry, _ := in.cache.GetEntry(in.ctx, 1)
+					equal(t, "Offline", entry.Offline, true)
+				})
+				equal(t, "reads of Redis", len(sent.named("get", "mget")), 0)
+			}, tweak)
 		})
 	}
 }

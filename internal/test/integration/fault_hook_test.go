@@ -35,7 +35,7 @@ func (h *brokenHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.P
 
 func TestFaultPanicInAHookIsAFailureOfRedis(t *testing.T) {
 	t.Parallel()
-	testbed.OnEach(t, func(t *testing.T, r testbed.Redis) {
+	testbed.OnEachBubbled(t, func(t *testing.T, r testbed.Redis) {
 		hook := new(brokenHook)
 		f := newFleet(t, r, 1)
 		other, broken := f.instances[0], f.add(func(c *config) { c.Hook = hook })

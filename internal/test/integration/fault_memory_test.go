@@ -51,40 +51,44 @@ func wantBounded(t *testing.T, n int, work func(ctx context.Context, i int)) {
 }
 
 func TestFaultLongOutageLeavesNothingBehind(t *testing.T) {
-	f := newFleet(t, testbed.RunEmbedded(t), 1, redisTimeout(20*time.Millisecond), maxStaleness(shortBound), func(c *config) {
-		c.Options.LocalBytes = 1 << 20
-		c.Cache.Load = func(_ context.Context, id int) (product, error) { return product{ID: id}, nil } // the origin keeps a log
+	testbed.InBubble(t, func(t *testing.T, r testbed.Redis) {
+		f := newFleet(t, r, 1, redisTimeout(20*time.Millisecond), maxStaleness(shortBound), func(c *config) {
+			c.Options.LocalBytes = 1 << 20
+			c.Cache.Load = func(_ context.Context, id int) (product, error) { return product{ID: id}, nil } // the origin keeps a log
+		})
+		in := f.instances[0]
+		in.proxy.Blackhole()
+		wantBounded(t, 8000, func(ctx context.Context, i int) {
+			if _, err := in.cache.Get(ctx, i); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+				t.Error(err)
+			}
+			if err := in.cache.Delete(ctx, i%100); !errors.Is(err, tiered.ErrDeferred) {
+				t.Errorf("a write returned %v", err)
+			}
+		})
+		equal(t, "writes in the outbox", in.client.Stats().Outbox, 100)
+		f.heal()
 	})
-	in := f.instances[0]
-	in.proxy.Blackhole()
-	wantBounded(t, 8000, func(ctx context.Context, i int) {
-		if _, err := in.cache.Get(ctx, i); err != nil && !errors.Is(err, context.DeadlineExceeded) {
-			t.Error(err)
-		}
-		if err := in.cache.Delete(ctx, i%100); !errors.Is(err, tiered.ErrDeferred) {
-			t.Errorf("a write returned %v", err)
-		}
-	})
-	equal(t, "writes in the outbox", in.client.Stats().Outbox, 100)
-	f.heal()
 }
 
 func TestFaultFloodOfWritesStopsAtTheOutboxLimit(t *testing.T) {
-	f := newFleet(t, testbed.RunEmbedded(t), 1, redisTimeout(100*time.Millisecond))
-	in := f.instances[0]
-	in.proxy.Blackhole()
-	flood := func(round int) error {
-		return in.cache.DeleteMany(in.within(shortDeadline).ctx, idsFrom(round*outboxEntries, outboxEntries))
-	}
-	empty := heapBytes()
-	_ = flood(0)
-	full := heapBytes()
-	wantErr(t, flood(1), tiered.ErrDropped)
-	wantErr(t, flood(2), tiered.ErrDropped)
-	if after := heapBytes(); full-empty > 48<<20 || after-full > 8<<20 {
-		t.Fatalf("a full outbox took %d MiB, and what it dropped %d MiB more", (full-empty)>>20, (after-full)>>20)
-	}
-	wantErr(t, in.client.Close(), tiered.ErrDropped)
+	testbed.InBubble(t, func(t *testing.T, r testbed.Redis) {
+		f := newFleet(t, r, 1, redisTimeout(100*time.Millisecond))
+		in := f.instances[0]
+		in.proxy.Blackhole()
+		flood := func(round int) error {
+			return in.cache.DeleteMany(in.within(shortDeadline).ctx, idsFrom(round*outboxEntries, outboxEntries))
+		}
+		empty := heapBytes()
+		_ = flood(0)
+		full := heapBytes()
+		wantErr(t, flood(1), tiered.ErrDropped)
+		wantErr(t, flood(2), tiered.ErrDropped)
+		if after := heapBytes(); full-empty > 48<<20 || after-full > 8<<20 {
+			t.Fatalf("a full outbox took %d MiB, and what it dropped %d MiB more", (full-empty)>>20, (after-full)>>20)
+		}
+		wantErr(t, in.client.Close(), tiered.ErrDropped)
+	})
 }
 
 func TestFaultStuckOriginGathersOnlyMaxLoadsCalls(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/nearcache/nearcache/internal/test/piped"
 	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
@@ -40,71 +41,75 @@ func TestFaultDeferredWriteIsDistrustedAndThenDelivered(t *testing.T) {
 	t.Parallel()
 	for _, kind := range allWrites {
 		t.Run(kind.name, func(t *testing.T) {
-			f := embeddedFleet(t, 2, inGroups)
-			a, b := f.pair()
-			f.wantHealthy(1) // so that the proxy knows the scripts
-			f.origin.commit(2, 4900)
-			a.want(2, 4900)
-			b.want(2, 4900)
+			inBubble(t, 2, func(t *testing.T, f *fleet) {
+				a, b := f.pair()
+				f.wantHealthy(1) // so that the proxy knows the scripts
+				f.origin.commit(2, 4900)
+				a.want(2, 4900)
+				b.want(2, 4900)
 
-			a.holdWrites()
-			wantErr(t, kind.write(a.within(shortDeadline), f.origin.commit(2, 5900)), tiered.ErrDeferred)
-			// Inspect cannot tell which namespaces a key is in.
-			if info := a.inspect(2); info.Deferred == (kind.name == "Bump") || info.Redis == nil || info.Redis.Version != 1 {
-				t.Fatalf("want the old value in Redis, and a write that waits: got %+v", info)
-			}
-			a.want(2, 5900, viaOrigin)
-			if calls := f.origin.calls(); !calls[len(calls)-1].primary {
-				t.Error("the loader was not told to use the primary")
-			}
+				a.holdWrites()
+				wantErr(t, kind.write(a.within(shortDeadline), f.origin.commit(2, 5900)), tiered.ErrDeferred)
+				// Inspect cannot tell which namespaces a key is in.
+				if info := a.inspect(2); info.Deferred == (kind.name == "Bump") || info.Redis == nil || info.Redis.Version != 1 {
+					t.Fatalf("want the old value in Redis, and a write that waits: got %+v", info)
+				}
+				a.want(2, 5900, viaOrigin)
+				if calls := f.origin.calls(); !calls[len(calls)-1].primary {
+					t.Error("the loader was not told to use the primary")
+				}
 
-			f.heal()
-			b.want(2, 5900)
-			a.want(2, 5900)
+				f.heal()
+				b.want(2, 5900)
+				a.want(2, 5900)
+			}, inGroups)
 		})
 	}
 }
 
 func TestFaultDeferredWriteCoversOnlyItsOwnKey(t *testing.T) {
-	f := embeddedFleet(t, 1, admit(tiered.AdmitNone))
-	in := f.instances[0]
-	f.update(in, 1, 4900)
-	in.want(1, 4900)
-	in.holdWrites()
-	f.deferUpdate(in.within(shortDeadline), 2, 5900)
-	in.want(1, 4900, viaRedis)
+	inBubble(t, 1, func(t *testing.T, f *fleet) {
+		in := f.instances[0]
+		f.update(in, 1, 4900)
+		in.want(1, 4900)
+		in.holdWrites()
+		f.deferUpdate(in.within(shortDeadline), 2, 5900)
+		in.want(1, 4900, viaRedis)
+	}, admit(tiered.AdmitNone))
 }
 
 func TestFaultDeferredFloorHoldsOffALaggingOrigin(t *testing.T) {
-	f := embeddedFleet(t, 1, maxWait(20*time.Millisecond))
-	in := f.instances[0]
-	f.origin.commit(1, 4900)
-	catchUp := f.origin.lag()
-	in.proxy.Refuse()
-	f.deferUpdate(in, 1, 5900)
-	equal(t, "Behind", in.get(1).Behind, true)
-	catchUp()
-	in.want(1, 5900, viaOrigin)
+	inBubble(t, 1, func(t *testing.T, f *fleet) {
+		in := f.instances[0]
+		f.origin.commit(1, 4900)
+		catchUp := f.origin.lag()
+		in.proxy.Refuse()
+		f.deferUpdate(in, 1, 5900)
+		equal(t, "Behind", in.get(1).Behind, true)
+		catchUp()
+		in.want(1, 5900, viaOrigin)
+	}, maxWait(20*time.Millisecond))
 }
 
 func TestFaultLoadFromBeforeADeferredWriteIsNeitherJoinedNorKept(t *testing.T) {
-	f := embeddedFleet(t, 2, unversioned)
-	a, b := f.pair()
-	check(t, a.cache.Delete(a.ctx, 1))
-	f.origin.commit(1, 4900)
-	gate := f.origin.gateNext()
-	early := a.getLater(1)
-	gate.wait()
+	inBubble(t, 2, func(t *testing.T, f *fleet) {
+		a, b := f.pair()
+		check(t, a.cache.Delete(a.ctx, 1))
+		f.origin.commit(1, 4900)
+		gate := f.origin.gateNext()
+		early := a.getLater(1)
+		gate.wait()
 
-	a.holdWrites()
-	f.origin.commit(1, 5900)
-	wantErr(t, a.cache.Delete(a.within(shortDeadline).ctx, 1), tiered.ErrDeferred)
-	a.want(1, 5900, viaOrigin)
-	gate.open()
-	early.must() // its fill gets to Redis before the tombstone does
-	a.want(1, 5900)
-	f.heal()
-	b.want(1, 5900)
+		a.holdWrites()
+		f.origin.commit(1, 5900)
+		wantErr(t, a.cache.Delete(a.within(shortDeadline).ctx, 1), tiered.ErrDeferred)
+		a.want(1, 5900, viaOrigin)
+		gate.open()
+		early.must() // its fill gets to Redis before the tombstone does
+		a.want(1, 5900)
+		f.heal()
+		b.want(1, 5900)
+	}, unversioned)
 }
 
 func TestFaultOutboxMergesWritesToAKey(t *testing.T) {
@@ -128,26 +133,27 @@ func TestFaultOutboxMergesWritesToAKey(t *testing.T) {
 // 1. A retry's tombstone lands, and its reply is held.  2. B fills the record again.
 // 3. A second write to the key is deferred, and merged.  4. The reply arrives: it must not retire the entry.
 func TestFaultOnlyAnAttemptAfterTheLastMergeRetiresAWrite(t *testing.T) {
-	f := embeddedFleet(t, 2)
-	a, b := f.pair()
-	f.update(a, 1, 1)
-	heal := a.proxy.Refuse()
-	f.deferUpdate(a, 1, 2)
-	reply := a.proxy.HoldReplies(testbed.Is("write"))
-	heal()
-	await(t, "the retry", reply.Reached)
-	testbed.Eventually(t, "B to load", func() bool { return b.get(1).Value.Price == 2 })
-	testbed.Eventually(t, "B to fill", func() bool { return b.get(1).Source != viaOrigin })
+	inBubble(t, 2, func(t *testing.T, f *fleet) {
+		a, b := f.pair()
+		f.update(a, 1, 1)
+		heal := a.proxy.Refuse()
+		f.deferUpdate(a, 1, 2)
+		reply := a.proxy.HoldReplies(testbed.Is("write"))
+		heal()
+		await(t, "the retry", reply.Reached)
+		testbed.Eventually(t, "B to load", func() bool { return b.get(1).Value.Price == 2 })
+		testbed.Eventually(t, "B to fill", func() bool { return b.get(1).Source != viaOrigin })
 
-	// The second write's own attempt never arrives; only its retry can.
-	var first atomic.Bool
-	lost := a.proxy.HoldRequests(func(c testbed.Command) bool { return c.Script() == "write" && first.CompareAndSwap(false, true) })
-	f.deferUpdate(a.within(shortDeadline), 1, 3)
-	await(t, "the second write", lost.Reached)
-	reply.Release()
-	testbed.Eventually(t, "the outbox to empty", func() bool { return a.client.Stats().Outbox == 0 })
-	b.settle()
-	b.want(1, 3)
+		// The second write's own attempt never arrives; only its retry can.
+		var first atomic.Bool
+		lost := a.proxy.HoldRequests(func(c testbed.Command) bool { return c.Script() == "write" && first.CompareAndSwap(false, true) })
+		f.deferUpdate(a.within(shortDeadline), 1, 3)
+		await(t, "the second write", lost.Reached)
+		reply.Release()
+		testbed.Eventually(t, "the outbox to empty", func() bool { return a.client.Stats().Outbox == 0 })
+		b.settle()
+		b.want(1, 3)
+	})
 }
 
 func TestFaultLateSetNeverReplacesALaterOne(t *testing.T) {
@@ -174,21 +180,22 @@ func TestFaultWriteWhoseReplyIsLostRunsTwiceSafely(t *testing.T) {
 	t.Parallel()
 	for _, kind := range allWrites {
 		t.Run(kind.name, func(t *testing.T) {
-			f := embeddedFleet(t, 2, inGroups)
-			a, b := f.pair()
-			f.wantHealthy(1)
-			reply := a.proxy.HoldReplies(testbed.Is("publish"))
-			row := f.origin.commit(1, 5900)
-			write := laterErr(t, func() error { return kind.write(a, row) })
-			await(t, "the write to land", reply.Reached)
-			a.proxy.Cut()
-			reply.Release()
-			if _, err := write.result(); err != nil {
-				wantErr(t, err, tiered.ErrDeferred)
-			}
-			a.want(1, 5900)
-			f.heal()
-			b.want(1, 5900)
+			inBubble(t, 2, func(t *testing.T, f *fleet) {
+				a, b := f.pair()
+				f.wantHealthy(1)
+				reply := a.proxy.HoldReplies(testbed.Is("publish"))
+				row := f.origin.commit(1, 5900)
+				write := laterErr(t, func() error { return kind.write(a, row) })
+				await(t, "the write to land", reply.Reached)
+				a.proxy.Cut()
+				reply.Release()
+				if _, err := write.result(); err != nil {
+					wantErr(t, err, tiered.ErrDeferred)
+				}
+				a.want(1, 5900)
+				f.heal()
+				b.want(1, 5900)
+			}, inGroups)
 		})
 	}
 }
@@ -206,6 +213,7 @@ func (h *tooSlowForReads) wait(ctx context.Context, first redis.Cmder) error {
 	read, cancel := context.WithTimeout(ctx, h.timeout) // if ctx is a read's, its own deadline comes first
 	defer cancel()
 	<-read.Done()
+	piped.Tick() // a reply at the very timeout is still in time
 	return ctx.Err()
 }
 
@@ -232,18 +240,19 @@ func (h *tooSlowForReads) ProcessPipelineHook(next redis.ProcessPipelineHook) re
 // A Redis that is too slow for reads still takes writes, so it must get the deferred ones too.
 func TestFaultOutboxDrainsWhileRedisIsTooSlowForReads(t *testing.T) {
 	slow := &tooSlowForReads{timeout: 300 * time.Millisecond}
-	f := embeddedFleet(t, 1)
-	reader, writer := f.instances[0], f.add(redisTimeout(slow.timeout), func(c *config) { c.Hook = slow })
-	f.origin.commit(1, 4900)
-	reader.want(1, 4900)
-	slow.on.Store(true)
-	heal := writer.proxy.Refuse()
-	writer.tripBreaker(1)
-	f.deferUpdate(writer, 1, 5900)
+	inBubble(t, 1, func(t *testing.T, f *fleet) {
+		reader, writer := f.instances[0], f.add(redisTimeout(slow.timeout), func(c *config) { c.Hook = slow })
+		f.origin.commit(1, 4900)
+		reader.want(1, 4900)
+		slow.on.Store(true)
+		heal := writer.proxy.Refuse()
+		writer.tripBreaker(1)
+		f.deferUpdate(writer, 1, 5900)
 
-	heal()
-	testbed.Eventually(t, "the write to be heard", func() bool { return reader.get(1).Value.Price == 5900 })
-	equal(t, "open breakers", len(writer.openBreakers()), 1)
+		heal()
+		testbed.Eventually(t, "the write to be heard", func() bool { return reader.get(1).Value.Price == 5900 })
+		equal(t, "open breakers", len(writer.openBreakers()), 1)
+	})
 }
 
 func TestFaultFullOutboxDropsWritesAndDeliversTheRest(t *testing.T) {
@@ -294,31 +303,33 @@ func TestFaultUnsentPublishesCollapse(t *testing.T) {
 }
 
 func TestFaultCloseDeliversDeferredWrites(t *testing.T) {
-	f := embeddedFleet(t, 2)
-	a, b := f.pair()
-	f.update(a, 1, 4900)
-	f.settle()
-	b.want(1, 4900)
-	hold := a.holdWrites()
-	f.deferUpdate(a.within(shortDeadline), 1, 5900)
+	inBubble(t, 2, func(t *testing.T, f *fleet) {
+		a, b := f.pair()
+		f.update(a, 1, 4900)
+		f.settle()
+		b.want(1, 4900)
+		hold := a.holdWrites()
+		f.deferUpdate(a.within(shortDeadline), 1, 5900)
 
-	closing := laterErr(t, a.client.Close)
-	testbed.Eventually(t, "Close to begin", func() bool { return errors.Is(a.cache.DeleteMany(a.ctx, nil), tiered.ErrClosed) })
-	hold.Release()
-	closing.must()
-	b.settle()
-	b.want(1, 5900)
+		closing := laterErr(t, a.client.Close)
+		testbed.Eventually(t, "Close to begin", func() bool { return errors.Is(a.cache.DeleteMany(a.ctx, nil), tiered.ErrClosed) })
+		hold.Release()
+		closing.must()
+		b.settle()
+		b.want(1, 5900)
+	})
 }
 
 func TestFaultCloseReportsWritesThatAreLost(t *testing.T) {
-	f := embeddedFleet(t, 1)
-	in := f.instances[0]
-	in.proxy.Refuse()
-	f.deferUpdate(in, 1, 5900)
-	for range 2 {
-		wantErr(t, in.client.Close(), tiered.ErrDropped)
-	}
-	equal(t, "whether it is logged", in.logs.contains("writes were lost at Close"), true)
-	wantErr(t, in.cache.Delete(in.ctx, 1), tiered.ErrClosed)
-	in.want(1, 5900, viaOrigin)
+	inBubble(t, 1, func(t *testing.T, f *fleet) {
+		in := f.instances[0]
+		in.proxy.Refuse()
+		f.deferUpdate(in, 1, 5900)
+		for range 2 {
+			wantErr(t, in.client.Close(), tiered.ErrDropped)
+		}
+		equal(t, "whether it is logged", in.logs.contains("writes were lost at Close"), true)
+		wantErr(t, in.cache.Delete(in.ctx, 1), tiered.ErrClosed)
+		in.want(1, 5900, viaOrigin)
+	})
 }

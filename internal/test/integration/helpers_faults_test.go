@@ -13,7 +13,8 @@ import (
 // shortBound is the MaxStaleness of tests that wait it out.
 const shortBound = 300 * time.Millisecond
 
-// embeddedFleet is a fleet on miniredis, for a test that runs in parallel with others.
+// embeddedFleet is a fleet on miniredis in real time, for a test that runs in parallel with others. A test that waits
+// uses inBubble.
 func embeddedFleet(t *testing.T, n int, tweaks ...tweak) *fleet {
 	t.Parallel()
 	return newFleet(t, testbed.RunEmbedded(t), n, tweaks...)

@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/test/piped"
 	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
@@ -81,8 +82,23 @@ func newFleet(t *testing.T, r testbed.Redis, n int, tweaks ...tweak) *fleet {
 	return f
 }
 
-// onEach runs test in parallel with others, on miniredis and on a real server, with a fleet of n.
+// onEach runs test in parallel with others, on miniredis and on a real server, with a fleet of n. On miniredis the
+// clock is fake: see testbed.InBubble for what that rules out.
 func onEach(t *testing.T, n int, test func(*testing.T, *fleet), tweaks ...tweak) {
+	t.Helper()
+	t.Parallel()
+	testbed.OnEachBubbled(t, func(t *testing.T, r testbed.Redis) { test(t, newFleet(t, r, n, tweaks...)) })
+}
+
+// inBubble is onEach without the real server.
+func inBubble(t *testing.T, n int, test func(*testing.T, *fleet), tweaks ...tweak) {
+	t.Helper()
+	t.Parallel()
+	testbed.InBubble(t, func(t *testing.T, r testbed.Redis) { test(t, newFleet(t, r, n, tweaks...)) })
+}
+
+// onEachInRealTime is onEach for a test that a fake clock rules out.
+func onEachInRealTime(t *testing.T, n int, test func(*testing.T, *fleet), tweaks ...tweak) {
 	t.Helper()
 	t.Parallel()
 	testbed.OnEach(t, func(t *testing.T, r testbed.Redis) { test(t, newFleet(t, r, n, tweaks...)) })
@@ -158,6 +174,7 @@ func (f *fleet) settle() {
 
 func (in *instance) settle() {
 	in.t.Helper()
+	piped.Tick() // or a heartbeat from before a write would seem as new as it
 	ctx, cancel := context.WithTimeout(in.ctx, patience)
 	defer cancel()
 	check(in.t, in.client.WaitConnected(ctx))

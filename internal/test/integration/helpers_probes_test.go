@@ -180,6 +180,7 @@ func (in *instance) throughFill(open func()) {
 }
 
 // keepBusy calls work with 0, 1, 2... in the background, until stop or the end of the test.
+// Unless work sleeps, the test needs real time.
 func keepBusy(t *testing.T, work func(n int)) (stop func()) {
 	var stopped atomic.Bool
 	var running sync.WaitGroup
@@ -254,10 +255,17 @@ var (
 
 // forWrites runs test for each kind of write, on each kind of server. change commits a price and writes it through in.
 func forWrites(t *testing.T, writes []writeCase, test func(t *testing.T, f *fleet, change func(in *instance, id, price int)), tweaks ...tweak) {
+	forWritesOn(t, onEach, writes, test, tweaks...)
+}
+
+// forWritesOn is forWrites with another way to run a fleet, in place of onEach.
+func forWritesOn(t *testing.T, on func(*testing.T, int, func(*testing.T, *fleet), ...tweak),
+	writes []writeCase, test func(*testing.T, *fleet, func(*instance, int, int)), tweaks ...tweak,
+) {
 	t.Parallel()
 	for _, w := range writes {
 		t.Run(w.name, func(t *testing.T) {
-			onEach(t, 2, func(t *testing.T, f *fleet) {
+			on(t, 2, func(t *testing.T, f *fleet) {
 				test(t, f, func(in *instance, id, price int) {
 					t.Helper()
 					check(t, w.write(in, f.origin.commitAs(tenantOf(in.ctx), id, price)))

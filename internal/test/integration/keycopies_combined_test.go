@@ -13,7 +13,6 @@ import (
 func TestALocalCopyMadeFromAKeyCopyDuringAWriteDoesNotSurviveIt(t *testing.T) {
 	t.Parallel()
 	history := func(t *testing.T, r testbed.Redis, deferrals ...bool) {
-		t.Parallel()
 		f := newFleet(t, r, 1, keyCopies(eight))
 		filling := f.instances[0]
 		a, b := f.add(admit(tiered.AdmitAll)), f.add(admit(tiered.AdmitAll))
@@ -42,8 +41,14 @@ func TestALocalCopyMadeFromAKeyCopyDuringAWriteDoesNotSurviveIt(t *testing.T) {
 			f.wantAll(id, 2)
 		}
 	}
-	t.Run("one server", func(t *testing.T) { history(t, testbed.RunEmbedded(t), false, true) })
-	t.Run("cluster", func(t *testing.T) { history(t, testbed.RunCluster(t, false), false) })
+	t.Run("one server", func(t *testing.T) {
+		t.Parallel()
+		testbed.InBubble(t, func(t *testing.T, r testbed.Redis) { history(t, r, false, true) })
+	})
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		history(t, testbed.RunCluster(t, false), false)
+	})
 }
 
 // A replica's reply may be a hop behind, which a key copy must never be: instances under AdmitNone read it too.

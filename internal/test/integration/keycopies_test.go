@@ -160,13 +160,14 @@ func TestEveryWriteReachesEveryKeyCopy(t *testing.T) {
 }
 
 func TestAWriterOlderThanTheCacheLearnsOfItsKeyCopies(t *testing.T) {
-	f := embeddedFleet(t, 0)
-	w := handleOn(f.outsider(tiered.Options{}), tiered.CacheWriterOptions[int]{Name: "product"})
-	check(t, w.Invalidate(t.Context(), 1, f.origin.commit(1, 1).Version))
-	a := f.add(keyCopies(eight))
-	f.fillCopies(a, 1, 1, eight)
-	check(t, w.Invalidate(t.Context(), 1, f.origin.commit(1, 2).Version))
-	equal(t, "copies with the old price", f.copiesHolding(1, priced(1)), 0)
+	inBubble(t, 0, func(t *testing.T, f *fleet) {
+		w := handleOn(f.outsider(tiered.Options{}), tiered.CacheWriterOptions[int]{Name: "product"})
+		check(t, w.Invalidate(t.Context(), 1, f.origin.commit(1, 1).Version))
+		a := f.add(keyCopies(eight))
+		f.fillCopies(a, 1, 1, eight)
+		check(t, w.Invalidate(t.Context(), 1, f.origin.commit(1, 2).Version))
+		equal(t, "copies with the old price", f.copiesHolding(1, priced(1)), 0)
+	})
 }
 
 func TestKeyCopiesAreReadOnlyAsFarAsEveryInstanceHasThem(t *testing.T) {
@@ -337,15 +338,16 @@ func TestKeyCopiesServeBatchesAndLocalCopies(t *testing.T) {
 }
 
 func TestAKeyCopyThatCannotBeDecodedLeavesTheReadToTheRecord(t *testing.T) {
-	f := embeddedFleet(t, 1, keyCopies(eight), noLoader)
-	a := f.instances[0]
-	check(t, a.cache.Set(a.ctx, 1, f.origin.commit(1, 1)))
-	f.fillCopies(a, 1, 1, eight)
-	for i := 1; i <= eight; i++ {
-		spoiled := strings.Replace(f.admin.Get(t.Context(), f.copyKey(1, i)).Val(), "{", "[", 1)
-		check(t, f.admin.Set(t.Context(), f.copyKey(1, i), spoiled, time.Hour).Err())
-	}
-	a.wantAlways(1, 1)
+	inBubble(t, 1, func(t *testing.T, f *fleet) {
+		a := f.instances[0]
+		check(t, a.cache.Set(a.ctx, 1, f.origin.commit(1, 1)))
+		f.fillCopies(a, 1, 1, eight)
+		for i := 1; i <= eight; i++ {
+			spoiled := strings.Replace(f.admin.Get(t.Context(), f.copyKey(1, i)).Val(), "{", "[", 1)
+			check(t, f.admin.Set(t.Context(), f.copyKey(1, i), spoiled, time.Hour).Err())
+		}
+		a.wantAlways(1, 1)
+	}, keyCopies(eight), noLoader)
 }
 
 func TestOnlyAHotKeyOfACacheWithCopiesUsesThem(t *testing.T) {
@@ -359,11 +361,12 @@ func TestOnlyAHotKeyOfACacheWithCopiesUsesThem(t *testing.T) {
 }
 
 func TestCopiesHasALimit(t *testing.T) {
-	f := embeddedFleet(t, 1, keyCopies(64))
-	check(t, f.instances[0].cache.Delete(t.Context(), 1))
-	equal(t, "tombstones", len(f.redisKeys("shop:product:1*")), 65)
-	for _, n := range []int{-1, 65} {
-		wantErrNaming(t, errOf(tiered.NewCache(f.instances[0].client, tiered.CacheOptions[int, int]{Name: "x", Copies: n})), "Copies", "64")
-		wantErrNaming(t, errOf(tiered.NewCacheWriter(f.outsider(tiered.Options{}).Writer, tiered.CacheWriterOptions[int]{Name: "x", Copies: n})), "Copies", "64")
-	}
+	inBubble(t, 1, func(t *testing.T, f *fleet) {
+		check(t, f.instances[0].cache.Delete(t.Context(), 1))
+		equal(t, "tombstones", len(f.redisKeys("shop:product:1*")), 65)
+		for _, n := range []int{-1, 65} {
+			wantErrNaming(t, errOf(tiered.NewCache(f.instances[0].client, tiered.CacheOptions[int, int]{Name: "x", Copies: n})), "Copies", "64")
+			wantErrNaming(t, errOf(tiered.NewCacheWriter(f.outsider(tiered.Options{}).Writer, tiered.CacheWriterOptions[int]{Name: "x", Copies: n})), "Copies", "64")
+		}
+	}, keyCopies(64))
 }

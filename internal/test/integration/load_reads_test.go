@@ -67,21 +67,22 @@ func TestKeyThatIsWrittenOftenHoldsFewPermits(t *testing.T) {
 }
 
 func TestLoaderThatHangsPastItsTimeoutStillCounts(t *testing.T) {
-	f := embeddedFleet(t, 1, maxWait(time.Millisecond), func(c *config) { c.Cache.LoadTimeout = 20 * time.Millisecond })
-	a, stuck := f.instances[0], newGate(t)
-	var calls atomic.Int64
-	for range 10 {
-		_, err := a.cache.GetOrLoad(a.ctx, 1, func(context.Context, int) (product, error) {
-			calls.Add(1)
-			return product{}, stuck.pass(context.Background())
-		})
-		if err == nil {
-			t.Fatal("a load that hangs gave a value")
+	inBubble(t, 1, func(t *testing.T, f *fleet) {
+		a, stuck := f.instances[0], newGate(t)
+		var calls atomic.Int64
+		for range 10 {
+			_, err := a.cache.GetOrLoad(a.ctx, 1, func(context.Context, int) (product, error) {
+				calls.Add(1)
+				return product{}, stuck.pass(context.Background())
+			})
+			if err == nil {
+				t.Fatal("a load that hangs gave a value")
+			}
 		}
-	}
-	if calls.Load() > 4 {
-		t.Errorf("%d loaders hang", calls.Load())
-	}
+		if calls.Load() > 4 {
+			t.Errorf("%d loaders hang", calls.Load())
+		}
+	}, maxWait(time.Millisecond), func(c *config) { c.Cache.LoadTimeout = 20 * time.Millisecond })
 }
 
 func TestMaxWaitIsForTheWholeCall(t *testing.T) {
@@ -112,7 +113,8 @@ func TestMaxWaitIsForTheWholeCall(t *testing.T) {
 
 func TestMadeUpVersionCostsABoundedRate(t *testing.T) {
 	const every = 400 * time.Millisecond
-	onEach(t, 1, func(t *testing.T, f *fleet) {
+	// The bound is a rate, and on a fake clock the reads would take no time.
+	onEachInRealTime(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]
 		f.share(1, 4900)
 		began := time.Now()
@@ -131,24 +133,25 @@ func TestMadeUpVersionCostsABoundedRate(t *testing.T) {
 
 func TestReadsThatShareAReplyShareItsDecoding(t *testing.T) {
 	var decodes atomic.Int64
-	f := embeddedFleet(t, 1, admit(tiered.AdmitNone))
-	a := f.instances[0]
-	rows := newCache(a, tiered.CacheOptions[string, []int]{
-		Name: "row", Admit: tiered.AdmitNone, Key: func(string) string { return "one" }, Clone: slices.Clone[[]int],
-		Load: func(context.Context, string) ([]int, error) { return []int{1}, nil },
-		Codec: trappedCodec{codec.MessagePack(), func(call string) {
-			if call == "Unmarshal" {
-				decodes.Add(1)
-			}
-		}},
-	})
-	check(t, errOf(rows.Get(a.ctx, "a")))
-	decodes.Store(0)
-	got, err := rows.GetMany(a.ctx, []string{"a", "b", "c"})
-	check(t, err)
-	equal(t, "decodes", decodes.Load(), 1)
-	got["a"][0] = 2
-	equal(t, "another caller's clone", got["b"][0], 1)
+	inBubble(t, 1, func(t *testing.T, f *fleet) {
+		a := f.instances[0]
+		rows := newCache(a, tiered.CacheOptions[string, []int]{
+			Name: "row", Admit: tiered.AdmitNone, Key: func(string) string { return "one" }, Clone: slices.Clone[[]int],
+			Load: func(context.Context, string) ([]int, error) { return []int{1}, nil },
+			Codec: trappedCodec{codec.MessagePack(), func(call string) {
+				if call == "Unmarshal" {
+					decodes.Add(1)
+				}
+			}},
+		})
+		check(t, errOf(rows.Get(a.ctx, "a")))
+		decodes.Store(0)
+		got, err := rows.GetMany(a.ctx, []string{"a", "b", "c"})
+		check(t, err)
+		equal(t, "decodes", decodes.Load(), 1)
+		got["a"][0] = 2
+		equal(t, "another caller's clone", got["b"][0], 1)
+	}, admit(tiered.AdmitNone))
 }
 
 // The read never sees the floor itself, but the load that it joins did.

@@ -155,7 +155,8 @@ func TestAdmitNoneSeesAWriteWithoutHearingOfIt(t *testing.T) {
 }
 
 func TestHotKeyCostsRedisAtMostOneReadASecond(t *testing.T) {
-	onEach(t, 3, func(t *testing.T, f *fleet) {
+	// The readers never rest, which would stop a fake clock.
+	onEachInRealTime(t, 3, func(t *testing.T, f *fleet) {
 		f.origin.commit(1, 4900)
 		for _, in := range f.instances {
 			testbed.Eventually(t, "the key to get hot", func() bool { return in.get(1).Source == viaLocal })

@@ -251,7 +251,8 @@ func TestSecondSetWins(t *testing.T) {
 }
 
 func TestReaderInALoopEndsWithADelayedWrite(t *testing.T) {
-	forWrites(t, allWrites, func(t *testing.T, f *fleet, change func(*instance, int, int)) {
+	// The reader never rests, which would stop a fake clock.
+	forWritesOn(t, onEachInRealTime, allWrites, func(t *testing.T, f *fleet, change func(*instance, int, int)) {
 		a, b := f.pair()
 		f.share(1, 4900)
 		keepBusy(t, func(int) { _, _ = b.cache.Get(b.ctx, 1); runtime.Gosched() })
@@ -263,7 +264,8 @@ func TestReaderInALoopEndsWithADelayedWrite(t *testing.T) {
 }
 
 func TestDeletedValueNeverComesBackToAFloodedTier(t *testing.T) {
-	onEach(t, 1, func(t *testing.T, f *fleet) {
+	// The flood never rests, which would stop a fake clock.
+	onEachInRealTime(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]
 		floodTier(a)
 		for n := range 100 {

@@ -87,7 +87,8 @@ func TestCacheWithoutALoader(t *testing.T) {
 }
 
 func TestGetAtLeastSeesAVersionThatNobodyInvalidated(t *testing.T) {
-	onEach(t, 2, func(t *testing.T, f *fleet) {
+	// Only the clock tells these loads apart.
+	onEachInRealTime(t, 2, func(t *testing.T, f *fleet) {
 		a, b := f.pair()
 		f.share(1, 4900)
 		b.wantNotFound(2)

@@ -323,15 +323,16 @@ func TestRestoreFoundByAShortLivedWriter(t *testing.T) {
 }
 
 func TestShutdownDuringAnOutageIsLogged(t *testing.T) {
-	f := embeddedFleet(t, 2)
-	a, b := f.pair()
-	f.update(a, 1, 1)
-	f.update(b, 2, 1)
-	a.proxy.Refuse()
-	for _, in := range f.instances {
-		check(t, in.client.Close())
-		equal(t, "whether it warns", in.logs.contains("nobody will repeat the last writes"), in == a)
-	}
+	inBubble(t, 2, func(t *testing.T, f *fleet) {
+		a, b := f.pair()
+		f.update(a, 1, 1)
+		f.update(b, 2, 1)
+		a.proxy.Refuse()
+		for _, in := range f.instances {
+			check(t, in.client.Close())
+			equal(t, "whether it warns", in.logs.contains("nobody will repeat the last writes"), in == a)
+		}
+	})
 }
 
 func TestRestoreIsNoticedByAWhollyNewFleet(t *testing.T) {

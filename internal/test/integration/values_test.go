@@ -261,7 +261,8 @@ func TestLongKeysAreShortenedAndStayApart(t *testing.T) {
 
 // Two times can differ as Go values and yet be one key.
 func TestWriteDropsEveryKeyOfTheSameSpelling(t *testing.T) {
-	onEach(t, 1, func(t *testing.T, f *fleet) {
+	// A fake clock has no monotonic reading for the keys to differ in.
+	onEachInRealTime(t, 1, func(t *testing.T, f *fleet) {
 		a, now := f.instances[0], time.Now()
 		cache := newCache(a, lasting(tiered.CacheOptions[time.Time, int]{Name: "day"}))
 		for n := range 2 {

@@ -11,17 +11,17 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
-// Addr stands for the address of every Redis of this package. It is an IP, or go-redis would look it up in DNS whatever
-// its Dialer, and its port is one that no socket can have.
+// Addr stands for the address of every Redis of this package. Its port is one that no socket can have.
 const Addr = "127.0.0.1:0"
 
 // poolSize is more connections than a test uses, so that no caller waits for one. go-redis times that wait with timers
 // that the whole process shares, and a timer that crosses the edge of a bubble is a fatal error.
-const poolSize = 4096
+const poolSize = 1024
 
 // Redis is a miniredis whose keys expire with the clock.
 type Redis struct {
@@ -54,6 +54,8 @@ func Options(dial func() (net.Conn, error)) *redis.Options {
 	return &redis.Options{
 		Addr: Addr, PoolSize: poolSize,
 		Dialer: func(context.Context, string, string) (net.Conn, error) { return dial() },
+		// miniredis has none, and go-redis would make a queue for them that grows with the pool.
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
 }
 
