@@ -1,45 +1,37 @@
-// Command pace times this tree beside another commit, the base. scripts/pace builds it from both, so it uses only
-// names that both have.
+// Command pace times this tree beside another commit, the base. scripts/pace gives it a worker built from each.
 //
 // Each build runs in a process of its own, with its own heap, and they take short turns on one Redis. A figure is the
 // median of the ratios of neighbouring turns, which a machine whose speed drifts disturbs far less than whole runs.
 package main
 
 import (
-	"encoding/json"
+	"bufio"
 	"errors"
 	"flag"
 	"fmt"
-	"maps"
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
-// turn asks a process to do some work for a while. It answers with a rate.
-type turn struct {
-	Work   string
-	Length time.Duration
-}
-
 func main() {
-	base, redis := flag.String("base", "", "this program, as built from the commit to compare with"), flag.String("serve", "", "take turns on the Redis at this address")
+	base, head := flag.String("base", "", "the worker of the commit to compare with"), flag.String("head", "", "this tree's worker")
 	only, turns := flag.String("only", "", "a regular expression for the work to time"), flag.Int("turns", 101, "turns of each build at each work")
 	length := flag.Duration("time", 100*time.Millisecond, "length of a turn")
 	flag.Parse()
 	chosen, err := regexp.Compile(*only)
 	switch {
 	case err != nil:
-	case *redis != "":
-		err = serve(*redis)
-	case *base == "" || *turns < 1 || *length <= 0:
-		err = errors.New("it needs -base, and -turns and -time above zero")
+	case *base == "" || *head == "" || *turns < 1 || *length <= 0:
+		err = errors.New("it needs -base and -head, and -turns and -time above zero")
 	default:
-		err = compare(*base, chosen, *turns, *length)
+		err = compare([2]string{*base, *head}, chosen, *turns, *length)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "pace:", err)
@@ -47,18 +39,22 @@ func main() {
 	}
 }
 
-func compare(base string, chosen *regexp.Regexp, turns int, length time.Duration) error {
+func compare(workers [2]string, chosen *regexp.Regexp, turns int, length time.Duration) error {
+	works, err := exec.Command(workers[1]).Output()
+	if err != nil {
+		return err
+	}
 	server, err := testbed.StartServer()
 	if err != nil {
 		return err
 	}
 	defer server.Close()
 	fmt.Println("| work | the base's rate | this tree's | ratio | its middle half |\n|---|---|---|---|---|")
-	for _, work := range slices.Sorted(maps.Keys(works)) {
+	for work := range strings.SplitSeq(string(works), "\n") {
 		if !chosen.MatchString(work) {
 			continue
 		}
-		rates, err := alternate([2]string{base, os.Args[0]}, server.Addrs()[0], turn{work, length}, turns)
+		rates, err := alternate(workers, turns, "-redis", server.Addr(), "-work", work, "-time", length.String())
 		if err != nil {
 			return fmt.Errorf("%s: %w", work, err)
 		}
@@ -73,12 +69,12 @@ func compare(base string, chosen *regexp.Regexp, turns int, length time.Duration
 }
 
 // alternate starts both programs afresh, and does not count their first turns.
-func alternate(programs [2]string, redis string, t turn, turns int) (rates [2][]float64, err error) {
+func alternate(programs [2]string, turns int, args ...string) (rates [2][]float64, err error) {
 	const warmUp = 4
-	var ask [2]*json.Encoder
-	var hear [2]*json.Decoder
+	var ask [2]io.Writer
+	var hear [2]io.Reader
 	for i, program := range programs {
-		cmd := exec.Command(program, "-serve", redis)
+		cmd := exec.Command(program, args...)
 		cmd.Stderr = os.Stderr
 		in, errIn := cmd.StdinPipe()
 		out, errOut := cmd.StdoutPipe()
@@ -86,11 +82,13 @@ func alternate(programs [2]string, redis string, t turn, turns int) (rates [2][]
 			return rates, err
 		}
 		defer func() { err = errors.Join(err, in.Close(), cmd.Wait()) }()
-		ask[i], hear[i] = json.NewEncoder(in), json.NewDecoder(out)
+		ask[i], hear[i] = in, bufio.NewReader(out)
 	}
 	for n := range 2 * (warmUp + turns) {
 		i, rate := (n+n/2)%2, 0.0 // each goes first every other time
-		if err := errors.Join(ask[i].Encode(t), hear[i].Decode(&rate)); err != nil {
+		_, errAsk := fmt.Fprintln(ask[i])
+		_, errHear := fmt.Fscanln(hear[i], &rate)
+		if err := errors.Join(errAsk, errHear); err != nil {
 			return rates, err
 		}
 		if n >= 2*warmUp {

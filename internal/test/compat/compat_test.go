@@ -85,10 +85,6 @@ type pair struct {
 
 func exercise(t *testing.T, s *site, writer, reader build) {
 	p := pair{s, s.start(t, writer), s.start(t, reader), writer, reader}
-	t.Run("sessions", p.sessions)
-	for _, name := range []string{"int", "string", "struct", "text"} {
-		t.Run("counter/"+name, func(t *testing.T) { p.counts(t, name) })
-	}
 	for _, cache := range []string{"product", "cart", "tenant", "custom", "msgpack", "zstd", "string", "long", "struct", "parts", "text"} {
 		t.Run("stored/"+cache, func(t *testing.T) { p.stored(t, cache) })
 	}
@@ -109,6 +105,10 @@ func exercise(t *testing.T, s *site, writer, reader build) {
 	t.Run("filter", p.filter)
 	t.Run("schemas", p.schemas)
 	t.Run("defaults", p.defaults)
+	t.Run("sessions", p.sessions)
+	for _, name := range []string{"int", "string", "struct", "text"} {
+		t.Run("counter/"+name, func(t *testing.T) { p.counts(t, name) })
+	}
 }
 
 // write is one kind of write. Each changes oldRow to newRow, or to noRow if it removes.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
@@ -52,28 +51,6 @@ func (p *process) close() {
 	for _, c := range slices.Backward(p.closers) {
 		c.Close()
 	}
-}
-
-// serve takes turns at one work, until its input ends.
-func serve(addr string) error {
-	p := &process{addr: addr, timeout: 200 * time.Millisecond}
-	defer p.close()
-	var work timer
-	for turns := json.NewDecoder(os.Stdin); turns.More(); {
-		var t turn
-		err := turns.Decode(&t)
-		if err == nil && work == nil {
-			work, err = works[t.Work](p)
-		}
-		if err != nil {
-			return err
-		}
-		rate, err := work(t.Length)
-		if err = errors.Join(err, json.NewEncoder(os.Stdout).Encode(rate)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // open returns an instance that has read so many keys.
@@ -187,6 +164,7 @@ func propagation(p *process) (timer, error) {
 				return 0, errors.New("a write was not heard of in a minute")
 			}
 		}
-		return 1 / quantile(delays, 0.99), nil
+		slices.Sort(delays)
+		return 1 / delays[(len(delays)-1)*99/100], nil
 	}, nil
 }
