@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
@@ -153,7 +154,7 @@ func (s *saver[K]) turn(ctx context.Context, want string, eager bool) (t turn, e
 func (s *saver[K]) offer(ctx context.Context, t turn) error {
 	saving, cancel := context.WithTimeout(ctx, s.pace.save)
 	defer cancel()
-	done := guarded("Save", func() error {
+	done := guard.Go("Save", func() error {
 		batch, err := s.read(t)
 		if err != nil {
 			return err

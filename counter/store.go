@@ -2,19 +2,18 @@ package counter
 
 import (
 	"context"
-	"crypto/sha1"
 	"embed"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"reflect"
-	"runtime/debug"
 	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/keys"
+	"github.com/nearcache/nearcache/internal/run/guard"
+	"github.com/nearcache/nearcache/internal/run/lua"
 )
 
 var (
@@ -26,16 +25,14 @@ var (
 var sources embed.FS
 
 type script struct {
-	source, sha string
-	once        bool // go-redis may not send it again
+	lua.Script
+	once bool // go-redis may not send it again
 }
 
 func newScript(name string, once bool) script {
 	prelude, _ := sources.ReadFile("prelude.lua")
 	body, _ := sources.ReadFile(name + ".lua")
-	source := "-- nearcache:counter-" + name + "\n" + string(prelude) + string(body)
-	sum := sha1.Sum([]byte(source))
-	return script{source, hex.EncodeToString(sum[:]), once}
+	return script{lua.New("counter-"+name, string(prelude)+string(body)), once}
 }
 
 // All but join are safe to run twice, and late. A late copy of a join would bring back a member whose sends Redis has
@@ -77,28 +74,12 @@ func newStore(rdb redis.UniversalClient, service, name string, timeout time.Dura
 	return &store{rdb, keys.NewService(service).Own("counter:" + keys.Escape(name)), timeout}
 }
 
-// guarded runs work in a goroutine, and reports its error, panic or Goexit.
-func guarded(what string, work func() error) <-chan error {
-	done := make(chan error, 1)
-	go func() {
-		err := errors.New(what + " ended its goroutine")
-		defer func() {
-			if cause := recover(); cause != nil {
-				err = fmt.Errorf("%s panicked: %v\n\n%s", what, cause, debug.Stack())
-			}
-			done <- err
-		}()
-		err = work()
-	}()
-	return done
-}
-
 // process leaves cmd behind if it fails: by default go-redis lets no context end a wait on the socket.
 func (s *store) process(ctx context.Context, cmd redis.Cmder) error {
 	limited, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	select {
-	case err := <-guarded("go-redis or one of its hooks", func() error { return s.rdb.Process(limited, cmd) }):
+	case err := <-guard.Go(guard.GoRedis, func() error { return s.rdb.Process(limited, cmd) }):
 		return err
 	case <-limited.Done():
 		if ctx.Err() != nil {
@@ -118,9 +99,9 @@ func (s *store) run(ctx context.Context, sc script, token string, args ...string
 		cmd := command{redis.NewStringSliceCmd(ctx, words...), sc.once}
 		return cmd, s.process(ctx, cmd)
 	}
-	cmd, err := try("evalsha", sc.sha)
-	if redis.HasErrorPrefix(err, "NOSCRIPT") {
-		cmd, err = try("eval", sc.source)
+	cmd, err := try("evalsha", sc.SHA)
+	if lua.Missing(err) {
+		cmd, err = try("eval", sc.Source)
 	}
 	if err != nil {
 		return "", nil, err

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
 )
@@ -196,16 +197,16 @@ func (l *Listener) session(ctx context.Context) (subscribed bool, err error) {
 	interrupt := context.AfterFunc(ctx, func() { _ = sub.Close() }) // nothing else interrupts Receive
 	defer func() {
 		// A hook that panics while go-redis reconnects leaves sub locked, with its connection closed.
-		if interrupt() && !errors.Is(err, link.ErrPanic) {
+		if interrupt() && !errors.Is(err, guard.ErrPanic) {
 			_ = sub.Close()
 		}
 	}()
-	if err := link.Guard(func() error { return sub.Subscribe(opening, l.bus.name) }); err != nil {
+	if err := guard.Try(guard.GoRedis, func() error { return sub.Subscribe(opening, l.bus.name) }); err != nil {
 		return false, err
 	}
 	for waiting := opening; ; {
 		var received any
-		if err := link.Guard(func() (err error) { received, err = sub.Receive(waiting); return err }); err != nil {
+		if err := guard.Try(guard.GoRedis, func() (err error) { received, err = sub.Receive(waiting); return err }); err != nil {
 			return subscribed, err
 		}
 		switch received := received.(type) {

@@ -13,7 +13,7 @@ import (
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/reads/admission"
 	"github.com/nearcache/nearcache/internal/reads/filter"
-	"github.com/nearcache/nearcache/internal/replica"
+	"github.com/nearcache/nearcache/internal/reads/replica"
 	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/internal/run/tasks"
 	"github.com/nearcache/nearcache/local"

@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/reads"
-	"github.com/nearcache/nearcache/internal/replica"
+	"github.com/nearcache/nearcache/internal/reads/replica"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )

@@ -47,7 +47,7 @@ func newService(rdb redis.UniversalClient, opts Options, drop func(local.Mark)) 
 	s.census = describe.NewCensus(s.link, s.keys)
 	s.writes = writes.New(writes.Options{
 		Link: s.link, Store: s.store, Bus: s.bus, Log: s.log, Copies: s.census, Drop: drop, Observe: s.hooks.startWrite,
-		Repair: repair.Options{Redis: rdb, Keys: s.keys, MaxStaleness: opts.MaxStaleness},
+		Repair: repair.Options{Keys: s.keys, MaxStaleness: opts.MaxStaleness},
 	})
 	return s, nil
 }

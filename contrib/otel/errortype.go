@@ -7,11 +7,11 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
-	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/tiered"
 )
 
-// errorTypes names the errors whose Go type says nothing. What became of a write comes before its cause.
+// errorTypes names the errors whose Go type says nothing. What became of a write comes before its cause. A silent
+// Redis needs no line: its error tells semconv that it is a timeout.
 var errorTypes = []struct {
 	err  error
 	name string
@@ -20,7 +20,6 @@ var errorTypes = []struct {
 	{tiered.ErrDeferred, "deferred"},
 	{tiered.ErrClosed, "closed"},
 	{tiered.ErrOverloaded, "overloaded"},
-	{link.ErrTimeout, "timeout"},
 	{context.DeadlineExceeded, "timeout"},
 	{context.Canceled, "canceled"},
 }

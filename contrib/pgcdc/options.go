@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/nearcache/nearcache/internal/keys"
 )
 
 // Options configures a [Follower].
@@ -121,6 +119,9 @@ func checkDuration(name string, d time.Duration) error {
 	return nil
 }
 
+// maxCopies is the limit of tiered.CacheOptions.Copies. Checking it here spares a bad rule the wait for Run.
+const maxCopies = 64
+
 func compile(given Rule) (*rule, error) {
 	r := &rule{
 		cache:  cacheID{given.Service, given.Cache, given.Tenant != "", given.FenceTTL, given.ReplicaLag, given.Copies},
@@ -138,8 +139,8 @@ func compile(given Rule) (*rule, error) {
 		return nil, errors.New("a Cache is required")
 	case given.Version != "" && len(given.Key) == 0:
 		return nil, errors.New("a Version needs a Key")
-	case given.Copies < 0 || given.Copies > keys.MaxCopies:
-		return nil, fmt.Errorf("the number of Copies is %d: want from 2 to %d, or 0 to learn it", given.Copies, keys.MaxCopies)
+	case given.Copies < 0 || given.Copies > maxCopies:
+		return nil, fmt.Errorf("the number of Copies is %d: want from 2 to %d, or 0 to learn it", given.Copies, maxCopies)
 	case slices.Contains(given.Columns, ""):
 		return nil, errors.New("in Columns: a name is empty")
 	}

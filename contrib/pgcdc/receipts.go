@@ -7,6 +7,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,9 +15,6 @@ import (
 
 	"github.com/jackc/pglogrepl"
 	"github.com/redis/go-redis/v9"
-
-	"github.com/nearcache/nearcache/internal/keys"
-	"github.com/nearcache/nearcache/internal/link"
 )
 
 const (
@@ -56,10 +54,13 @@ func parseReceipt(text string) receipt {
 	return receipt{pglogrepl.LSN(position), strings.Split(fields[2], ",")}
 }
 
+// escaper spells a service as it is in every key of Redis: see docs/formats.md.
+var escaper = strings.NewReplacer("%", "%25", ":", "%3A", "{", "%7B", "}", "%7D", "#", "%23")
+
 // receiptPrefix is among the keys of one of the rules' services, so that their ACL covers it.
 func receiptPrefix(rules []*rule, history, slot string) string {
 	first := slices.MinFunc(rules, func(a, b *rule) int { return cmp.Compare(a.cache.service, b.cache.service) })
-	return keys.Escape(first.cache.service) + ":#pgcdc:" + history + ":" + slot + ":"
+	return escaper.Replace(first.cache.service) + ":#pgcdc:" + history + ":" + slot + ":"
 }
 
 // errDoubt means that writes since the receipts were read may be gone.
@@ -226,17 +227,23 @@ func hashSlot(tag string) int {
 
 func (m *receipts) key(tag int) string { return m.prefix + "{" + strconv.Itoa(tag) + "}" }
 
+var errTimeout = errors.New("no answer from Redis in time")
+
 // within stops waiting for call when ctx or patience ends. go-redis does not let a context reach its socket.
 func within[T any](ctx context.Context, patience time.Duration, call func(context.Context) (T, error)) (none T, _ error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, link.ErrTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errTimeout)
 	defer cancel()
 	var result T
 	done := make(chan error, 1)
 	go func() {
-		done <- link.Guard(func() (err error) {
-			result, err = call(ctx)
-			return err
-		})
+		var err error
+		defer func() {
+			if cause := recover(); cause != nil { // which the caller could not, on this goroutine
+				err = fmt.Errorf("go-redis or one of its hooks panicked: %v\n\n%s", cause, debug.Stack())
+			}
+			done <- err
+		}()
+		result, err = call(ctx)
 	}()
 	select {
 	case err := <-done:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/run/guard"
 )
 
 // Severity is tiered.Severity.
@@ -59,7 +60,7 @@ func Examine(ctx context.Context, p Patient) ([]Finding, error) {
 	go func() {
 		var r result
 		defer func() { done <- r }()
-		defer failOnPanic(&r.err)
+		defer guard.Recover(guard.GoRedis, &r.err)
 		r.findings, r.err = p.examine(ctx)
 	}()
 	select {
@@ -70,12 +71,6 @@ func Examine(ctx context.Context, p Patient) ([]Finding, error) {
 		return r.findings, r.err
 	case <-ctx.Done():
 		return nil, ctx.Err()
-	}
-}
-
-func failOnPanic(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("go-redis or one of its hooks panicked: %v", cause)
 	}
 }
 
@@ -118,7 +113,7 @@ type exam struct {
 }
 
 func (p Patient) examineOne(ctx context.Context, node *redis.Client, cluster *redis.ClusterClient) (_ []Finding, err error) {
-	defer failOnPanic(&err)
+	defer guard.Recover(guard.GoRedis, &err)
 	e := &exam{Patient: p, cluster: cluster, patience: max(leastPatience, 10*p.Timeout)}
 	e.rdb = node.WithTimeout(e.patience)
 	opts := e.rdb.Options() // the clone's own

@@ -2,29 +2,38 @@ package link
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
-// The breaker has no half-open state: its probes are its own, so no caller's read is spent on one.
 const (
 	failuresToOpen = 3
 	probeEvery     = 100 * time.Millisecond
 )
 
-// report counts an errand that has ended for or against the shard.
-func (s *shard) report(e *errand, err error) {
+// breaker keeps reads away from a primary that has failed several times in a row; writes are still tried. It has no
+// half-open state: its probes are its own, so no caller's read is spent on one.
+type breaker struct {
+	failures atomic.Int32 // in a row
+	open     atomic.Bool
+	probing  atomic.Bool // probe is running
+	asking   atomic.Bool // one of its attempts is under way
+	sounding atomic.Bool // a probe with a write's patience is under way
+	sluggish atomic.Bool // the last of those was answered
+}
+
+// report counts an errand that has ended for or against the server.
+func (s *server) report(e *errand, err error) {
 	took := mono.Since(e.began)
-	if near := err == nil && took <= s.link.opts.Timeout/nearShare; near != s.near.Load() {
-		s.near.Store(near)
-	}
-	if adjacent := took <= briefTrip; adjacent != s.adjacent.Load() {
-		s.adjacent.Store(adjacent)
-	}
+	update(&s.near, err == nil && took <= s.link.opts.Timeout/nearShare)
+	update(&s.adjacent, took <= briefTrip)
 	switch {
 	case e.givenUp.Load(): // the watch has counted it
+	case s.isReplica():
+		s.tripped(took, err)
 	case unreachable(err):
 		// Running out of time while the shard was heard says more of the errand than of the shard. So it may in a burst,
 		// when nothing gets to run: while reads wait, the watch is the better judge.
@@ -41,14 +50,26 @@ func (s *shard) report(e *errand, err error) {
 	}
 }
 
-func (s *shard) forgive() {
+// update writes only a change, so that processors go on sharing the flag's cache line.
+func update(flag *atomic.Bool, to bool) {
+	if flag.Load() != to {
+		flag.Store(to)
+	}
+}
+
+func (s *server) forgive() {
 	if s.failures.Load() != 0 {
 		s.failures.Store(0)
 	}
 }
 
-func (s *shard) failed(cause error) {
+// failed counts silence, or an error, against the server.
+func (s *server) failed(cause error) {
 	s.near.Store(false)
+	if s.isReplica() {
+		s.tripped(s.link.opts.Timeout, cause)
+		return
+	}
 	if s.failures.Add(1) >= failuresToOpen && s.open.CompareAndSwap(false, true) {
 		s.sluggish.Store(false)
 		s.link.opts.Breaker(s.addr, cause)
@@ -58,7 +79,7 @@ func (s *shard) failed(cause error) {
 
 // probe asks the shard for the time until it answers. The outer loop catches a breaker that opened again, and
 // found this probe still running, just as it ended.
-func (s *shard) probe(ctx context.Context) {
+func (s *server) probe(ctx context.Context) {
 	for s.open.Load() && s.probing.CompareAndSwap(false, true) {
 		for s.open.Load() {
 			if !tasks.Sleep(ctx, probeEvery) || s.retired() {
@@ -77,7 +98,7 @@ func (s *shard) probe(ctx context.Context) {
 
 // askTime gives each step of a handshake a Timeout of its own, so a distant shard is left with a connection on which
 // the next attempt is quick.
-func (s *shard) askTime(ctx context.Context) {
+func (s *server) askTime(ctx context.Context) {
 	defer s.asking.Store(false)
 	ctx, cancel := context.WithTimeout(ctx, s.link.timeouts[Beat])
 	defer cancel()
@@ -89,7 +110,7 @@ func (s *shard) askTime(ctx context.Context) {
 
 // takesWrites never blocks. A shard that is too slow for reads keeps its breaker open, yet must get deferred writes,
 // so asking starts a probe with a write's patience, which informs a later call.
-func (s *shard) takesWrites() bool {
+func (s *server) takesWrites() bool {
 	if !s.open.Load() {
 		return true
 	}

@@ -1,15 +1,14 @@
 package link
 
 import (
-	"crypto/sha1"
-	_ "embed"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/run/lua"
 )
 
 const (
@@ -17,60 +16,6 @@ const (
 	maxScriptOps   = 128
 	maxScriptBytes = 1 << 20
 )
-
-var (
-	//go:embed force.lua
-	forceLua string
-	//go:embed clock.lua
-	clockLua string
-)
-
-// Verb is what an Op does: a plain command, or a script.
-type Verb struct {
-	command     string
-	source, sha string
-	timed       bool
-	last, after bool
-	joined      bool
-}
-
-// Command is a plain command that takes a key and returns a string or nil.
-func Command(name string) *Verb { return &Verb{command: name} }
-
-// Script makes a Verb of Lua that serves many ops in one run: their keys are KEYS, and their arguments follow one
-// another in ARGV. It may use what force.lua and clock.lua define, and returns a string for each op, then micros.
-func Script(name, source string) *Verb {
-	v := UntimedScript(name, clockLua+source)
-	v.timed = true
-	return v
-}
-
-// UntimedScript is Script without clock.lua and micros. A lone op's string need not be in a table.
-func UntimedScript(name, source string) *Verb {
-	source = "-- nearcache:" + name + "\n" + forceLua + source
-	sum := sha1.Sum([]byte(source))
-	return &Verb{source: source, sha: hex.EncodeToString(sum[:])}
-}
-
-// Last makes v run after all else in its round trip, and again whenever any of that has to be sent again.
-func (v *Verb) Last() *Verb {
-	v.last = true
-	return v
-}
-
-// After is Last for a verb that must not even overlap the others. Behind one address, the commands of a round trip may
-// run on several servers at once, so there v gets a round trip of its own.
-func (v *Verb) After() *Verb {
-	v.after = true
-	return v.Last()
-}
-
-// Joined makes the ops of v on one key into one, whose reply they share. It has the first's arguments, and as its last
-// argument all of theirs, end to end.
-func (v *Verb) Joined() *Verb {
-	v.joined = true
-	return v
-}
 
 // call is one command on the wire, serving one or more ops.
 type call struct {
@@ -86,49 +31,37 @@ type call struct {
 	redirected bool
 }
 
-func (v *Verb) isJoined() bool { return v != nil && v.joined }
-
-func (v *Verb) isTimed() bool { return v != nil && v.timed }
-
+// joins reports whether op can share the call's one key and reply.
 func (c *call) joins(op *Op) bool {
-	return c.verb.isJoined() && c.keys[0] == op.Key && c.bytes < maxScriptBytes
+	return c.verb.joined && c.keys[0] == op.Key && c.bytes < maxScriptBytes
 }
 
+// takes reports whether the call has room for op as one more key.
 func (c *call) takes(op *Op, sp spans) bool {
 	switch {
-	case c.verb.isJoined(), !sp.allows(c.verb) && c.keys[0] != op.Key:
+	case c.verb.joined, !sp.allows(c.verb) && c.keys[0] != op.Key:
 		return false
-	case c.verb == nil:
+	case c.verb == mget:
 		return len(c.keys) < fullBatchOps
 	default:
-		return c.isScript() && len(c.keys) < maxScriptOps && c.bytes < maxScriptBytes
+		return c.verb.isScript() && len(c.keys) < maxScriptOps && c.bytes < maxScriptBytes
 	}
 }
-
-func (c *call) isScript() bool { return c.verb != nil && c.verb.source != "" }
 
 func (c *call) failedWith(prefix string) bool {
 	return c.err != nil && redis.HasErrorPrefix(c.err, prefix)
 }
 
-func (v *Verb) isLast() bool { return v != nil && v.last }
-
-func (c *call) rank() int {
-	if c.verb.isLast() {
-		return 1
-	}
-	return 0
-}
+func (c *call) lacksScript() bool { return lua.Missing(c.err) }
 
 // brief is the call's command, with a script named by its hash. It takes go-redis's untyped form.
 func (c *call) brief() []any {
 	words := make([]any, 0, 3+len(c.keys)+len(c.args))
-	switch {
-	case c.verb == nil:
-		words = append(words, "mget") // unlike GET, it takes a key of another type for a missing one
-	case c.isScript():
-		words = append(words, "evalsha", c.verb.sha, len(c.keys))
-	default:
+	if c.verb.isScript() {
+		words = append(words, "evalsha", c.verb.script.SHA, len(c.keys))
+	} else if c.verb == mget {
+		words = append(words, "mget") // as a constant, it takes no allocation
+	} else {
 		words = append(words, c.verb.command)
 	}
 	for _, key := range c.keys {
@@ -145,10 +78,10 @@ func (c *call) brief() []any {
 func (c *call) inFull() []any {
 	words := c.brief()
 	switch {
-	case c.verb == nil:
+	case c.verb == mget:
 		words[0] = "get"
-	case c.isScript():
-		words[0], words[1] = "eval", c.verb.source
+	case c.verb.isScript():
+		words[0], words[1] = "eval", c.verb.script.Source
 	}
 	return words
 }
@@ -166,11 +99,12 @@ func (c *call) take(cmd *redis.Cmd) {
 	}
 }
 
+// settle records an answer, which must have a text for each key.
 func (c *call) settle(texts []string, err error) {
 	want := len(c.keys)
-	if c.verb.isTimed() {
+	if c.verb.timed {
 		want++
-	} else if !c.isScript() && err != nil && redis.HasErrorPrefix(err, "WRONGTYPE") {
+	} else if !c.verb.isScript() && err != nil && redis.HasErrorPrefix(err, "WRONGTYPE") {
 		texts, err = []string{""}, nil
 	}
 	if err == nil && len(texts) != want {
@@ -181,7 +115,7 @@ func (c *call) settle(texts []string, err error) {
 
 // time is Redis's clock as the call's script read it.
 func (c *call) time() (time.Time, bool) {
-	if !c.verb.isTimed() || c.err != nil || c.redirected {
+	if !c.verb.timed || c.err != nil || c.redirected {
 		return time.Time{}, false
 	}
 	micros, err := strconv.ParseInt(c.texts[len(c.keys)], 10, 64)

@@ -26,11 +26,11 @@ func (c Clock) Local(micros int64) mono.Time {
 // Millis converts to milliseconds in Redis's clock.
 func (c Clock) Millis(t mono.Time) int64 { return (time.Duration(t) + time.Duration(c)).Milliseconds() }
 
-func (s *shard) clock() Clock { return Clock(s.offset.Load()) }
+func (s *server) clock() Clock { return Clock(s.offset.Load()) }
 
 // learn takes in that the shard's clock showed at, some time between sent and received. An estimate that agrees
 // is tighter than the new one, and stays.
-func (s *shard) learn(at time.Time, sent, received mono.Time) {
+func (s *server) learn(at time.Time, sent, received mono.Time) {
 	low := at.UnixNano() - int64(received)
 	high := at.UnixNano() - int64(sent) + int64(time.Microsecond)
 	if known := s.offset.Load(); known < low || known > high {

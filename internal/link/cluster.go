@@ -4,19 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
 var errUnmapped = errors.New("no slot map from Redis Cluster yet")
 
+// awaitSlotMap has go-redis fetch its first slot map, which blocks, so that no caller has to.
 func (l *Link) awaitSlotMap(ctx context.Context) {
 	for {
-		err := Guard(func() error {
+		err := guard.Try(guard.GoRedis, func() error {
 			_, err := l.cluster.MasterForKey(ctx, l.opts.ProbeKey)
 			return err
 		})
@@ -44,7 +48,8 @@ func (l *Link) node(key string) (*redis.Client, error) {
 	return nil, errUnmapped
 }
 
-func (l *Link) route(key string) (*shard, error) {
+// route finds the primary that holds key. It never blocks.
+func (l *Link) route(key string) (*server, error) {
 	if l.single != nil {
 		return l.single, nil
 	}
@@ -56,22 +61,22 @@ func (l *Link) route(key string) (*shard, error) {
 	if !ok {
 		for range l.currentShards { // a new primary may have replaced an old one
 		}
-		s, _ = l.shards.LoadOrStore(node, newShard(l, node, key))
+		s, _ = l.shards.LoadOrStore(node, newServer(l, node, key))
 	}
-	return s.(*shard), nil
+	return s.(*server), nil
 }
 
 // currentShards yields the shards in use, and forgets the rest.
-func (l *Link) currentShards(yield func(*shard) bool) {
+func (l *Link) currentShards(yield func(*server) bool) {
 	for _, s := range l.shards.Range {
-		if s := s.(*shard); !s.retired() && !yield(s) {
+		if s := s.(*server); !s.retired() && !yield(s) {
 			return
 		}
 	}
 }
 
 // retired forgets a shard whose key has moved to another primary. If it has other keys, route makes it again.
-func (s *shard) retired() bool {
+func (s *server) retired() bool {
 	if s.link.cluster == nil {
 		return false
 	}
@@ -81,6 +86,30 @@ func (s *shard) retired() bool {
 	}
 	s.link.shards.CompareAndDelete(s.node, s)
 	return true
+}
+
+// hashTags are tried in order, to find one on each shard of a Cluster. Instances share keys by them, so they never change.
+var hashTags = sync.OnceValue(func() []string {
+	tags := make([]string, 1024)
+	for i := range tags {
+		tags[i] = ":{" + strconv.Itoa(i) + "}"
+	}
+	return tags
+})
+
+// Shards lists the primaries, each with an ending that puts a key on it. That is empty unless Sharded, and otherwise the
+// shard's first hash tag, so all instances find the same. A shard with so few slots that it has none is left out.
+func (l *Link) Shards() map[ShardID]string {
+	if l.single != nil {
+		return map[ShardID]string{l.single.id: ""}
+	}
+	endings := map[ShardID]string{}
+	for _, tag := range hashTags() {
+		if id := l.ShardOf(tag); id != 0 && endings[id] == "" {
+			endings[id] = tag
+		}
+	}
+	return endings
 }
 
 // Nearest returns the index of the first of keys, counting from start and wrapping, that shares a shard with key;
@@ -142,8 +171,9 @@ func (l *Link) followRedirects(e *errand, calls []*call) {
 				_ = sending.Wait() // each command holds its own error
 			}
 			sending.Go(func() error {
-				err := Guard(func() error { return l.cluster.Process(e, cmd) })
-				if cmd.SetErr(err); !unreachable(err) {
+				err := guard.Try(guard.GoRedis, func() error { return l.cluster.Process(e, cmd) })
+				cmd.SetErr(err)
+				if !unreachable(err) {
 					e.heard()
 				}
 				return nil

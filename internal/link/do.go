@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -8,129 +9,156 @@ import (
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
-// Do answers ops in out, waiting at most patience. For Read and Lease it ends sooner, with ErrTimeout, once the shard
+// Do answers ops in out, waiting at most patience. For Read and Lease it ends sooner, with ErrTimeout, once the server
 // has been silent for Options.Timeout.
 //
-// The ops for one shard go in one pipeline, in order, unless all are plain reads and their replies are known to be
+// The ops for one server go in one pipeline, in order, unless all are plain reads and their replies are known to be
 // large. Do sends nothing that it shares with a command sent before the call. A caller that gives up leaves its
-// commands running, so a short deadline neither breaks a connection nor counts against a shard; those that were still
+// commands running, so a short deadline neither breaks a connection nor counts against a server; those that were still
 // waiting their turn are never sent.
 func (l *Link) Do(ctx context.Context, class Class, patience time.Duration, ops []Op, out []Reply) {
-	l.do(caller{ctx: ctx, class: class, patience: patience, began: mono.Now()}, ops, out, nil)
+	l.DoOrLate(ctx, class, patience, ops, out, nil)
 }
 
 // ReadSince is Do for a Read whose caller has just read the clock.
 func (l *Link) ReadSince(ctx context.Context, began mono.Time, patience time.Duration, ops []Op, out []Reply) {
-	l.do(caller{ctx: ctx, class: Read, patience: patience, began: began}, ops, out, nil)
+	l.do(&caller{ctx: ctx, class: Read, patience: patience, began: began}, ops, out)
 }
 
 // DoOrLate is Do for ops whose effect must be undone if nobody waits for it. If any were on the wire when the call
 // ended, late gets their replies, in the places that they would have had in out.
 func (l *Link) DoOrLate(ctx context.Context, class Class, patience time.Duration, ops []Op, out []Reply, late func([]Reply)) {
-	l.do(caller{ctx: ctx, class: class, patience: patience, began: mono.Now(), undoes: true}, ops, out, late)
+	l.do(&caller{ctx: ctx, class: class, patience: patience, began: mono.Now(), late: late}, ops, out)
 }
 
-// do keeps the usual call, which has one part, out of the parts' memory, so that its ops can stay on its caller's stack.
-func (l *Link) do(c caller, ops []Op, out []Reply, late func([]Reply)) {
-	s, w := l.single, weight{}
-	if s != nil {
-		w = l.sizes.weigh(c.class, ops)
-	}
-	if s == nil || w.bytes > fullBatchBytes && divisible(c.class, ops) {
-		parts := l.split(c.class, ops, out)
-		if len(parts) != 1 || len(parts[0].ops) != len(ops) {
-			l.doParts(&c, parts, out, late)
-			return
-		}
-		s, w = parts[0].shard, parts[0].weight
-	}
-	if c.whole = true; c.sendAlone(s, w, ops, out) {
-		return
-	}
-	b, at, err := s.submit(&c, ops, w)
-	if err != nil {
-		fail(out, err)
-		return
-	}
-	mine := share{batch: b, at: at, n: len(ops)}
-	if mine.collect(out, c.wait(b)) && late != nil {
-		l.deliverLate([]share{mine}, len(out), late)
-	}
-	b.letGo()
+// caller is one call of Do.
+type caller struct {
+	ctx      context.Context
+	class    Class
+	patience time.Duration
+	began    mono.Time
+	late     func([]Reply)
+	whole    bool          // all its ops go in one batch
+	quiet    time.Duration // the silence that it met while it sent for itself
 }
 
-func (l *Link) doParts(c *caller, parts []part, out []Reply, late func([]Reply)) {
-	for i := range parts {
-		p := &parts[i]
-		p.batch, p.at, p.err = p.shard.submit(c, p.ops, p.weight)
-	}
-	var left []share
-	for _, p := range parts {
-		if mine := (share{p.batch, p.at, len(p.ops), p.indexes}); p.err != nil {
-			mine.deliver(out, p.err)
-		} else if mine.collect(out, c.wait(p.batch)) && late != nil {
-			left = append(left, mine)
-		}
-	}
-	if len(left) > 0 {
-		l.deliverLate(left, len(out), late)
-	}
-}
-
-// part is the ops of a call that go in one batch.
-type part struct {
-	shard   *shard
-	indexes []int // among the call's ops
-	ops     []Op
-	weight  weight
+// share is the ops of a call that went in one batch.
+type share struct {
 	batch   *batch
-	at      int
-	err     error
+	err     error // why there is no batch
+	at, n   int   // their place in the batch, and their number
+	indexes []int // their places in the call; nil if they are all of it
 }
 
+// do does not split the usual call, which goes whole to one server, so that its ops can stay on its caller's stack.
+func (l *Link) do(c *caller, ops []Op, out []Reply) {
+	s, w := l.soleServer(ops), l.sizes.weigh(c.class, ops)
+	if s == nil || w.bytes > fullBatchBytes && divisible(c.class, ops) {
+		l.collect(c, l.submitParts(c, ops, out), out)
+		return
+	}
+	if c.sendAlone(s, w, ops, out) {
+		return
+	}
+	c.whole = true
+	mine := s.submit(c, ops, w)
+	l.collect(c, []share{mine}, out)
+	if mine.batch != nil {
+		mine.batch.letGo()
+	}
+}
+
+func (l *Link) serverOf(op *Op) (*server, error) {
+	if op.Replica != nil {
+		return op.Replica.server, nil
+	}
+	return l.route(op.Key)
+}
+
+// soleServer is nil unless all ops go to one server.
+func (l *Link) soleServer(ops []Op) (sole *server) {
+	for i := range ops {
+		s, err := l.serverOf(&ops[i])
+		if err != nil || i > 0 && s != sole {
+			return nil
+		}
+		sole = s
+	}
+	return sole
+}
+
+// divisible reports whether ops for one server may go in several round trips.
 func divisible(class Class, ops []Op) bool {
 	return class == Read && !slices.ContainsFunc(ops, func(op Op) bool { return op.Verb != nil })
 }
 
-// split makes a part for each shard, and more where plain reads would overfill a batch.
-func (l *Link) split(class Class, ops []Op, out []Reply) []part {
+// submitParts makes a share for each server, and more where plain reads would overfill a batch. It answers the ops that
+// have no server.
+func (l *Link) submitParts(c *caller, ops []Op, out []Reply) []share {
+	type part struct {
+		server  *server
+		indexes []int
+		ops     []Op
+		weight  weight
+	}
 	var parts []part
-	filling, divide := map[*shard]int{}, divisible(class, ops)
-	for i, op := range ops {
-		s, err := l.route(op.Key)
+	filling, divide := map[*server]int{}, divisible(c.class, ops)
+	for i := range ops {
+		s, err := l.serverOf(&ops[i])
 		if err != nil {
 			out[i] = Reply{Err: err}
 			continue
 		}
-		w := l.sizes.weigh(class, ops[i:i+1])
+		w := l.sizes.weigh(c.class, ops[i:i+1])
 		at, ok := filling[s]
 		if !ok || divide && parts[at].weight.overfilledBy(w) {
-			at, parts = len(parts), append(parts, part{shard: s})
+			at, parts = len(parts), append(parts, part{server: s})
 			filling[s] = at
 		}
 		p := &parts[at]
-		p.indexes, p.ops = append(p.indexes, i), append(p.ops, op)
+		p.indexes, p.ops = append(p.indexes, i), append(p.ops, ops[i])
 		p.weight.add(w)
 	}
-	return parts
-}
-
-// share is where a part's replies are, and where they belong.
-type share struct {
-	batch   *batch
-	at, n   int
-	indexes []int // nil if it has all of the call's ops
-}
-
-// collect follows the wait for a share, and reports whether that was given up with its ops on the wire.
-func (s share) collect(out []Reply, waited error) (left bool) {
-	if s.deliver(out, waited); waited != nil {
-		return s.batch.leave(s.at, s.n)
+	shares := make([]share, len(parts))
+	for i, p := range parts {
+		shares[i] = p.server.submit(c, p.ops, p.weight)
+		shares[i].indexes = p.indexes
 	}
-	s.batch.release()
-	return false
+	return shares
 }
 
+// collect waits for each share, and puts its replies in out.
+func (l *Link) collect(c *caller, shares []share, out []Reply) {
+	var abandoned []share // on the wire
+	for _, s := range shares {
+		if s.err != nil {
+			s.deliver(out, s.err)
+			continue
+		}
+		err := c.wait(s.batch)
+		s.deliver(out, err)
+		if err != nil && s.batch.leave(s.at, s.n) && c.late != nil {
+			abandoned = append(abandoned, s)
+		}
+	}
+	if len(abandoned) > 0 {
+		l.deliverLate(abandoned, len(out), c.late)
+	}
+}
+
+func (l *Link) deliverLate(shares []share, n int, late func([]Reply)) {
+	l.Go(func() {
+		replies := make([]Reply, n)
+		fail(replies, ErrTimeout)
+		for _, s := range shares {
+			<-s.batch.gaveWay
+			s.deliver(replies, nil)
+		}
+		late(replies)
+	})
+}
+
+// deliver gives each op of the share err, or else its reply.
 func (s share) deliver(out []Reply, err error) {
 	for i := range s.n {
 		to := i
@@ -145,52 +173,20 @@ func (s share) deliver(out []Reply, err error) {
 	}
 }
 
-func (l *Link) deliverLate(left []share, n int, late func([]Reply)) {
-	l.Go(func() {
-		replies := make([]Reply, n)
-		fail(replies, ErrTimeout)
-		for _, s := range left {
-			<-s.batch.gaveWay
-			s.deliver(replies, nil)
-		}
-		late(replies)
-	})
-}
-
 func fail(out []Reply, err error) {
 	for i := range out {
 		out[i] = Reply{Err: err}
 	}
 }
 
-// caller is one call of Do.
-type caller struct {
-	ctx      context.Context
-	class    Class
-	patience time.Duration
-	began    mono.Time
-	whole    bool          // all its ops go in one batch
-	undoes   bool          // it wants replies that come late
-	hasSent  bool          // for itself, and its time may have run out
-	quiet    time.Duration // the silence that it met meanwhile
-}
-
-// left is the caller's patience as it begins to wait. The clock is not read where no time has been spent.
-func (c *caller) left() time.Duration {
-	if c.whole && !c.hasSent {
-		return c.patience
-	}
-	return c.patience - mono.Since(c.began)
-}
-
 // wait returns nil once b has replies.
 func (c *caller) wait(b *batch) error {
-	done, w := c.ctx.Done(), &b.shard.watch
+	done, w, patience := c.ctx.Done(), &b.server.watch, c.patience
 	// A patient reader needs no timer until the watch finds its batch slow. Any other does: in a busy process the watch
 	// comes late, and the loader would be left no time.
-	if c.class.reads() && c.left() > 2*(w.timeout+w.step) {
+	if c.class.reads() && patience-mono.Since(c.began) > 2*(w.timeout+w.step) {
 		if done == nil {
-			<-b.roused
+			<-b.roused // cheaper than a select
 		} else {
 			select {
 			case <-b.roused:
@@ -198,20 +194,21 @@ func (c *caller) wait(b *batch) error {
 			}
 		}
 	}
-	if !b.answered.Load() {
-		timer := time.NewTimer(c.patience - mono.Since(c.began))
-		defer timer.Stop()
-		select {
-		case <-b.ended:
-		case <-timer.C:
-		case <-done:
-		}
+	if b.answered.Load() {
+		return nil
+	}
+	if c.class == Read && b.server.isReplica() {
+		patience = min(patience, w.timeout) // the primary can answer in its place
+	}
+	timer := time.NewTimer(patience - mono.Since(c.began))
+	defer timer.Stop()
+	select {
+	case <-b.ended:
+	case <-timer.C:
+	case <-done:
 	}
 	if b.answered.Load() {
 		return nil
 	}
-	if err := c.ctx.Err(); err != nil {
-		return err
-	}
-	return ErrTimeout
+	return cmp.Or(c.ctx.Err(), ErrTimeout)
 }

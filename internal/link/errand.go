@@ -3,8 +3,6 @@ package link
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,7 +15,7 @@ import (
 // errand is the round trips that answer some ops. It is their context too, which is how a handshake finds it.
 type errand struct {
 	context.Context
-	shard     *shard
+	server    *server
 	pipelines *sync.Pool
 	class     Class
 	began     mono.Time
@@ -26,11 +24,11 @@ type errand struct {
 	received int         // bytes, in the last round trip
 
 	progressAt atomic.Int64 // a mono.Time: when it was sent, or last heard anything
-	givenUp    atomic.Bool
+	givenUp    atomic.Bool  // by the watch
 }
 
-func (s *shard) newErrand(ctx context.Context, class Class) *errand {
-	return &errand{Context: ctx, shard: s, pipelines: s.patient, class: class, began: mono.Now()}
+func (s *server) newErrand(ctx context.Context, class Class) *errand {
+	return &errand{Context: ctx, server: s, pipelines: s.patient, class: class, began: mono.Now()}
 }
 
 type errandKey struct{}
@@ -49,16 +47,19 @@ func (e *errand) over() bool {
 	return time.Until(end) <= 0 || errors.Is(e.Err(), context.Canceled)
 }
 
-// heard notes that the shard has sent something. What comes too late for its own readers keeps no others waiting.
+// ranOut reports whether err is for want of time.
+func (e *errand) ranOut(err error) bool { return unreachable(err) && e.over() }
+
+// heard notes that the server has sent something. What comes too late for its own readers keeps no others waiting.
 func (e *errand) heard() {
 	if !e.givenUp.Load() {
 		now := int64(mono.Now())
 		e.progressAt.Store(now)
-		e.shard.heardAt.Store(now)
+		e.server.heardAt.Store(now)
 	}
 }
 
-func (s *shard) lastHeard() mono.Time { return mono.Time(s.heardAt.Load()) }
+func (s *server) lastHeard() mono.Time { return mono.Time(s.heardAt.Load()) }
 
 // handshakes is a go-redis hook that hears each step of a new connection's handshake.
 type handshakes struct{}
@@ -81,26 +82,13 @@ func (handshakes) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proc
 	}
 }
 
+// shaken notes a step of a handshake that ended with err.
 func shaken(ctx context.Context, err error) error {
 	if e, ok := ctx.Value(errandKey{}).(*errand); ok && !unreachable(err) {
 		e.fresh.Store(true)
 		e.heard()
 	}
 	return err
-}
-
-// ErrPanic is in the error that Guard makes of a panic.
-var ErrPanic = errors.New("go-redis or one of its hooks panicked")
-
-// Guard makes an error of a panic in a user's go-redis hook. Commands are sent for many callers, and often from a
-// goroutine in which none of them could recover.
-func Guard(call func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v\n\n%s", ErrPanic, cause, debug.Stack())
-		}
-	}()
-	return call()
 }
 
 // unreachable tells a server that cannot be talked to from one that answers with an error.
@@ -110,4 +98,23 @@ func unreachable(err error) bool {
 	}
 	_, answered := errors.AsType[redis.Error](err)
 	return !answered || redis.IsAuthError(err) || redis.IsMaxClientsError(err)
+}
+
+// deadline hands out contexts that end after a timeout, or a little sooner: errands that start close together share one.
+// Setting a timer can wake a thread, which would cost a lone read more than all else here.
+type deadline struct {
+	ctx     context.Context
+	cancel  context.CancelFunc // never called: errands may be using ctx until it ends
+	renewAt mono.Time
+}
+
+// deadlineSteps is how many contexts a deadline makes in one timeout, at most.
+const deadlineSteps = 32
+
+func (d *deadline) after(timeout time.Duration, now mono.Time) context.Context {
+	if now >= d.renewAt {
+		d.ctx, d.cancel = context.WithTimeout(context.Background(), timeout)
+		d.renewAt = now.Add(timeout / deadlineSteps)
+	}
+	return d.ctx
 }

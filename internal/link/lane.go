@@ -24,25 +24,25 @@ const (
 	bulkyOnWire = 4
 )
 
-// lane merges the ops of concurrent callers.
+// lane merges the ops of concurrent callers, for one server and class.
 type lane struct {
 	turns chan struct{} // holds a token for each batch on the wire
 
 	// In a burst thousands wait for mu, so a batch that has its replies hands them out without it.
-	unfinished atomic.Int32
-	senders    atomic.Int32 // of the unfinished, the callers that send for themselves
-	alarm      alarm
+	unfinished atomic.Int32 // the batches that have been opened and have not arrived, and the senders
+	senders    atomic.Int32 // the callers that are sending for themselves
 
 	mu      sync.Mutex            // guards what follows, and each batch until it is sealed
-	filling atomic.Pointer[batch] // may be read without mu
+	filling atomic.Pointer[batch] // takes newcomers; may be read without mu
 	sharing map[string]*batch     // by a large record that it reads, which its other readers get for nothing
 	newest  chan struct{}         // closed when the last batch opened has given way
+	lastOps int                   // in the last batch sealed; the next is likely to have as many
 
 	alone, batched deadline
 }
 
 // lane keeps bulky calls apart, so that small ones never wait for their bytes.
-func (s *shard) lane(class Class, w weight) *lane {
+func (s *server) lane(class Class, w weight) *lane {
 	if w.bulky() {
 		return &s.bulkyLanes[class]
 	}
@@ -59,7 +59,8 @@ func (ln *lane) ahead() <-chan struct{} {
 	return ln.newest
 }
 
-func (s *shard) admits(class Class) error {
+// admits says why no new call of this class may be sent, if so.
+func (s *server) admits(class Class) error {
 	switch {
 	case s.link.tasks.Context().Err() != nil:
 		return errClosed
@@ -69,47 +70,35 @@ func (s *shard) admits(class Class) error {
 	return nil
 }
 
-// submit adds ops to a batch that has not been sent, and returns their place in it. If it opens one, it sees it sent.
-func (s *shard) submit(c *caller, ops []Op, w weight) (b *batch, at int, err error) {
+// submit adds ops to a batch that has not been sealed. If it has to open one, it starts it.
+func (s *server) submit(c *caller, ops []Op, w weight) share {
 	if err := s.admits(c.class); err != nil {
-		return nil, 0, err
+		return share{err: err, n: len(ops)}
 	}
 	if !c.class.reads() {
 		s.link.backlog.Add(int64(w.bytes))
 	}
 	ln := s.lane(c.class, w)
 	ln.mu.Lock()
-	if b, bytes := ln.room(w); b != nil {
-		if at = b.add(c, ops, bytes); b.callers == b.awaited {
-			close(b.crowded)
-		}
-		ln.share(b, w)
-		ln.mu.Unlock()
-		return b, at, nil
+	b, bytes := ln.room(w)
+	opens := b == nil
+	if opens {
+		b = ln.open(s, c)
 	}
-	b = ln.open(s, c)
-	b.add(c, ops, w.bytes)
-	ln.share(b, w)
+	added := b.add(c, ops, bytes)
+	ln.offer(b, w)
 	ln.mu.Unlock()
-
-	if c.class.reads() {
-		s.watch.add(b)
+	if opens {
+		b.start()
 	}
-	// A caller that leads cannot notice a cancellation while it gathers, so it leads no batch whose headway is long.
-	if c.class == Read && b.doublings <= 1 && c.maySend(s, w) {
-		b.leadAsCaller()
-		c.hasSent = true
-	} else {
-		b.handOver(b.lead)
-	}
-	return b, 0, nil
+	return added
 }
 
 // open needs ln.mu.
-func (ln *lane) open(s *shard, c *caller) *batch {
+func (ln *lane) open(s *server, c *caller) *batch {
 	b := &batch{
-		errand: errand{shard: s, pipelines: s.patient, class: c.class, began: mono.Now()},
-		lane:   ln, cargo: newCargo(), gaveWay: make(chan struct{}), deserted: make(chan struct{}),
+		errand: errand{server: s, pipelines: s.patient, class: c.class, began: mono.Now()},
+		lane:   ln, ops: make([]Op, 0, min(ln.lastOps, fullBatchOps)), gaveWay: make(chan struct{}), deserted: make(chan struct{}),
 		ahead: ln.ahead(), doublings: min(max(int(ln.unfinished.Add(1))-2, 0), 20),
 		watched: watched{roused: make(chan struct{}), ended: make(chan struct{}), carried: c.quiet},
 	}
@@ -122,7 +111,7 @@ func (ln *lane) open(s *shard, c *caller) *batch {
 	return b
 }
 
-// room needs ln.mu. It finds a batch that takes a call, and the bytes that the call adds to it.
+// room needs ln.mu. It finds a batch that takes a call, or nil, and the bytes that the call adds to it.
 func (ln *lane) room(w weight) (*batch, int) {
 	if b, rest := ln.sharing[w.key], w.bytes-w.keyBytes; b.hasRoom(rest - w.keyBytes) {
 		return b, rest
@@ -130,11 +119,11 @@ func (ln *lane) room(w weight) (*batch, int) {
 	if b := ln.filling.Load(); b.hasRoom(w.bytes) {
 		return b, w.bytes
 	}
-	return nil, 0
+	return nil, w.bytes
 }
 
-// share needs ln.mu.
-func (ln *lane) share(b *batch, w weight) {
+// offer needs ln.mu. It lets later readers of a large record find the batch that reads it.
+func (ln *lane) offer(b *batch, w weight) {
 	if w.key != "" && b.shared == "" {
 		if ln.sharing == nil {
 			ln.sharing = map[string]*batch{}

@@ -7,134 +7,66 @@ import (
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
-// handOver leaves the rest of b's way to a goroutine of the link's. A link that has closed has none, and sends nothing.
-func (b *batch) handOver(rest func()) {
-	if !b.shard.link.leaders.Go(rest) {
-		b.seal(&b.lane.batched, b.allowed())
+// start gives b a leader. A link that has closed has none, and sends nothing.
+func (b *batch) start() {
+	if b.class.reads() {
+		b.server.watch.add(b)
+	}
+	if !b.server.link.leaders.Go(b.lead) {
+		b.seal()
 		fail(b.replies, errClosed)
 		b.arrive()
 	}
 }
 
-// lead takes b all the way.
+// lead takes b all the way, on a goroutine of the link's, so that each caller is free to give up.
 func (b *batch) lead() {
 	b.gather()
-	b.depart()
-}
-
-// leadAsCaller is lead for the reader that has opened b, which spares it two handoffs. Like a lone caller it has only
-// the socket's deadline to end its wait, so it hands over whatever may take longer than that.
-func (b *batch) leadAsCaller() {
-	s, ln := b.shard, b.lane
-	b.gather()
-	if !b.takeTurn() {
-		b.handOver(b.depart)
-		return
-	}
-	if b.seal(&ln.alone, s.link.timeouts[Read]); b.gone != nil || b.bytes > bulkyBytes || !s.near.Load() {
-		b.handOver(b.carry)
-		return
-	}
-	b.progressAt.Store(int64(mono.Now()))
-	err := s.exchange(&b.errand, b.ops, b.replies)
-	if unreachable(err) && b.over() {
-		if s.near.Store(false); !b.givenUp.Load() {
-			b.handOver(b.carry) // it is for the watch to say whether the shard is silent
-			return
-		}
-		fail(b.replies, ErrTimeout)
-	}
-	s.report(&b.errand, err)
-	b.arrive()
-}
-
-// gather gives the batch ahead time to finish. One that has its replies waits only for its callers to run, and a timer
-// would cost more than that takes.
-func (b *batch) gather() {
-	if b.ahead == nil {
-		return
-	}
-	if b.lane.unfinished.Load() <= 1 {
-		b.gatheredBefore(nil)
-		return
-	}
-	due := mono.Now().Add(min(headway<<b.doublings, b.shard.link.opts.Timeout/4))
-	for !b.gatheredBefore(b.lane.alarm.by(due)) && mono.Now() < due {
-	}
-}
-
-func (b *batch) gatheredBefore(rung <-chan struct{}) bool {
-	select {
-	case <-b.ahead:
-	case <-b.crowded:
-	case <-b.deserted:
-	case <-rung:
-		return false
-	}
-	return true
-}
-
-func (b *batch) depart() {
 	b.awaitTurn()
-	b.carry()
-}
-
-func (b *batch) seal(d *deadline, allowed time.Duration) {
-	ln := b.lane
-	ln.mu.Lock()
-	ln.withdraw(b)
-	b.sealed = true
-	b.Context = d.after(allowed, mono.Now())
-	ln.mu.Unlock()
-	b.replies = zeroed(b.replies, len(b.ops))
-}
-
-// carry seals b, anew if a caller has done so with its own deadline, and sends it.
-func (b *batch) carry() {
-	b.seal(&b.lane.batched, b.allowed())
-	switch s := b.shard; {
+	b.seal()
+	switch s := b.server; {
 	case b.queued && s.open.Load() && !s.sluggish.Load():
 		fail(b.replies, errOpen) // or a long queue would take a timeout for every few batches
 	case b.gone != nil && b.skipsGone():
-		b.sendAwaited()
+		forSome(b.ops, b.replies, func(i int) bool { return i >= len(b.gone) || !b.gone[i] }, b.send)
 	default:
 		b.send(b.ops, b.replies)
 	}
 	b.arrive()
 }
 
-// arrive hands out the replies.
-func (b *batch) arrive() {
-	// Before its callers come back, or the batch that they open would count this one as on the wire, and wait longer.
-	b.lane.unfinished.Add(-1)
-	b.answered.Store(true)
-	b.endTurn()
-	b.shard.watch.end(b)
-	b.release()
-	if !b.class.reads() {
-		b.shard.link.backlog.Add(-int64(b.bytes))
+// gather gives the batch ahead time to finish, while callers join b.
+func (b *batch) gather() {
+	if b.ahead == nil {
+		return
 	}
-	b.letGo()
-}
-
-func (b *batch) takeTurn() bool {
+	// One that has its replies waits only for its callers to run, and a timer would cost more than that takes.
+	var due <-chan time.Time
+	if b.lane.unfinished.Load() > 1 {
+		timer := time.NewTimer(min(headway<<b.doublings, b.server.link.opts.Timeout/4))
+		defer timer.Stop()
+		due = timer.C
+	}
 	select {
-	case b.lane.turns <- struct{}{}:
-		b.hasTurn.Store(true)
-		return true
-	default:
-		return false
+	case <-b.ahead:
+	case <-b.crowded:
+	case <-b.deserted:
+	case <-due:
 	}
 }
 
 // awaitTurn returns without one once nobody waits for b.
 func (b *batch) awaitTurn() {
-	if b.takeTurn() {
-		return
-	}
 	ln := b.lane
+	select {
+	case ln.turns <- struct{}{}:
+		b.hasTurn.Store(true)
+		return
+	default:
+	}
 	ln.mu.Lock()
-	if b.queued = true; !b.class.reads() {
+	b.queued = true
+	if !b.class.reads() { // the last reader to leave has seen to that
 		b.desertIfUnwanted()
 	}
 	ln.mu.Unlock()
@@ -145,7 +77,7 @@ func (b *batch) awaitTurn() {
 	}
 }
 
-// endTurn reports whether b had one.
+// endTurn reports whether b had one. Both its leader and the watch may call it.
 func (b *batch) endTurn() bool {
 	had := b.hasTurn.CompareAndSwap(true, false)
 	if had {
@@ -154,35 +86,27 @@ func (b *batch) endTurn() bool {
 	return had
 }
 
+// seal must come before anything of b is sent, or a newcomer could get a reply from before its call.
+func (b *batch) seal() {
+	ln := b.lane
+	ln.mu.Lock()
+	ln.withdraw(b)
+	b.sealed, ln.lastOps = true, len(b.ops)
+	b.Context = ln.batched.after(b.allowed(), mono.Now())
+	ln.mu.Unlock()
+	b.replies = make([]Reply, len(b.ops))
+}
+
 // allowed is how long a small batch may keep its connection. A read's is far longer than its callers wait in silence.
 func (b *batch) allowed() time.Duration {
 	if b.class == Read {
-		return b.shard.link.timeouts[Write]
+		return b.server.link.timeouts[Write]
 	}
-	return b.shard.link.timeouts[b.class]
-}
-
-// sendAwaited leaves out the ops of callers that have gone.
-func (b *batch) sendAwaited() {
-	var ops []Op
-	var places []int
-	for i, op := range b.ops {
-		if i >= len(b.gone) || !b.gone[i] {
-			ops, places = append(ops, op), append(places, i)
-		}
-	}
-	if len(ops) == 0 {
-		return
-	}
-	replies := make([]Reply, len(ops))
-	b.send(ops, replies)
-	for i, at := range places {
-		b.replies[at] = replies[i]
-	}
+	return b.server.link.timeouts[b.class]
 }
 
 func (b *batch) send(ops []Op, out []Reply) {
-	s, allowed := b.shard, b.allowed()+transfer(b.bytes)
+	s, allowed := b.server, b.allowed()+transfer(b.bytes)
 	b.progressAt.Store(int64(mono.Now()))
 	var err error
 	if b.bytes <= bulkyBytes {
@@ -191,7 +115,7 @@ func (b *batch) send(ops []Op, out []Reply) {
 		err = b.sendWithin(allowed, ops, out)
 	}
 	// A reply that was still coming when time ran out was larger than expected. A deadline cannot be moved.
-	for b.class.reads() && unreachable(err) && b.over() && !b.givenUp.Load() && b.awaitedStill() && s.admits(b.class) == nil {
+	for b.class.reads() && b.ranOut(err) && !b.givenUp.Load() && b.awaitedStill() && s.admits(b.class) == nil {
 		allowed *= 4
 		err = b.sendWithin(allowed, ops, out)
 	}
@@ -202,5 +126,18 @@ func (b *batch) sendWithin(allowed time.Duration, ops []Op, out []Reply) error {
 	ctx, cancel := context.WithTimeout(context.Background(), allowed)
 	defer cancel()
 	b.Context = ctx
-	return b.shard.exchange(&b.errand, ops, out)
+	return b.server.exchange(&b.errand, ops, out)
+}
+
+// arrive hands out the replies.
+func (b *batch) arrive() {
+	// Before its callers come back, or the batch that they open would count this one as on the wire, and wait longer.
+	b.lane.unfinished.Add(-1)
+	b.answered.Store(true)
+	b.endTurn()
+	b.server.watch.end(b)
+	if !b.class.reads() {
+		b.server.link.backlog.Add(-int64(b.bytes))
+	}
+	b.letGo()
 }

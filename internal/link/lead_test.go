@@ -3,11 +3,13 @@ package link
 import (
 	"errors"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
-// behindAnother makes the next read open a batch, and lead it.
+// behindAnother makes the next read open a batch.
 func (l *Link) behindAnother(t *testing.T) {
 	l.warm(t)
 	lane := &l.single.lanes[Read]
@@ -18,7 +20,7 @@ func (l *Link) behindAnother(t *testing.T) {
 	lane.unfinished.Add(1)
 }
 
-func TestAReaderThatLeadsHandsOverAReplyThatOutlastsItsDeadline(t *testing.T) {
+func TestABatchWaitsForAReplyThatOutlastsTimeout(t *testing.T) {
 	t.Parallel()
 	l, value := openToSlowValue(t)
 	l.behindAnother(t)
@@ -27,7 +29,7 @@ func TestAReaderThatLeadsHandsOverAReplyThatOutlastsItsDeadline(t *testing.T) {
 	}
 }
 
-func TestAReaderThatLeadsIsToldOfSilence(t *testing.T) {
+func TestABatchIsToldOfSilence(t *testing.T) {
 	t.Parallel()
 	proxy := testbed.RunProxy(t)
 	l := openWith(t, testbed.RunEmbedded(t), testbed.ClientOptions{Proxy: proxy}, hasty)
@@ -43,11 +45,7 @@ func TestABatchGivesWayOnceItsCallersHaveRun(t *testing.T) {
 	t.Parallel()
 	l, _, _ := open(t, testbed.RunEmbedded(t))
 	submit := func(whole bool) *batch {
-		b, _, err := l.single.submit(&caller{ctx: t.Context(), class: Read, whole: whole}, []Op{{Key: "k"}}, weight{})
-		if err != nil {
-			t.Fatal(err)
-		}
-		return b
+		return l.single.submit(&caller{ctx: t.Context(), class: Read, whole: whole}, []Op{{Key: "k"}}, weight{}).batch
 	}
 	<-submit(false).gaveWay // its caller may be waiting for another shard
 
@@ -63,11 +61,11 @@ func TestABatchGivesWayOnceItsCallersHaveRun(t *testing.T) {
 	<-b.gaveWay
 }
 
-func TestAReaderThatLeadsSendsNothingAgainOnceTheLinkHasClosed(t *testing.T) {
+func TestALoneReaderSendsNothingAgainOnceTheLinkHasClosed(t *testing.T) {
 	t.Parallel()
 	proxy := testbed.RunProxy(t)
 	l := openWith(t, testbed.RunEmbedded(t), testbed.ClientOptions{Proxy: proxy}, 3*hasty)
-	l.behindAnother(t)
+	l.warm(t)
 	hold := proxy.HoldReplies(testbed.Is("mget"))
 	defer hold.Release()
 	got := make(chan Reply)
@@ -77,4 +75,18 @@ func TestAReaderThatLeadsSendsNothingAgainOnceTheLinkHasClosed(t *testing.T) {
 	if reply := <-got; !errors.Is(reply.Err, errClosed) && !errors.Is(reply.Err, ErrTimeout) { // a second attempt ends with go-redis's error
 		t.Errorf("got %+v", reply)
 	}
+}
+
+func TestABatchWaitsOutItsHeadway(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := &server{link: &Link{opts: Options{Timeout: time.Minute}}}
+		b := &batch{errand: errand{server: s}, lane: new(lane), ahead: make(chan struct{}), doublings: 6}
+		b.lane.unfinished.Store(2)
+		began := time.Now()
+		b.gather()
+		if took := time.Since(began); took != headway<<b.doublings {
+			t.Errorf("it left after %v", took)
+		}
+	})
 }

@@ -1,5 +1,3 @@
-// Package link carries commands to Redis for the remote tier and the bus. It finds each key's shard, merges
-// concurrent commands into one round trip, enforces its own timeouts, and knows each shard's health and clock.
 package link
 
 import (
@@ -15,8 +13,15 @@ import (
 	"github.com/nearcache/nearcache/internal/run/tasks"
 )
 
-// ErrTimeout is what a caller gets whose patience ends first, and a reader whose shard is silent.
-var ErrTimeout = errors.New("no answer from Redis in time")
+// ErrTimeout is what a caller gets whose patience ends first, and a reader whose server is silent.
+var ErrTimeout error = timeoutError{}
+
+type timeoutError struct{}
+
+func (timeoutError) Error() string { return "no answer from Redis in time" }
+
+// ErrorType is how OpenTelemetry's conventions ask an error for its kind.
+func (timeoutError) ErrorType() string { return "timeout" }
 
 var (
 	errOpen   = errors.New("skipping Redis while its breaker is open")
@@ -27,11 +32,11 @@ var (
 type Class int
 
 const (
-	Read Class = iota
-	Lease
-	Fill
-	Write
-	Beat
+	Read  Class = iota // records and tokens
+	Lease              // the look that follows a miss
+	Fill               // what a load stores
+	Write              // tombstones, bumps and their messages
+	Beat               // heartbeats, and other work that no call waits for
 	classes
 )
 
@@ -49,6 +54,8 @@ type Op struct {
 	Key  string
 	Args []string
 	Once bool // must not be sent again after a lost connection
+
+	Replica *Replica // nil sends it to the key's primary
 }
 
 // Reply answers an Op. A missing key, or one of another type, reads as "".
@@ -79,19 +86,19 @@ type Link struct {
 	timeouts [classes]time.Duration
 	probe    [2]any // the command that only a primary takes
 	tasks    *tasks.Group
-	leaders  *tasks.Crew // send batches
+	leaders  *tasks.Crew // lead batches
 	db       int
 	shardIDs atomic.Uint32
 	sizes    sizes
 	backlog  atomic.Int64 // the bytes of writes and fills that are queued or on the wire
 
-	single *shard
+	single *server // the primary of a plain or Sentinel client; nil on Cluster, which has what follows
 
 	cluster *redis.ClusterClient
 	mapped  chan struct{}         // closed once the client has the slot map, and so routes without blocking
 	mapErr  atomic.Pointer[error] // why it has not
 	started time.Time
-	shards  sync.Map // *redis.Client to *shard
+	shards  sync.Map // *redis.Client to *server
 }
 
 // New refuses a client that could return a value from before a tombstone.
@@ -105,8 +112,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 	l.timeouts = [classes]time.Duration{Read: opts.Timeout, Lease: long, Fill: long, Write: long, Beat: min(long, closePatience)}
 	switch rdb := rdb.(type) {
 	case *redis.Client:
-		l.single, l.db = newShard(l, rdb, ""), rdb.Options().DB
-		l.single.holder = newHolder(l, l.single.clientWith(0))
+		l.single, l.db = newServer(l, rdb, ""), rdb.Options().DB
 	case *redis.ClusterClient:
 		l.cluster, l.mapped = rdb, make(chan struct{})
 		l.tasks.Go(l.awaitSlotMap)
@@ -179,11 +185,21 @@ func (l *Link) Subscriber(ctx context.Context, key string) (*redis.PubSub, error
 			return nil, ctx.Err()
 		}
 	}
+	primary, err := l.Primary(key, l.timeouts[Write])
+	if err != nil {
+		return nil, err
+	}
+	return primary.Subscribe(ctx), nil
+}
+
+// Primary is a client of the server that holds key, for a command that blocks its connection and so fits no batch. It
+// waits timeout for each reply, repeats nothing, and must not be closed.
+func (l *Link) Primary(key string, timeout time.Duration) (*redis.Client, error) {
 	s, err := l.route(key)
 	if err != nil {
 		return nil, err
 	}
-	return s.clientWith(l.timeouts[Write]).Subscribe(ctx), nil
+	return s.clientWith(timeout), nil
 }
 
 // Up reports whether the shard that holds key is believed to answer in time for a write.

@@ -13,10 +13,10 @@ import (
 type spans struct{ reads, scripts bool }
 
 func (sp spans) allows(v *Verb) bool {
-	if v == nil {
+	if v == mget {
 		return sp.reads
 	}
-	return sp.scripts && v.source != ""
+	return sp.scripts && v.isScript()
 }
 
 // plan is ops, packed into as few calls as the server allows. Its memory is used again once it is released.
@@ -48,6 +48,7 @@ func zeroed[T any](s []T, n int) []T {
 	return s
 }
 
+// newPlan reads each key once, however many ops ask for it.
 func newPlan(ops []Op, sp spans) *plan {
 	p := plans.Get().(*plan)
 	p.places, p.readers = zeroed(p.places, len(ops)), zeroed(p.readers, 2<<bits.Len(uint(len(ops))))
@@ -70,7 +71,7 @@ func newPlan(ops []Op, sp spans) *plan {
 			c.args[len(c.args)-1] += strings.Join(c.tails, "")
 		}
 	}
-	slices.SortStableFunc(p.calls, func(a, b *call) int { return a.rank() - b.rank() })
+	slices.SortStableFunc(p.calls, func(a, b *call) int { return a.verb.rank - b.verb.rank })
 	return p
 }
 
@@ -87,18 +88,19 @@ func (p *plan) firstReader(ops []Op, i int) int {
 	}
 }
 
+// add puts op in the latest call of its verb, or in a new one.
 func (p *plan) add(op *Op, sp spans) place {
-	at := slices.IndexFunc(p.filling, func(c *call) bool { return c.verb == op.Verb })
+	at := slices.IndexFunc(p.filling, func(c *call) bool { return c.verb == op.verb() })
 	if at < 0 {
 		at, p.filling = len(p.filling), append(p.filling, nil)
 	}
 	c := p.filling[at]
 	if c != nil && c.joins(op) {
-		c.tails, c.bytes = append(c.tails, op.Args[len(op.Args)-1]), c.bytes+op.size()
+		c.tails, c.bytes = append(c.tails, op.Args[max(len(op.Args)-1, 0):]...), c.bytes+op.size()
 		return place{call: c}
 	}
 	if c == nil || !c.takes(op, sp) {
-		c = p.newCall(op.Verb)
+		c = p.newCall(op.verb())
 		p.filling[at] = c
 	}
 	c.keys, c.args, c.bytes = append(c.keys, op.Key), append(c.args, op.Args...), c.bytes+op.size()

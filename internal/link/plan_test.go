@@ -23,7 +23,7 @@ func TestAPlanReadsEachKeyOnce(t *testing.T) {
 		for i, op := range ops {
 			at := p.places[i]
 			switch {
-			case at.call.verb != op.Verb || at.call.keys[at.at] != op.Key || op.Verb != nil && at.call.args[at.at] != op.Args[0]:
+			case at.call.verb != op.verb() || at.call.keys[at.at] != op.Key || op.Verb != nil && at.call.args[at.at] != op.Args[0]:
 				t.Fatalf("op %d, %+v, is placed at %d of %+v", i, op, at.at, at.call)
 			case (at.memo != nil) != (op.Verb == nil && readers[op.Key] > 1):
 				t.Fatalf("a key with %d readers has memo %p", readers[op.Key], at.memo)
@@ -34,7 +34,7 @@ func TestAPlanReadsEachKeyOnce(t *testing.T) {
 			if c.err != nil || len(c.texts) > 0 || c.redirected {
 				t.Fatalf("a new call has an answer: %+v", c)
 			}
-			if c.verb == nil {
+			if c.verb == mget {
 				read += len(c.keys)
 			}
 			c.texts, c.err, c.redirected = append(c.texts, "old"), ErrTimeout, true

@@ -74,7 +74,7 @@ func redialed(err error) bool {
 	return ok && r.dropped
 }
 
-// Refusals grows whenever a lone server shows that it may not be the primary. A subscription from before then may have
+// Refusals grows whenever a single server shows that it may not be the primary. A subscription from before then may have
 // been left behind.
 func (l *Link) Refusals() uint64 {
 	if l.single == nil {

@@ -148,10 +148,7 @@ func TestRepliesAreHandedOutWhileTheLaneIsLocked(t *testing.T) {
 	proxy := testbed.RunProxy(t)
 	l := openWith(t, testbed.RunEmbedded(t), testbed.ClientOptions{Proxy: proxy}, timeout)
 	hold, lane := proxy.HoldReplies(testbed.Is("mget")), &l.single.lanes[Read]
-	b, _, err := l.single.submit(&caller{class: Read}, []Op{{Key: "k"}}, weight{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	b := l.single.submit(&caller{class: Read}, []Op{{Key: "k"}}, weight{}).batch
 	<-hold.Reached
 	lane.mu.Lock()
 	defer lane.mu.Unlock()

@@ -32,7 +32,8 @@ type weight struct {
 func (w weight) bulky() bool { return w.bytes > bulkyBytes }
 
 func (w *weight) add(other weight) {
-	if w.bytes += other.bytes; other.keyBytes > w.keyBytes {
+	w.bytes += other.bytes
+	if other.keyBytes > w.keyBytes {
 		w.key, w.keyBytes = other.key, other.keyBytes
 	}
 }
@@ -62,7 +63,8 @@ func (z *sizes) weigh(class Class, ops []Op) (w weight) {
 	average := int(z.average.Load())
 	for i := range ops {
 		op := &ops[i]
-		if w.bytes += op.size(); !class.reads() {
+		w.bytes += op.size()
+		if !class.reads() {
 			continue
 		}
 		if size := z.of(op.Key); size > 0 && op.Verb == nil {
@@ -89,7 +91,8 @@ func (z *sizes) of(key string) int {
 
 // note reports whether the record was known to be large.
 func (z *sizes) note(key string, size int) (known bool) {
-	if known = z.of(key) > 0; size < largeBytes {
+	known = z.of(key) > 0
+	if size < largeBytes {
 		if !known {
 			return false
 		}
@@ -103,6 +106,7 @@ func (z *sizes) note(key string, size int) (known bool) {
 	return known
 }
 
+// learn takes in the sizes of what was read, or written and so will be read.
 func (z *sizes) learn(class Class, ops []Op, replies []Reply) {
 	var n, sum int64
 	for i := range ops {
@@ -112,7 +116,7 @@ func (z *sizes) learn(class Class, ops []Op, replies []Reply) {
 			if size := op.size(); size >= largeBytes {
 				z.note(op.Key, size)
 			}
-		case !z.note(op.Key, size) && class == Read:
+		case !z.note(op.Key, size) && class == Read && op.Verb == nil:
 			n, sum = n+1, sum+int64(min(size, 2*bulkyBytes)) // one huge record says little of the others
 		}
 	}

@@ -68,7 +68,7 @@ func (l *Link) Traits() Traits {
 	return traits
 }
 
-func (s *shard) spans() spans {
+func (s *server) spans() spans {
 	if s.link.Sharded() {
 		return spans{}
 	}
@@ -81,7 +81,7 @@ func (sv *survey) noteCrossSlot(calls []*call) (found bool) {
 		if c.failedWith(crossSlot) {
 			found = true
 			sv.scriptsApart.Store(true)
-			if c.verb == nil {
+			if c.verb == mget {
 				sv.readsApart.Store(true)
 			}
 		}
@@ -92,9 +92,9 @@ func (sv *survey) noteCrossSlot(calls []*call) (found bool) {
 // ensureSurveyed lets nothing reach a server until that has shown where a script's writes go: one script marks many
 // keys, plain commands look for them, and a second script says which it still had, since Redis may evict any.
 // Errands that start together each survey, so that none waits on another's dead connection.
-func (s *shard) ensureSurveyed(e *errand) error {
+func (s *server) ensureSurveyed(e *errand) error {
 	sv := &s.survey
-	if s.link.Sharded() || sv.passed.Load() {
+	if !s.isSingle() || sv.passed.Load() {
 		return nil
 	}
 	if v := sv.verdict.Load(); v != nil && mono.Since(v.at) < resurveyGap {

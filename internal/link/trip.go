@@ -3,6 +3,7 @@ package link
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,24 +14,24 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 // hearEvery is how many bytes of a reply make a sign of life.
 const hearEvery = 4 << 10
 
-// roundTrip sends calls, and with check reads the clock. A lone server must first show that it is the primary, by
+// roundTrip sends calls, and with check reads the clock. A single server must first show that it is the primary, by
 // taking a write that changes nothing; a Cluster replica says so itself, with MOVED. Other classes write anyway.
-func (s *shard) roundTrip(e *errand, calls []*call, words func(*call) []any, check bool) error {
+func (s *server) roundTrip(e *errand, calls []*call, words func(*call) []any, check bool) error {
 	buffer := buffers.Get().(*[]byte)
 	t := &trip{errand: e, received: *buffer}
-	room, probing := len(calls), check || e.class.reads()
-	if probing {
+	room, probing := len(calls), s.isSingle() && (check || e.class.reads())
+	if probing || check {
 		room += 2 // for the probe and the clock
 	}
 	t.cmds, t.replies = slices.Grow(t.usualCmds[:0], room), slices.Grow(t.usualReplies[:0], room)
-	guard := probing && !s.link.Sharded()
-	if guard {
+	if probing {
 		t.probe = s.link.probe
 		t.queue(t.probe[:])
 	}
@@ -46,25 +47,27 @@ func (s *shard) roundTrip(e *errand, calls []*call, words func(*call) []any, che
 	if check {
 		sent = mono.Now()
 	}
-	err := Guard(t.run)
-	if e.received = len(t.received); unreachable(err) && !errors.Is(err, errRedial) {
+	err := runPipeline(e, e.pipelines, t.cmds...)
+	e.received = len(t.received)
+	if unreachable(err) && !errors.Is(err, errRedial) {
 		return err // the buffer is not reused: a hook that gave up on its commands may have left them running
 	}
 	defer t.release(buffer)
 
 	var refusal, failure error
-	if guard {
+	if probing {
 		_, failure = t.answer(0, t.probed[:])
 	}
 	for i, c := range calls {
-		if c.settle(t.answer(first+i, c.texts)); refusal == nil && notPrimary(c.err) {
+		c.settle(t.answer(first+i, c.texts))
+		if refusal == nil && notPrimary(c.err) {
 			refusal = c.err
 		}
 	}
 	if notPrimary(failure) {
 		refusal = failure
 	}
-	if refusal != nil && !s.link.Sharded() {
+	if refusal != nil && s.isSingle() {
 		return s.primacy.refused(refusal, errors.Is(err, errRedial))
 	}
 	if failure != nil || !check {
@@ -118,32 +121,14 @@ func (t *trip) queue(words []any) {
 	t.cmds = append(t.cmds, redis.NewRawWriteToCmd(t.errand, &t.replies[len(t.replies)-1], words...))
 }
 
-// run uses a pipeline even for one command: only there does go-redis get its connection back from a hook that panics in
-// a handshake.
-func (t *trip) run() error {
-	s, pipelines := t.errand.shard, t.errand.pipelines
-	if t.errand.class == Read && s.holder != nil && pipelines == s.patient {
-		if pipe := s.holder.take(); pipe != nil {
-			return t.runHeld(pipe)
-		}
-	}
+// runPipeline uses a pipeline even for one command: only there does go-redis get its connection back from a hook that
+// panics in a handshake.
+func runPipeline(ctx context.Context, pipelines *sync.Pool, cmds ...redis.Cmder) (err error) {
+	defer guard.Recover(guard.GoRedis, &err)
 	pipe := pipelines.Get().(redis.Pipeliner)
-	err := t.runOn(pipe)
+	_ = pipe.BatchProcess(ctx, cmds...) // only queues
+	_, err = pipe.Exec(ctx)
 	pipelines.Put(pipe)
-	return err
-}
-
-func (t *trip) runHeld(pipe redis.Pipeliner) error {
-	sound := false // if a hook panics
-	defer func() { t.errand.shard.holder.giveBack(pipe, sound) }()
-	err := t.runOn(pipe)
-	sound = err == nil
-	return err
-}
-
-func (t *trip) runOn(pipe redis.Pipeliner) error {
-	_ = pipe.BatchProcess(t.errand, t.cmds...) // only queues
-	_, err := pipe.Exec(t.errand)
 	return err
 }
 
@@ -183,13 +168,13 @@ func (r *reply) Write(p []byte) (int, error) {
 			return len(p), nil
 		}
 		err := serverError(line)
-		if !notPrimary(err) || t.errand.shard.link.Sharded() {
+		if !notPrimary(err) || !t.errand.server.isSingle() {
 			return len(p), err
 		}
 		t.refused = true // go-redis is not told: it would drop the connection each time
 	}
 	// By the last reply every command has run, and it is known which were refused.
-	if t.refused && r == &t.replies[len(t.replies)-1] && t.errand.shard.primacy.redials(t.errand.fresh.Load()) {
+	if t.refused && r == &t.replies[len(t.replies)-1] && t.errand.server.primacy.redials(t.errand.fresh.Load()) {
 		return len(p), errRedial
 	}
 	return len(p), nil
@@ -216,8 +201,10 @@ func (r *reply) ReadFrom(from io.Reader) (total int64, err error) {
 	return total, err
 }
 
+// grew notes that n more bytes of the reply have come.
 func (r *reply) grew(n int) {
-	if r.end = len(r.trip.received); r.end/hearEvery != (r.end-n)/hearEvery {
+	r.end = len(r.trip.received)
+	if r.end/hearEvery != (r.end-n)/hearEvery {
 		r.trip.errand.heard()
 	}
 }

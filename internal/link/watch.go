@@ -16,7 +16,7 @@ const (
 	stuckTimeouts = 5
 )
 
-// watch ends the wait for batches of reads whose shard is silent. It runs only while there are any.
+// watch ends the wait for batches of reads whose server is silent. It runs only while there are any.
 //
 // A reply that has arrived is not heard until its goroutine runs, which in a burst can take longer than Timeout. So the
 // watch measures silence in its own steps: before each it queues behind every goroutine that is ready, and a step that
@@ -31,12 +31,12 @@ type watch struct {
 
 // watched is what the watch knows of a batch.
 type watched struct {
-	roused chan struct{} // closed when it has ended, or has taken a Timeout
+	roused chan struct{} // closed when it has ended, or is about to have taken a Timeout
 	ended  chan struct{} // closed when it has replies, or is given up
 
 	isRoused, isEnded bool
 	carried           time.Duration // silence from before it began
-	quiet, stuck      time.Duration // the shard's silence, and its own connection's
+	quiet, stuck      time.Duration // the server's silence, and its own connection's
 }
 
 func (b *watched) rouse() {
@@ -47,7 +47,8 @@ func (b *watched) rouse() {
 }
 
 func (b *watched) finish() {
-	if b.rouse(); !b.isEnded {
+	b.rouse()
+	if !b.isEnded {
 		b.isEnded = true
 		close(b.ended)
 	}
@@ -57,10 +58,12 @@ func (w *watch) add(b *batch) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.batches[b] = struct{}{}
-	if s := b.shard; !w.running {
-		if w.running = s.link.tasks.Go(func(ctx context.Context) { w.run(ctx, s) }); !w.running {
-			b.rouse()
-		}
+	if !w.running {
+		s := b.server
+		w.running = s.link.tasks.Go(func(ctx context.Context) { w.run(ctx, s) })
+	}
+	if !w.running { // the link has closed
+		b.rouse()
 	}
 }
 
@@ -78,13 +81,14 @@ func (w *watch) end(b *batch) {
 	b.finish()
 }
 
-func (w *watch) run(ctx context.Context, s *shard) {
+func (w *watch) run(ctx context.Context, s *server) {
 	for last, more := mono.Now(), true; more; {
 		open := tasks.Sleep(ctx, w.step)
 		runtime.Gosched()
 		now := mono.Now()
 		passed := w.credit(now.Sub(last))
-		if last = now; s.owes.Load() == 0 {
+		last = now
+		if s.owes.Load() == 0 {
 			passed = 0 // nothing has been asked: the wait is all our own
 		}
 		var silent []*batch
@@ -99,6 +103,7 @@ func (w *watch) run(ctx context.Context, s *shard) {
 	}
 }
 
+// credit is how much silence a step counts for.
 func (w *watch) credit(took time.Duration) time.Duration {
 	if took > 2*w.step {
 		return w.step
@@ -121,7 +126,7 @@ func (w *watch) look(now mono.Time, passed time.Duration, heard mono.Time, open 
 		if b.carried+b.quiet >= w.timeout || b.stuck >= stuckTimeouts*w.timeout {
 			b.givenUp.Store(true)
 			silent = append(silent, b)
-		} else if !open || now.Sub(b.began) >= w.timeout {
+		} else if !open || now.Sub(b.began) >= w.timeout-w.step {
 			b.rouse()
 		}
 	}

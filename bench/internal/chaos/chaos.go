@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/nearcache/nearcache/internal/link"
 )
 
 // Topology is how the servers of a round are arranged.
@@ -88,7 +86,6 @@ func Run(ctx context.Context, cfg Config, progress func(string)) (*Report, error
 	if err := cfg.check(); err != nil {
 		return report, err
 	}
-	defer link.HoldAtAnyRate()()
 	turns := []Topology{cfg.Topology}
 	if cfg.Topology == All {
 		turns = topologies

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
@@ -45,6 +46,6 @@ func (l *Logger) Warn(message string, subject slog.Attr, cause error) {
 
 // Always writes a message that is rare by itself.
 func (l *Logger) Always(level slog.Level, message string, attrs ...slog.Attr) {
-	defer func() { _ = recover() }() // a handler that panics leaves nowhere to say so
+	defer guard.Ignore() // a handler that panics leaves nowhere to say so
 	l.out.LogAttrs(context.Background(), level, "nearcache: "+message, attrs...)
 }

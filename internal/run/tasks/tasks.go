@@ -41,7 +41,8 @@ func (g *Group) Enter() bool {
 func (g *Group) Leave() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.running--; g.running == 0 && g.ctx.Err() != nil {
+	g.running--
+	if g.running == 0 && g.ctx.Err() != nil {
 		close(g.idle)
 	}
 }

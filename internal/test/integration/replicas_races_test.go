@@ -12,10 +12,11 @@ import (
 	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
-// replicaHook lets a test step into the round trips to a replica that read one key.
+// replicaHook lets a test step into the round trips to a replica that read one key. Their commands are for the beacon,
+// the records, and the beacon again.
 type replicaHook struct {
 	key  string
-	trip atomic.Pointer[func(read *redis.SliceCmd, send func())] // for the next one only
+	trip atomic.Pointer[func(cmds []redis.Cmder, send func())] // for the next one only
 }
 
 func (h *replicaHook) DialHook(next redis.DialHook) redis.DialHook          { return next }
@@ -23,9 +24,9 @@ func (h *replicaHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook { re
 
 func (h *replicaHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) (err error) {
-		if read, ok := cmds[0].(*redis.SliceCmd); ok && slices.Contains(read.Args(), any(h.key)) {
+		if len(cmds) == 3 && slices.Contains(cmds[1].Args(), any(h.key)) {
 			if trip := h.trip.Swap(nil); trip != nil {
-				(*trip)(read, func() { err = next(ctx, cmds) })
+				(*trip)(cmds, func() { err = next(ctx, cmds) })
 				return err
 			}
 		}
@@ -49,21 +50,17 @@ func TestAReplicaMustShowTheBeaconBeforeAndAfterARecord(t *testing.T) {
 	f, hook := hookedReplica(t, 1)
 	a := f.instances[0]
 	f.origin.commit(1, 0)
-	for price, when := range []string{"before", "after"} {
+	for price, stale := range []int{0, 2} {
 		a.awaitReplica(1, price)
 		oldRecord := f.admin.Get(a.ctx, recordKey(1)).Val()
 		oldBeacon := f.admin.Get(a.ctx, f.redisKeys("shop:#beacon:*")[0]).Val()
+		check(t, f.admin.MSet(a.ctx, "old record", oldRecord, "old beacon", oldBeacon).Err())
 		f.update(a, 1, price+1)
 		a.settle()
 		a.awaitReplica(1, price+1)
-		hook.trip.Store(new(func(read *redis.SliceCmd, send func()) {
+		hook.trip.Store(new(func(cmds []redis.Cmder, send func()) {
+			cmds[1].Args()[1], cmds[stale].Args()[1] = "old record", "old beacon"
 			send()
-			values := read.Val()
-			if values[1] = oldRecord; when == "before" {
-				values[0] = oldBeacon
-			} else {
-				values[len(values)-1] = oldBeacon
-			}
 		}))
 		testbed.Eventually(t, "the replica to be asked", func() bool { a.want(1, price+1); return hook.trip.Load() == nil })
 	}
@@ -76,7 +73,7 @@ func TestAReplicasReplyDoesNotOutliveAWriteDeferredDuringTheRead(t *testing.T) {
 	f.origin.commit(1, 1)
 	a.awaitReplica(1, 1)
 	g := newGate(t)
-	hook.trip.Store(new(func(_ *redis.SliceCmd, send func()) {
+	hook.trip.Store(new(func(_ []redis.Cmder, send func()) {
 		_ = g.pass(a.ctx) // it fails only once the test has ended
 		send()
 	}))

@@ -481,9 +481,9 @@ func TestReplicaReadsAreBatched(t *testing.T) {
 	const readers = 300
 	var trips, begun atomic.Int32
 	a.proxy.Watch(func(c testbed.Command) {
-		if testbed.Is("mget")(c) {
+		if testbed.Is("mget")(c) && !strings.Contains(c[1], "#beacon") {
 			trips.Add(1)
-			if len(c) > 8 { // the command, the beacon twice, four records and a token
+			if len(c) > 6 { // the command, four records and a token
 				t.Errorf("a key is read twice: %v", c)
 			}
 		}

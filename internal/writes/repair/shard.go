@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
@@ -285,15 +286,13 @@ func (s *shard) awaitReplicas(ctx context.Context, n int) {
 		return
 	}
 	opts := &s.watch.opts
-	primary, err := primaryOf(ctx, opts.Redis, s.witnessKey)
+	primary, err := opts.Link.Primary(s.witnessKey, 2*patience)
 	wait := redis.NewIntCmd(ctx, "wait", n, patience.Milliseconds())
 	if err == nil {
-		primary = primary.WithTimeout(2 * patience)
-		primary.Options().MaxRetries = 0 // the clone's own
 		pipe := primary.Pipeline()
 		pipe.PExpire(ctx, s.witnessKey, time.Minute) // WAIT waits for its own connection's last write
 		_ = pipe.Process(ctx, wait)                  // only queues
-		err = link.Guard(func() error {
+		err = guard.Try(guard.GoRedis, func() error {
 			_, err := pipe.Exec(ctx)
 			return err
 		})
@@ -302,11 +301,4 @@ func (s *shard) awaitReplicas(ctx context.Context, n int) {
 		opts.Log.Log(slog.LevelWarn, "Redis's replicas have not confirmed the last writes; a failover now could undo them", slog.Attr{},
 			slog.Int("replicas", n), slog.Int64("confirmed", wait.Val()), slog.Any("error", err))
 	}
-}
-
-func primaryOf(ctx context.Context, rdb redis.UniversalClient, key string) (*redis.Client, error) {
-	if cluster, ok := rdb.(*redis.ClusterClient); ok {
-		return cluster.MasterForKey(ctx, key)
-	}
-	return rdb.(*redis.Client), nil // link.New takes no other
 }

@@ -61,15 +61,9 @@ func (w *Watch) routes(shards map[link.ShardID]*shard) map[link.ShardID]link.Sha
 
 // pulseKeys has one for each primary. Every sender takes a shard's first tag, so all share its pulse.
 func (w *Watch) pulseKeys() map[link.ShardID]string {
-	candidates := w.tagged
-	if !w.opts.Link.Sharded() {
-		candidates = []string{w.opts.Keys.Own("pulse")}
-	}
-	keys := map[link.ShardID]string{}
-	for _, key := range candidates {
-		if id := w.opts.Link.ShardOf(key); id != 0 && keys[id] == "" {
-			keys[id] = key
-		}
+	keys := w.opts.Link.Shards()
+	for id, ending := range keys {
+		keys[id] = w.opts.Keys.Own("pulse") + ending
 	}
 	return keys
 }

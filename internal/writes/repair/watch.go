@@ -13,8 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/logs"
@@ -32,8 +30,6 @@ const (
 
 	longestGap = time.Minute
 	worriedGap = 250 * time.Millisecond // after a heartbeat has failed
-	// hashTags is how many are tried, to find one on each shard of a Cluster.
-	hashTags = 1024
 	// maxDoubts stops a slot that never finishes moving, or a witness that is evicted again and again, from having a
 	// write repeated for ever.
 	maxDoubts = 4
@@ -53,7 +49,6 @@ type Write struct {
 
 // Options is what a Watch works with.
 type Options struct {
-	Redis        redis.UniversalClient // only for WAIT, which must share a connection with a write
 	Link         *link.Link
 	Log          *logs.Logger
 	Keys         keys.Service
@@ -84,7 +79,6 @@ type Watch struct {
 	shards     atomic.Pointer[map[link.ShardID]*shard] // replaced, never changed
 	surveying  sync.Mutex                              // guards surveyedAt, and orders changes of shards
 	surveyedAt mono.Time
-	tagged     []string // on Cluster, the pulse's key with each hash tag
 
 	heard            atomic.Uint64 // marks
 	farewellAt       atomic.Int64  // a mono.Time
@@ -102,11 +96,6 @@ func New(opts Options) *Watch {
 	own := opts.Keys.Own("pulse")
 	w.farewell = local.KeyMark(local.CacheMark(own), own)
 	w.shards.Store(new(map[link.ShardID]*shard))
-	if opts.Link.Sharded() {
-		for tag := range hashTags {
-			w.tagged = append(w.tagged, own+":{"+strconv.Itoa(tag)+"}")
-		}
-	}
 	return w
 }
 

@@ -23,7 +23,7 @@ func TestIdleSenderOnlyReadsThePulseUntilThatChanges(t *testing.T) {
 		var cleared atomic.Int32
 		newShard := func() *shard {
 			w := New(Options{
-				Redis: admin, Link: l, Log: logs.New(slog.New(slog.DiscardHandler)), Keys: keys.NewService("shop"), MaxStaleness: time.Hour,
+				Link: l, Log: logs.New(slog.New(slog.DiscardHandler)), Keys: keys.NewService("shop"), MaxStaleness: time.Hour,
 				Repeat: func(bumps []Write) { cleared.Add(int32(len(bumps))) },
 			})
 			w.AddCache("product", time.Minute)

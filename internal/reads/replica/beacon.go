@@ -33,6 +33,11 @@ var (
 	//go:embed beacon.lua
 	beaconLua    string
 	beaconScript = link.Script("beacon", beaconLua)
+
+	// A round trip reads the beacon before and after its records, once each however many calls share it: a replica that
+	// syncs anew can go back at any moment. MGET is the one command that a replica's ACL grants.
+	beaconBefore = link.Command("mget").First().Joined()
+	beaconAfter  = link.Command("mget").Last().Joined()
 )
 
 // beacon is a key on one shard, to which this instance writes a growing number. It takes a ticket before each write.

@@ -1,14 +1,10 @@
 package replica
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/nearcache/nearcache/internal/link"
 )
 
 // Check refuses a client for replicas that could never answer for primary, or could answer from its own memory.
@@ -56,24 +52,4 @@ func Check(replicas, primary redis.UniversalClient) error {
 		return fmt.Errorf("selects database %d, and the primary's client %d", db, plain.Options().DB)
 	}
 	return nil
-}
-
-// list returns a client for each replica that rdb knows. A plain client counts as one, wherever its connections lead.
-func list(ctx context.Context, rdb redis.UniversalClient) (clients []*redis.Client, err error) {
-	switch rdb := rdb.(type) {
-	case *redis.Ring:
-		return rdb.GetShardClients(), nil
-	case *redis.ClusterClient:
-		var mu sync.Mutex
-		err = link.Guard(func() error {
-			return rdb.ForEachSlave(ctx, func(_ context.Context, client *redis.Client) error {
-				mu.Lock()
-				defer mu.Unlock()
-				clients = append(clients, client)
-				return nil
-			})
-		})
-		return clients, err
-	}
-	return []*redis.Client{rdb.(*redis.Client)}, nil
 }

@@ -14,39 +14,35 @@ import (
 // checkEvery is how long a shard's clock is taken as known. The heartbeat renews that a little early, to spare reads.
 const checkEvery = 5 * time.Second
 
-// shard is one primary.
-type shard struct {
-	link       *Link
-	id         ShardID
-	node       *redis.Client
-	patient    *sync.Pool // of pipelines that wait until their context's deadline
-	impatient  *sync.Pool // of those that wait only Timeout for each reply
-	holder     *holder    // nil on Cluster
-	addr       string
-	sampleKey  string // on Cluster, a key that it held when first used
+// server is one primary or replica. Behind a plain client's address there may be more, which count as one.
+type server struct {
+	link      *Link
+	id        ShardID
+	node      *redis.Client
+	addr      string
+	sampleKey string                     // of a Cluster's primary: a key that it held when first used
+	tripped   func(time.Duration, error) // of a replica: takes the breaker's place
+	patient   *sync.Pool                 // of pipelines that wait until their context's deadline
+	impatient *sync.Pool                 // of those that wait only Timeout for each reply
+
 	lanes      [classes]lane
 	bulkyLanes [classes]lane
 	watch      watch
-	survey     survey
-	primacy    primacy
+	breaker
+	survey  survey  // if isSingle
+	primacy primacy // if isSingle
 
 	heardAt  atomic.Int64 // a mono.Time
 	owes     atomic.Int32 // how many exchanges are under way
-	near     atomic.Bool
-	adjacent atomic.Bool // its last round trip was brief
-	failures atomic.Int32
-	open     atomic.Bool
-	probing  atomic.Bool
-	asking   atomic.Bool // one of the probe's attempts is under way
-	sounding atomic.Bool // a patient probe is under way
-	sluggish atomic.Bool // the last one was answered
+	near     atomic.Bool  // its last round trip was quick enough for a caller to send for itself
+	adjacent atomic.Bool  // its last round trip was brief
 
 	offset    atomic.Int64 // a Clock
-	checkedAt atomic.Int64 // a mono.Time
+	checkedAt atomic.Int64 // a mono.Time: when TIME was last read; zero has it read again
 }
 
-func newShard(l *Link, node *redis.Client, sampleKey string) *shard {
-	s := &shard{link: l, id: ShardID(l.shardIDs.Add(1)), node: node, sampleKey: sampleKey}
+func newServer(l *Link, node *redis.Client, sampleKey string) *server {
+	s := &server{link: l, id: ShardID(l.shardIDs.Add(1)), node: node, sampleKey: sampleKey}
 	s.patient, s.impatient = pipelinesOf(s.clientWith(0)), pipelinesOf(s.clientWith(l.opts.Timeout))
 	s.addr = node.Options().Addr
 	s.watch.timeout, s.watch.step = l.opts.Timeout, max(l.opts.Timeout/watchSteps, time.Millisecond)
@@ -57,8 +53,12 @@ func newShard(l *Link, node *redis.Client, sampleKey string) *shard {
 	return s
 }
 
+// isSingle reports whether s is the primary of a plain or Sentinel client. Unlike a Cluster's node, such a server does
+// not say by itself that it is the wrong one to ask.
+func (s *server) isSingle() bool { return s == s.link.single }
+
 // clientWith shares node's connections, and the hooks that it has by now.
-func (s *shard) clientWith(timeout time.Duration) *redis.Client {
+func (s *server) clientWith(timeout time.Duration) *redis.Client {
 	client := s.node.WithTimeout(timeout)
 	opts := client.Options() // the clone's own
 	opts.ContextTimeoutEnabled = true
@@ -68,8 +68,8 @@ func (s *shard) clientWith(timeout time.Duration) *redis.Client {
 }
 
 // exchange answers ops in out, in one round trip unless something goes wrong. It returns an error only if the whole
-// shard could not be used.
-func (s *shard) exchange(e *errand, ops []Op, out []Reply) error {
+// server could not be used.
+func (s *server) exchange(e *errand, ops []Op, out []Reply) error {
 	s.owes.Add(1)
 	defer s.owes.Add(-1)
 	err := s.persist(e, nil, s.ensureSurveyed)
@@ -85,7 +85,7 @@ func (s *shard) exchange(e *errand, ops []Op, out []Reply) error {
 		fail(out, err)
 		return err
 	}
-	if s.link.Sharded() {
+	if s.link.Sharded() && !s.isReplica() {
 		s.link.followRedirects(e, calls)
 	}
 	clock := s.clock()
@@ -100,31 +100,35 @@ func (s *shard) exchange(e *errand, ops []Op, out []Reply) error {
 		}
 	}
 	s.link.sizes.learn(e.class, ops, out)
-	if s.survey.noteCrossSlot(calls) && s.spans() != sp {
-		return s.exchangeApart(e, ops, out)
-	}
-	return nil
-}
-
-// exchangeApart repeats the ops that were refused for spanning slots, now that it is known that they may not.
-func (s *shard) exchangeApart(e *errand, ops []Op, out []Reply) error {
-	var again []Op
-	var places []int
-	for i, op := range ops {
-		if op.Verb.isLast() || redis.HasErrorPrefix(out[i].Err, crossSlot) {
-			again, places = append(again, op), append(places, i)
-		}
-	}
-	replies := make([]Reply, len(again))
-	err := s.exchange(e, again, replies)
-	for i, at := range places {
-		out[at] = replies[i]
+	if s.isSingle() && s.survey.noteCrossSlot(calls) && s.spans() != sp {
+		// Now that it is known that they may not span slots, the ops that were refused for it go again.
+		refused := func(i int) bool { return ops[i].verb().isLast() || redis.HasErrorPrefix(out[i].Err, crossSlot) }
+		forSome(ops, out, refused, func(ops []Op, out []Reply) { err = s.exchange(e, ops, out) })
 	}
 	return err
 }
 
+// forSome has answer reply to the ops that are picked, if there are any.
+func forSome(ops []Op, out []Reply, picked func(i int) bool, answer func([]Op, []Reply)) {
+	var some []Op
+	var places []int
+	for i, op := range ops {
+		if picked(i) {
+			some, places = append(some, op), append(places, i)
+		}
+	}
+	if len(some) == 0 {
+		return
+	}
+	replies := make([]Reply, len(some))
+	answer(some, replies)
+	for i, at := range places {
+		out[at] = replies[i]
+	}
+}
+
 // persist repeats an attempt whose pooled connection had died, once, or led to a demoted server, until one does not.
-func (s *shard) persist(e *errand, calls []*call, attempt func(*errand) error) error {
+func (s *server) persist(e *errand, calls []*call, attempt func(*errand) error) error {
 	for lost, redials := 0, 0; ; {
 		err := attempt(e)
 		if err == nil {
@@ -135,11 +139,13 @@ func (s *shard) persist(e *errand, calls []*call, attempt func(*errand) error) e
 		case e.over():
 			return err
 		case redialed(err):
-			if redials++; redials > maxRedials || slices.ContainsFunc(calls, spent) {
+			redials++
+			if redials > maxRedials || slices.ContainsFunc(calls, spent) {
 				return err
 			}
 		case unreachable(err):
-			if lost++; lost > 1 || e.givenUp.Load() || slices.ContainsFunc(calls, func(c *call) bool { return c.once }) {
+			lost++
+			if lost > 1 || e.givenUp.Load() || slices.ContainsFunc(calls, func(c *call) bool { return c.once }) {
 				return err
 			}
 		default:
@@ -149,11 +155,11 @@ func (s *shard) persist(e *errand, calls []*call, attempt func(*errand) error) e
 }
 
 // spent reports whether a call that may be sent only once may have run. One that was refused has changed nothing.
-func spent(c *call) bool { return c.once && !notPrimary(c.err) && !lacksScript(c) }
+func spent(c *call) bool { return c.once && !notPrimary(c.err) && !c.lacksScript() }
 
-// send returns an error only if the whole shard cannot be used. Other errors stay with their calls.
-func (s *shard) send(e *errand, calls []*call, sp spans) error {
-	isAfter := func(c *call) bool { return c.verb != nil && c.verb.after }
+// send returns an error only if the whole server cannot be used. Other errors stay with their calls.
+func (s *server) send(e *errand, calls []*call, sp spans) error {
+	isAfter := func(c *call) bool { return c.verb.after }
 	if sp.scripts || s.link.Sharded() || len(calls) == 1 || !slices.ContainsFunc(calls, isAfter) {
 		return s.sendTogether(e, calls)
 	}
@@ -163,11 +169,12 @@ func (s *shard) send(e *errand, calls []*call, sp spans) error {
 	return s.sendTogether(e, slices.DeleteFunc(slices.Clone(calls), func(c *call) bool { return !isAfter(c) }))
 }
 
-func (s *shard) sendTogether(e *errand, calls []*call) error {
+// sendTogether makes one round trip, and a second for the scripts that the server lacks.
+func (s *server) sendTogether(e *errand, calls []*call) error {
 	sent := mono.Now()
 	err := s.roundTrip(e, calls, (*call).brief, s.checkDue(e.class, sent))
-	if err == nil && slices.ContainsFunc(calls, lacksScript) {
-		again := slices.DeleteFunc(slices.Clone(calls), func(c *call) bool { return !lacksScript(c) && c.rank() == 0 })
+	if err == nil && slices.ContainsFunc(calls, (*call).lacksScript) {
+		again := slices.DeleteFunc(slices.Clone(calls), func(c *call) bool { return !c.lacksScript() && !c.verb.isLast() })
 		err = s.roundTrip(e, again, (*call).inFull, false)
 	}
 	if err != nil {
@@ -182,12 +189,11 @@ func (s *shard) sendTogether(e *errand, calls []*call) error {
 	return nil
 }
 
-func lacksScript(c *call) bool { return c.failedWith("NOSCRIPT") }
-
-func (s *shard) checkDue(class Class, now mono.Time) bool {
+// checkDue says whether a round trip is to read the clock. Writes and fills need not, since their scripts do.
+func (s *server) checkDue(class Class, now mono.Time) bool {
 	at, every := mono.Time(s.checkedAt.Load()), checkEvery
 	if class == Beat {
 		every -= time.Second
 	}
-	return class != Write && class != Fill && (at == 0 || now.Sub(at) > every)
+	return !s.isReplica() && class != Write && class != Fill && (at == 0 || now.Sub(at) > every)
 }

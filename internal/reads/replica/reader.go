@@ -1,13 +1,27 @@
-// Package replica reads records from Redis's replicas, and proves how fresh each reply is. docs/architecture.md gives the
-// rule. What it cannot prove it leaves unanswered, for the primary.
+// Package replica reads records from Redis's replicas, and proves how fresh each reply is. What it cannot prove it leaves
+// unanswered, for the primary. Package link carries the commands.
+//
+// An instance writes a growing number to a beacon on each shard, and takes a ticket before each write. Replication keeps
+// order, so a replica that shows a number holds all that the primary held when that ticket was taken.
+//
+// # Invariants
+//
+//  1. The beacon is read before and after the records, on their connection, and the lower number counts.
+//  2. Its key is random, so no other Redis has it, and no other beacon's number passes for its own.
+//  3. A reply is given only under a ticket that is valid for the key and its namespaces, younger than MaxStaleness, and
+//     no later than the read's own.
+//  4. A replica that fails, lags or is slow gets no reads until it has passed a probe.
+//
+// The caller keeps two more rules: it does not ask for a key under a deferred bump, and it takes only a fresh hit.
+// docs/architecture.md says what goes wrong without each.
 package replica
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -23,12 +37,12 @@ import (
 )
 
 const (
-	// hashTags is how many are tried, to find one on each shard of a Cluster.
-	hashTags = 1024
 	// Shards are looked for every surveyGap. So are replicas while any is missing, and otherwise every listGap.
 	surveyGap     = time.Second
 	listGap       = 10 * time.Second
 	closePatience = 2 * time.Second
+	// usualOps is room for a lone read: the beacon twice, the record, and its tokens.
+	usualOps = 6
 )
 
 // Options is what a Reader works with.
@@ -46,7 +60,6 @@ type Reader struct {
 	opts    Options
 	timeout time.Duration
 	tasks   *tasks.Group
-	leaders *tasks.Crew // send batches
 
 	// These two are replaced, never changed.
 	beacons atomic.Pointer[map[link.ShardID]*beacon]
@@ -56,7 +69,6 @@ type Reader struct {
 // New returns at once. The Reader must be closed.
 func New(opts Options) *Reader {
 	r := &Reader{opts: opts, timeout: opts.Link.Timeout(link.Read), tasks: tasks.NewGroup()}
-	r.leaders = tasks.NewCrew(r.tasks, onWire)
 	r.beacons.Store(new(map[link.ShardID]*beacon))
 	r.nodes.Store(new([]*node))
 	r.tasks.Go(r.findShards)
@@ -69,24 +81,15 @@ func (r *Reader) Close() { r.tasks.Stop(closePatience) }
 
 // findShards keeps a beacon on each shard.
 func (r *Reader) findShards(ctx context.Context) {
-	l, tags := r.opts.Link, []string{""}
-	if l.Sharded() {
-		tags = make([]string, hashTags)
-		for i := range tags {
-			tags[i] = ":{" + strconv.Itoa(i) + "}"
-		}
-	}
+	l := r.opts.Link
 	l.AwaitRouting(ctx, link.Write, l.Timeout(link.Write))
 	for byTag := map[string]*beacon{}; ; {
 		was, byShard := byTag, map[link.ShardID]*beacon{}
 		byTag = map[string]*beacon{}
-		for _, tag := range tags {
-			id := l.ShardOf(tag)
-			if id == 0 || byShard[id] != nil {
-				continue
-			}
+		for id, tag := range l.Shards() {
 			b := was[tag]
-			if delete(was, tag); b == nil {
+			delete(was, tag)
+			if b == nil {
 				b = newBeacon(ctx, &r.opts, tag)
 				r.tasks.Go(b.run)
 			}
@@ -119,7 +122,7 @@ func (r *Reader) findReplicas(ctx context.Context) {
 func (r *Reader) relist(ctx context.Context, was []*node) {
 	listing, cancel := context.WithTimeout(ctx, listGap)
 	defer cancel()
-	clients, err := list(listing, r.opts.Replicas)
+	clients, err := link.ListReplicas(listing, r.opts.Replicas)
 	if ctx.Err() != nil {
 		return
 	}
@@ -131,7 +134,7 @@ func (r *Reader) relist(ctx context.Context, was []*node) {
 	}
 	nodes := make([]*node, len(clients))
 	for i, client := range clients {
-		if at := slices.IndexFunc(was, func(n *node) bool { return n.given == client }); at >= 0 {
+		if at := slices.IndexFunc(was, func(n *node) bool { return n.client == client }); at >= 0 {
 			nodes[i] = was[at]
 		} else {
 			nodes[i] = newNode(ctx, r, client)
@@ -162,44 +165,55 @@ type Ask struct {
 	// Ticket is the read's own. If Answered, it is an earlier one, under which the primary might have given Query's View.
 	Ticket   local.Ticket
 	Answered bool
-
-	part *part
-	at   int // of its first key, among the part's
 }
 
 // part is the asks of one call for one shard.
 type part struct {
 	beacon *beacon
 	node   *node // nil if the shard has no replica in use
-	keys   []string
-	batch  *batch
-	at     int // of its first key, in the batch
+	asks   []*Ask
 }
 
 // Read answers what it can within patience, in one round trip to a replica of each shard.
 func (r *Reader) Read(ctx context.Context, patience time.Duration, asks []Ask) {
-	began, parts := mono.Now(), r.divide(asks)
+	began := mono.Now()
+	parts := r.divide(asks, began)
+	ops := make([]link.Op, 0, usualOps)
 	for _, p := range parts {
-		if len(p.keys) > 0 {
-			p.batch, p.at = p.node.submit(p.beacon, p.keys)
+		to := p.node.replica
+		ops = append(ops, link.Op{Verb: beaconBefore, Key: p.beacon.key, Replica: to}, link.Op{Verb: beaconAfter, Key: p.beacon.key, Replica: to})
+		for _, a := range p.asks {
+			ops = append(ops, link.Op{Key: a.Query.Key, Replica: to})
+			for _, token := range a.Query.Tokens {
+				ops = append(ops, link.Op{Key: token, Replica: to})
+			}
 		}
 	}
-	for _, p := range parts {
-		if p.batch != nil && !p.batch.wait(ctx, patience-mono.Since(began)) {
-			p.batch = nil
-		}
-	}
+	replies := make([]link.Reply, len(ops))
+	r.opts.Link.ReadSince(ctx, began, patience, ops, replies)
+
 	now := mono.Now()
-	for i := range asks {
-		if a := &asks[i]; a.part != nil && a.part.batch != nil {
-			r.answer(a, now)
+	next := func(n int) (taken []link.Reply) {
+		taken, replies = replies[:n], replies[n:]
+		return taken
+	}
+	for _, p := range parts {
+		readings := next(2)
+		shown := min(parseBeacon(readings[0].Text), parseBeacon(readings[1].Text))
+		// That this call has given up says nothing of the replica. If that is silent, the link tells its node.
+		gaveUp := readings[0].Err != nil && (ctx.Err() != nil || errors.Is(readings[0].Err, link.ErrTimeout))
+		if !gaveUp && judge(p.beacon, shown, began) != nil {
+			p.node.fail()
+		}
+		for _, a := range p.asks {
+			r.answer(a, p.beacon, shown, next(1+len(a.Query.Tokens)), now)
 		}
 	}
 }
 
-// divide leaves out the asks that no replica's reply could answer.
-func (r *Reader) divide(asks []Ask) (parts []*part) {
-	l, beacons, now := r.opts.Link, *r.beacons.Load(), mono.Now()
+// divide leaves out the asks that no replica's reply could answer, and the shards that have no others.
+func (r *Reader) divide(asks []Ask, now mono.Time) (parts []part) {
+	l, beacons := r.opts.Link, *r.beacons.Load()
 	for i := range asks {
 		a := &asks[i]
 		shard := l.ShardOf(a.Query.Key)
@@ -207,21 +221,20 @@ func (r *Reader) divide(asks []Ask) (parts []*part) {
 		if b == nil || l.Sharded() && l.ShardOf(a.Query.Tokens[0]) != shard {
 			continue
 		}
-		at := slices.IndexFunc(parts, func(p *part) bool { return p.beacon == b })
+		at := slices.IndexFunc(parts, func(p part) bool { return p.beacon == b })
 		if at < 0 {
-			at, parts = len(parts), append(parts, &part{beacon: b, node: r.pick(b)})
+			at, parts = len(parts), append(parts, part{beacon: b, node: r.pick(b)})
 			b.wanted(now)
 		}
-		switch p := parts[at]; {
+		switch p := &parts[at]; {
 		case p.node == nil:
 		case !r.covers(b, b.newest.Load(), a, now):
 			b.lacked()
 		default:
-			a.part, a.at = p, len(p.keys)
-			p.keys = append(append(p.keys, a.Query.Key), a.Query.Tokens...)
+			p.asks = append(p.asks, a)
 		}
 	}
-	return parts
+	return slices.DeleteFunc(parts, func(p part) bool { return len(p.asks) == 0 })
 }
 
 // pick returns any of the replicas that follow b, or nil.
@@ -242,16 +255,15 @@ func (r *Reader) covers(b *beacon, p *proof, a *Ask, now mono.Time) bool {
 	return b.young(p, now) && r.opts.Tier.Valid(p.ticket, a.Marks...)
 }
 
-func (r *Reader) answer(a *Ask, now mono.Time) {
-	b, batch := a.part.beacon, a.part.batch
+// answer gives a the replies for its record and tokens, if the number that came with them proves enough.
+func (r *Reader) answer(a *Ask, b *beacon, shown uint64, replies []link.Reply, now mono.Time) {
 	// A ticket later than the read's own would survive a write that was deferred after the read had looked for those.
-	p := b.proves(batch.shown, a.Ticket.At)
+	p := b.proves(shown, a.Ticket.At)
 	// A record's times are in its primary's clock.
 	clock, known := r.opts.Link.Clock(a.Query.Key)
 	if !known || !r.covers(b, p, a, now) {
 		return
 	}
-	replies := batch.replies[a.part.at+a.at:][:1+len(a.Query.Tokens)]
 	for i := range replies {
 		replies[i].Clock = clock
 	}
