@@ -1,4 +1,7 @@
 // Package hotkey estimates, in bounded memory, how often keys are read. It is a building block of package tiered.
+//
+// A Sketch has the counts, by hash, and a Top the keys of the highest. Both start empty and grow with use, within a limit. Counting
+// never waits for a lock, at the price of exactness: a race or a crowded bucket may lose a count, and keys may share one.
 package hotkey
 
 import (

@@ -116,7 +116,8 @@ func (s *Cache[K, V]) Put(item *Item[K, V]) bool {
 	c.Value = item.Value
 	valueBytes := max(item.Bytes, 0)
 	groups, groupBytes := t.groups.share(item.Groups)
-	if bytes += bookkeepingBytes + groupBytes; valueBytes > math.MaxUint32-bytes {
+	bytes += bookkeepingBytes + groupBytes
+	if valueBytes > math.MaxUint32-bytes {
 		return false
 	}
 	c.hash, c.cache, c.version, c.cost = s.Hash(item.Key, item.Scope), s.id, item.Version, uint32(bytes+valueBytes)
@@ -124,7 +125,8 @@ func (s *Cache[K, V]) Put(item *Item[K, V]) bool {
 	c.noteKept(now)
 	c.expires.Store(int64(item.Expires))
 	c.checked.Store(epoch)
-	if c.state.Or(chanceMask); item.NotFound {
+	c.state.Or(chanceMask)
+	if item.NotFound {
 		c.state.Or(notFound)
 	}
 	return t.keep(&c.header, now)

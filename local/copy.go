@@ -2,7 +2,6 @@ package local
 
 import (
 	"math"
-	"math/bits"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -19,7 +18,7 @@ type header struct {
 	groups  *[]Mark // may be shared
 	version int64
 	cost    uint32
-	slot    uint32 // in the store, while it is there
+	waited  uint32 // microseconds from its ticket until it was kept
 	ticket  Ticket
 
 	hash    uint64
@@ -31,35 +30,31 @@ type header struct {
 
 // The parts of a header's state.
 const (
-	wasHit = 1 // since the policy last looked
+	wasHit = 1 << iota // since the policy last looked
 
 	// These never change.
-	notFound   = 1 << 1
-	scoped     = 1 << 2 // the Copy is the start of a scopedCopy
-	waitedUnit = 1 << 3 // from its ticket until it was kept, as leastWait doubled one time fewer than this
-	waitedMask = 15 * waitedUnit
+	notFound
+	scoped // the Copy is the start of a scopedCopy
 
 	// These change under Tier.mu.
-	inWindow  = 1 << 7
-	inStore   = 1 << 8
-	inReserve = inWindow | inStore
-	placeMask = inReserve // zero before it is kept, and once released
-	eraMask   = 1 << 9    // which store it was offered to
-	refused   = 1 << 10   // once by ristretto, and offered again
-	oddAge    = 1 << 11   // as in ranks, when its rank was last updated
-	rankUnit  = 1 << 12
-	rankMask  = topRank * rankUnit
+	proven // its key has been read more than once
+	inWindow
+	inStore
+	placeMask = inWindow | inStore // zero before it is kept, and once released
 
 	chanceMask = math.MaxUint32 &^ (1<<16 - 1) // the chance of a hit being sampled, out of MaxUint32
 )
 
 func (c *header) set(mask, to uint32) {
 	for {
-		if old := c.state.Load(); c.state.CompareAndSwap(old, old&^mask|to&mask) {
+		old := c.state.Load()
+		if c.state.CompareAndSwap(old, old&^mask|to&mask) {
 			return
 		}
 	}
 }
+
+func (c *header) is(flag uint32) bool { return c.state.Load()&flag != 0 }
 
 func (c *header) place() uint32 { return c.state.Load() & placeMask }
 
@@ -70,16 +65,13 @@ func (c *header) noteHit() {
 	}
 }
 
-const leastWait = 16 * time.Microsecond
-
 func (c *header) noteKept(now mono.Time) {
-	doublings := bits.Len64(uint64(max(now.Sub(c.ticket.At), 0) / leastWait))
-	c.set(waitedMask, min(uint32(doublings)*waitedUnit, waitedMask))
+	c.waited = uint32(min(max(now.Sub(c.ticket.At).Microseconds(), 0), math.MaxUint32))
 }
 
-// keptAt may be too early.
+// keptAt is never too late.
 func (c *header) keptAt() mono.Time {
-	return c.ticket.At.Add(leastWait * (1 << (c.state.Load() & waitedMask / waitedUnit) / 2))
+	return c.ticket.At.Add(time.Duration(c.waited) * time.Microsecond)
 }
 
 // Copy is a value, or the knowledge that there is none.

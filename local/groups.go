@@ -18,7 +18,8 @@ func (r *recentGroups) share(marks []Mark) (shared *[]Mark, bytes int64) {
 		hash = mix(hash ^ uint64(m))
 	}
 	cell := &r[hash%uint64(len(r))]
-	if shared = cell.Load(); shared != nil && slices.Equal(*shared, marks) {
+	shared = cell.Load()
+	if shared != nil && slices.Equal(*shared, marks) {
 		return shared, 0
 	}
 	shared = new(slices.Clone(marks))

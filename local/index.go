@@ -1,11 +1,6 @@
 package local
 
-import (
-	"math"
-	"sync"
-
-	"github.com/nearcache/nearcache/internal/run/mono"
-)
+import "sync"
 
 // index finds a copy by its mark, which is all that a tombstone carries. Every copy that can be served is in it. It
 // has locks of its own, so that a drop never waits for eviction. Changing it takes Tier.mu as well.
@@ -14,32 +9,24 @@ type index [64]indexShard
 // indexShard chains copies through their headers: a map would take four times the memory, and never give it back. Each
 // step along a chain waits for memory, so a new copy goes in front, where most still are when they leave.
 type indexShard struct {
-	mu      sync.Mutex // guards what follows, and each copy's next; Tier.mu alone does for reading the chains
-	chains  []*header
-	copies  int
-	soonest mono.Time // no copy ends before this
+	mu     sync.Mutex // guards what follows, and each copy's next
+	chains []*header
+	copies int
 }
 
-func (x *index) shard(m Mark) *indexShard { return &x[m>>58] }
-
 func (x *index) lock(m Mark) *indexShard {
-	shard := x.shard(m)
+	shard := &x[m>>58]
 	shard.mu.Lock()
 	return shard
 }
 
 func (s *indexShard) chain(m Mark) **header { return &s.chains[int(m>>16)&(len(s.chains)-1)] }
 
-// first needs s.mu or Tier.mu.
-func (s *indexShard) first(m Mark) *header {
+func (s *indexShard) find(m Mark) *header {
 	if s.chains == nil {
 		return nil
 	}
-	return *s.chain(m)
-}
-
-func (s *indexShard) find(m Mark) *header {
-	c := s.first(m)
+	c := *s.chain(m)
 	for c != nil && c.mark != m {
 		c = c.next
 	}
@@ -74,7 +61,6 @@ func (x *index) kill(m Mark) {
 	defer shard.mu.Unlock()
 	if c := shard.find(m); c != nil {
 		c.kill()
-		shard.soonest = 0
 	}
 }
 
@@ -82,18 +68,19 @@ func (x *index) kill(m Mark) {
 func (x *index) add(c *header, allowed func(old *header) bool) (old *header, added bool) {
 	shard := x.lock(c.mark)
 	defer shard.mu.Unlock()
-	if old = shard.find(c.mark); !allowed(old) {
+	old = shard.find(c.mark)
+	if !allowed(old) {
 		return nil, false
 	}
 	if old != nil {
 		old.kill()
 		shard.unlink(old)
 	}
-	if shard.copies++; shard.copies > 2*len(shard.chains) {
+	shard.copies++
+	if shard.copies > 2*len(shard.chains) {
 		shard.resize(max(2*len(shard.chains), 1))
 	}
 	shard.push(c)
-	shard.soonest = min(shard.soonest, c.end())
 	return old, true
 }
 
@@ -111,7 +98,8 @@ func (s *indexShard) unlink(c *header) {
 func (x *index) remove(c *header) {
 	shard := x.lock(c.mark)
 	defer shard.mu.Unlock()
-	if shard.unlink(c); shard.copies < len(shard.chains)/4 {
+	shard.unlink(c)
+	if shard.copies < len(shard.chains)/4 {
 		shard.resize(len(shard.chains) / 2)
 	}
 }
@@ -122,33 +110,4 @@ func (x *index) clear() {
 		x[i].chains, x[i].copies = nil, 0
 		x[i].mu.Unlock()
 	}
-}
-
-// each needs s.mu.
-func (s *indexShard) each(yield func(*header) bool) {
-	for _, c := range s.chains {
-		for ; c != nil; c = c.next {
-			if !yield(c) {
-				return
-			}
-		}
-	}
-}
-
-// ended returns the copies that have expired or were killed, and how many it had to look at.
-func (s *indexShard) ended(now mono.Time) (ended []*header, looked int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if now < s.soonest {
-		return nil, 0
-	}
-	s.soonest = math.MaxInt64
-	for c := range s.each {
-		if end := c.end(); end <= now {
-			ended = append(ended, c)
-		} else {
-			s.soonest = min(s.soonest, end)
-		}
-	}
-	return ended, s.copies
 }

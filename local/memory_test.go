@@ -46,7 +46,7 @@ func TestHeapStaysWithinTheBudget(t *testing.T) {
 				kept, now := item(s, key, "value"), time.Duration(key/1000)*time.Minute
 				kept.Expires = kept.Expires.Add(now + 12*time.Minute)
 				if s.Put(kept); key%1000 == 0 {
-					s.tier.sweep(0, mono.Now().Add(time.Hour+now))
+					s.tier.Sweep(mono.Now().Add(time.Hour + now))
 				}
 			}
 		},
@@ -66,10 +66,7 @@ func TestHeapStaysWithinTheBudget(t *testing.T) {
 
 func TestACopyHasLittleOverhead(t *testing.T) {
 	const keyAndValue = 8 + 16
-	s := newCache(t, 1<<30)
-	s.tier.mu.Lock()
-	s.tier.window.room = 2000 * 250 // a tenth of the first copies, as in a full tier: they take more in ristretto
-	s.tier.mu.Unlock()
+	s := newCache(t, 12<<20) // the later copies overflow the window, and take more in ristretto
 	before, key := liveHeap(), 0
 	var sum, samples int64
 	for copies := 20_000; copies < 40_000; copies += copies / 5 { // maps grow in steps, so the mean is over one doubling
@@ -136,6 +133,20 @@ func TestALargeCopyThatIsRefusedIsLetGoAtOnce(t *testing.T) {
 	}
 	for n := range 30 {
 		if readSized(s, -1-n%3, budget*2/5); s.tier.Bytes() > budget*5/4 {
+			t.Fatalf("the tier takes %d bytes", s.tier.Bytes())
+		}
+	}
+}
+
+func TestCopiesThatReturnToTheWindowKeepTheTierNearItsBudget(t *testing.T) {
+	oneCore(t)
+	s := newCache(t, budget)
+	for n := range 30 {
+		hits(s, 0, 1400) // all fit, so whichever is evicted has had a hit
+		hits(s, 0, 1400)
+		settle(s.tier)
+		readSized(s, -1-n, budget/5)
+		if s.tier.Bytes() > budget*11/10 {
 			t.Fatalf("the tier takes %d bytes", s.tier.Bytes())
 		}
 	}

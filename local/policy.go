@@ -2,120 +2,120 @@ package local
 
 import "github.com/nearcache/nearcache/internal/run/mono"
 
-const (
-	// Copies leave the window about this many at a time. The code and the tables that they pass, ristretto's above all, are then
-	// fetched into the processor's cache once for all of them.
-	leaveTogether = 32
-	// Each time, at most so many go round the window again, and never enough to bring the newest to its end.
-	secondChances = 8 * leaveTogether
-	// Ranks are halved after this many new copies for each that the tier has. A window with half of the room hastens that a
-	// hundredfold, and a small one hardly at all.
-	memory, hurry = 64, 400
-	// Ristretto is told of so many reads for each rank by which a copy leads the bar: when it is offered, and when the patrol
-	// finds that it has had a hit.
-	readsOnOffer, mostReadsPerPatrol = 2, 3
-)
-
+// The policy. A hit only sets a bit of its copy, and the bit is looked at when the copy is about to lose its place:
+//
+//	          ┌───────────────── evicted, but has had a hit ─────────────────┐
+//	          ▼                                                              │
+//	new ──► window ──► its key is proven, or there is room to spare ──────► store
+//	          │                                                              │
+//	          └──────────► otherwise let go, leaving a ghost ◄───────────────┘
+//
+// The window is there because ristretto would turn away a key that has only just come into use. A key is proven by a second
+// read: a hit, or a miss while the tier still has its old copy or its ghost. So a scan passes through the window, and takes
+// no room in a full store.
+//
 // Everything in this file needs Tier.mu.
 
-// admit finds a place for a new copy, at the cost of others if the tier is full.
-func (t *Tier) admit(c *header, now mono.Time) {
-	short := t.nearlyFull() // with c: once a huge copy has been let go, it may not look so
-	t.ranks.arrive(c)
-	// Ristretto gives room up only as it lets copies in, so the window must not grow ahead of that.
-	if more := t.window.wants(c); more < 0 || more > 0 && t.bytes.Load() < t.room+t.room/32 {
-		t.divide(t.window.room + more)
+const (
+	// The window has one part in this many of the room. More suits traffic that returns to recent keys, as the real traces do, and
+	// less suits steady traffic such as Zipf.
+	windowShare = 4
+	// Copies leave the window about this many at a time, so that ristretto's goroutine is woken once for all of them.
+	leaveTogether = 32
+)
+
+func (t *Tier) windowRoom() int64 { return t.room / windowShare }
+
+// admit finds a place for a new copy, at the cost of others if the tier is full. old is the copy that it replaces, if any.
+func (t *Tier) admit(c, old *header, now mono.Time) {
+	if old != nil || t.ghosts.has(c.hash) {
+		t.prove(c)
 	}
-	if t.move(c, inWindow); int64(c.cost) > t.window.room {
-		rank, _ := t.ranks.update(c)
-		t.passOn(c, rank, false)
+	t.enter(c, now)
+	t.settleEvictions(now)
+}
+
+// prove notes a read that was not the key's first. Ristretto hears of no others, which spares its counters.
+func (t *Tier) prove(c *header) {
+	c.set(proven|wasHit, proven)
+	t.store.count(c)
+}
+
+// enter puts a copy at the start of the window. It makes room first, so that no copy is pushed out by its own arrival.
+func (t *Tier) enter(c *header, now mono.Time) {
+	others := t.windowRoom() - int64(c.cost)
+	if others < 0 {
+		t.passOn(c)
+		return
 	}
-	crowded := t.window.exceeds(t.window.room)
-	if crowded {
-		older := max(t.window.room-int64(c.cost), 0) // the new copy must stay
-		leaving := min(leaveTogether*int64(c.cost), older/2, t.room/128)
-		t.drainWindow(t.window.room-leaving, now)
+	if t.window.exceeds(others) {
+		t.drainWindow(others-min(leaveTogether*int64(c.cost), others/32), now)
 	}
-	t.releaseDepartures()
-	if short || t.nearlyFull() {
-		t.patrolFor(c, crowded, now)
-		// A long memory suits steady traffic. The window grows when the past is a poor guide.
-		share := float64(t.window.room) / float64(t.room)
-		t.ranks.growOlder((1 + hurry*share*share) / float64(memory*(t.copies+1)))
+	t.move(c, inWindow)
+}
+
+// drainWindow passes the oldest copies on, until it holds no more than bytes.
+func (t *Tier) drainWindow(bytes int64, now mono.Time) {
+	for t.window.exceeds(bytes) {
+		c := t.table.Load().find(t.window.pop())
+		if c == nil || c.place() != inWindow || t.releaseIfEnded(c, now) {
+			continue
+		}
+		if c.is(wasHit) {
+			t.prove(c)
+		}
+		t.passOn(c)
 	}
 }
 
-// move keeps the books of each place.
+// passOn gives a copy to ristretto, or lets it go. Most keys are read only once, and letting those go here spares ristretto
+// much of its work. The last of the room is not to spare: a full store is always a few copies short of it.
+func (t *Tier) passOn(c *header) {
+	spare := t.storeRoom() - t.room/128 - t.store.bytes
+	if c.is(proven) || c.storeCost() <= spare {
+		t.move(c, inStore)
+	} else {
+		t.letGo(c)
+	}
+}
+
+// settleEvictions deals with the copies that ristretto has evicted or turned away. Ristretto has not heard of their hits in
+// the store, so one that has had any returns to the window. Without that a hot key would lose its copy now and then.
+//
+// Those that return push others into the store, whose victims stay on the heap until the next call. So only so many may.
+func (t *Tier) settleEvictions(now mono.Time) {
+	mayReturn := t.room / 16
+	for _, c := range t.store.departures() {
+		switch {
+		case c.place() != inStore: // released meanwhile
+		case c.is(wasHit) && int64(c.cost) <= mayReturn:
+			mayReturn -= int64(c.cost)
+			t.prove(c)
+			t.enter(c, now)
+		default:
+			t.letGo(c)
+		}
+	}
+}
+
+func (t *Tier) letGo(c *header) {
+	t.ghosts.add(c.hash)
+	t.forget(c)
+}
+
+// move keeps the books of each place. A copy that leaves the store must already have left ristretto.
 func (t *Tier) move(c *header, to uint32) {
 	switch c.place() {
 	case inWindow:
 		t.window.remove(c)
 	case inStore:
 		t.store.left(c)
-		t.bytes.Add(-entryBytes)
-	case inReserve:
-		t.reserved -= int64(c.cost)
-		t.divide(t.window.room)
 	}
-	switch c.set(placeMask, to); to {
+	c.set(placeMask, to)
+	switch to {
 	case inWindow:
 		t.window.add(c)
 	case inStore:
-		t.bytes.Add(entryBytes)
-	case inReserve:
-		t.reserved += int64(c.cost)
-		t.divide(t.window.room)
+		t.store.offer(c)
 	}
-}
-
-func (t *Tier) offer(c *header, rank uint32) {
-	t.move(c, inStore)
-	t.store.offer(c)
-	t.store.count(c, min(readsOnOffer*t.ranks.lead(rank), topRank+1))
-}
-
-// spare is the room that is left outside the window.
-func (t *Tier) spare() int64 { return t.room - t.window.room - (t.bytes.Load() - t.window.bytes) }
-
-// slack is how far a full tier's spare room is from none, either way, as copies come and go.
-func (t *Tier) slack() int64 { return t.room / 256 }
-
-func (t *Tier) nearlyFull() bool { return t.bytes.Load() > t.room-t.room/4 }
-
-// divide gives the window this much of the room, within bounds, and the store what the reserve leaves.
-func (t *Tier) divide(window int64) {
-	t.window.room = min(max(window, t.room/100), t.room/2)
-	t.store.cache.UpdateMaxCost(max(t.room-t.window.room-t.reserved, 1))
-}
-
-// drainWindow passes the oldest copies on, until it holds no more than bytes. One that has had hits goes round again.
-func (t *Tier) drainWindow(bytes int64, now mono.Time) {
-	for chances := min(secondChances, t.window.copies/4); t.window.exceeds(bytes); {
-		t.warmDepartures()
-		c := t.table.Load().find(t.window.pop())
-		if c == nil || c.place() != inWindow || t.releaseIfEnded(c, now) {
-			continue
-		}
-		if rank, hit := t.ranks.update(c); hit && chances > 0 {
-			chances--
-			t.move(c, inWindow)
-		} else {
-			t.passOn(c, rank, hit)
-		}
-	}
-}
-
-// passOn takes a copy out of the window. Most keys are read too seldom to be worth a place, and letting those go here spares
-// ristretto most of its work. The last of the room is not to spare: a full tier is always a few copies short of it.
-func (t *Tier) passOn(c *header, rank uint32, hit bool) {
-	if hit || t.spare()-t.slack() >= c.storeCost() || t.ranks.beatsAny(rank) {
-		t.lodge(c, rank)
-		return
-	}
-	// A key that has often come back, and ranks with the copies, asks for more room and not for a larger window. Otherwise a
-	// loop over a few more keys than fit would grow the window, where none of them ever hits.
-	if rank <= 2 || t.ranks.lead(rank) < 0 {
-		t.window.turnedAway.add(c.hash)
-	}
-	t.forget(c)
 }

@@ -16,15 +16,19 @@ import (
 func settle(t *Tier) {
 	for misfits := true; misfits; runtime.Gosched() {
 		t.mu.Lock()
-		for range 2 { // a small copy may have been offered again
+		for busy := true; busy; { // a copy that returns to the window may push others into the store
 			t.store.cache.Wait()
-			t.releaseDepartures()
+			t.store.mu.Lock()
+			busy = len(t.store.gone) > 0
+			t.store.mu.Unlock()
+			t.settleEvictions(mono.Now())
 		}
-		if misfits = t.storeMisfits(); misfits {
+		misfits = t.storeMisfits()
+		if misfits {
 			t.askForStore()
 		}
 		misfits = misfits || t.moving
-		t.mu.Unlock()
+		t.unlock()
 	}
 }
 
@@ -81,8 +85,7 @@ func TestACopyThatFitsTheWindowOutlastsItsOwnArrival(t *testing.T) {
 	for tenths := range 10 {
 		hits(s, 10_000+300*tenths, 10_300+300*tenths)
 		s.tier.mu.Lock()
-		s.tier.divide(0)
-		bytes := s.tier.window.room * int64(tenths) / 10
+		bytes := s.tier.windowRoom() * int64(tenths) / 10
 		s.tier.mu.Unlock()
 		readSized(s, -1-tenths, bytes)
 		if settle(s.tier); !has(s, -1-tenths) {
@@ -93,16 +96,17 @@ func TestACopyThatFitsTheWindowOutlastsItsOwnArrival(t *testing.T) {
 
 func TestACopyThatReplacesABufferedOneIsKept(t *testing.T) {
 	s := newCache(t, 64<<20)
-	s.tier.mu.Lock()
-	s.tier.window.room = 0 // so that each goes straight to ristretto
-	s.tier.mu.Unlock()
 	for key := range 5000 {
 		for range 1 + key%4 { // varies how far ristretto has got
-			s.Put(item(s, key, "value"))
+			large := item(s, key, "value")
+			large.Bytes = 20 << 20 // so that each goes straight to ristretto
+			s.Put(large)
 		}
 		if settle(s.tier); !has(s, key) {
 			t.Fatalf("key %d is gone", key)
 		}
+		s.tier.Drop(markOf(key))
+		s.tier.Sweep(mono.Now())
 	}
 }
 
@@ -114,14 +118,14 @@ func TestASweepReleasesWhatHasEnded(t *testing.T) {
 		kept.Expires = kept.Expires.Add(time.Duration(key%2) * time.Hour)
 		s.Put(kept)
 	}
-	s.tier.sweep(0, mono.Now().Add(90*time.Minute))
+	s.tier.Sweep(mono.Now().Add(90 * time.Minute))
 	for key := range 10_000 {
 		if has(s, key) != (key%2 == 1) {
 			t.Fatalf("key %d was misjudged", key)
 		}
 		s.tier.Drop(markOf(key))
 	}
-	if s.tier.sweep(0, mono.Now()); s.tier.Bytes() != empty || len(s.tier.table.Load().buckets) != minBuckets {
+	if s.tier.Sweep(mono.Now()); s.tier.Bytes() != empty || len(s.tier.table.Load().buckets) != minBuckets {
 		t.Errorf("%d bytes and %d buckets are left", s.tier.Bytes()-empty, len(s.tier.table.Load().buckets))
 	}
 }
@@ -166,31 +170,34 @@ func TestNoDroppedCopyIsServedWhileTheTierChanges(t *testing.T) {
 	settle(s.tier)
 	s.tier.mu.Lock()
 	var copies, stored int
-	var bytes, reserved int64
+	var bytes int64
 	placed := map[uint32]int{}
 	for i := range s.tier.index {
 		shard := s.tier.index.lock(Mark(i) << 58)
-		for c := range shard.each {
-			if copies, bytes = copies+1, bytes+int64(c.cost); s.tier.table.Load().find(c.hash) != c {
-				t.Error("a copy is in the index, and not in the table")
-			}
-			if placed[c.place()]++; c.place() == inReserve {
-				reserved += int64(c.cost)
+		for _, c := range shard.chains {
+			for ; c != nil; c = c.next {
+				copies, bytes = copies+1, bytes+int64(c.cost)
+				placed[c.place()]++
+				if s.tier.table.Load().find(c.hash) != c {
+					t.Error("a copy is in the index, and not in the table")
+				}
 			}
 		}
 		shard.mu.Unlock()
 	}
 	s.tier.store.cache.IterValues(func(*header) bool { stored++; return false })
 	tier := s.tier
-	found := [...]int64{int64(copies), bytes + entryBytes*int64(stored), int64(stored), int64(placed[inStore]), int64(placed[inWindow]), reserved}
-	books := [...]int64{int64(tier.copies), tier.bytes.Load(), int64(tier.store.slots.used), int64(stored), int64(tier.window.copies), tier.reserved}
+	found := [...]int64{int64(copies), bytes + entryBytes*int64(stored), int64(stored), int64(placed[inStore]), int64(placed[inWindow])}
+	books := [...]int64{int64(tier.copies), tier.used(), int64(tier.store.copies), int64(stored), int64(tier.window.copies)}
 	if found != books {
 		t.Errorf("found %v; the books say %v", found, books)
 	}
 	s.tier.mu.Unlock()
 	workers.Go(s.tier.Close)
 	hits(s, 0, 1000)
-	if workers.Wait(); s.Put(item(s, 1, "v")) || has(s, 1) {
+	workers.Wait()
+	s.tier.Sweep(mono.Now())
+	if s.Put(item(s, 1, "v")) || has(s, 1) {
 		t.Error("a closed tier keeps a copy")
 	}
 }
@@ -222,4 +229,96 @@ func TestTheTableFindsJustWhatItHolds(t *testing.T) {
 			}
 		}
 	})
+}
+
+// placed counts the copies of these keys in each place.
+func placed(s *Cache[int, string], from, to int) map[uint32]int {
+	settle(s.tier)
+	counts := map[uint32]int{}
+	for key := from; key < to; key++ {
+		if c := s.tier.index.find(markOf(key)); c != nil {
+			counts[c.place()]++
+		}
+	}
+	return counts
+}
+
+func TestIdleSmallCopiesGiveWayToLargeOnes(t *testing.T) {
+	oneCore(t)
+	for _, size := range []int64{20_000, 100_000, 200_000} {
+		s := newCache(t, 8<<20)
+		for key := range 14_000 {
+			readSized(s, key, 300)
+		}
+		keys, hit := int(6_000_000/size), 0
+		for range 100 {
+			settle(s.tier)
+			hit = 0
+			for key := range keys {
+				if readSized(s, -1-key, size) {
+					hit++
+				}
+			}
+		}
+		if hit < keys*9/10 {
+			t.Errorf("%d of %d values of %d bytes hit, though all fit", hit, keys, size)
+		}
+	}
+}
+
+func TestAFullTierMakesWayForAHugeCopy(t *testing.T) {
+	oneCore(t)
+	s := newCache(t, 4<<20)
+	hits(s, 0, 1500)
+	huge := item(s, -1, "")
+	huge.Bytes = 5 << 19
+	for range 5000 { // each offer counts as a read of its key, until that outweighs the others
+		if s.Put(huge); placed(s, -1, 0)[inStore] == 1 {
+			return
+		}
+	}
+	t.Error("it was never kept")
+}
+
+func TestAFullTierStoresAKeyOnlyOnItsSecondVisit(t *testing.T) {
+	oneCore(t)
+	s := newCache(t, 4<<20) // about 1,500 copies
+	const first, keys, window = 10_000, 1000, 1000
+	stored := func() int { return placed(s, first, first+keys)[inStore] }
+	hits(s, 0, 3000)
+	settle(s.tier)
+	hits(s, first, first+keys+window)
+	once := stored()
+	hits(s, first, first+keys+window)
+	if twice := stored(); once > keys/16 || twice < keys/3 {
+		t.Errorf("of %d keys, %d were stored after one visit, and %d after two", keys, once, twice)
+	}
+}
+
+func TestAStoredCopyWithHitsOutlastsKeysThatRistrettoHasCountedMore(t *testing.T) {
+	oneCore(t)
+	s := newCache(t, 4<<20) // about 1,500 copies
+	const hot = 100
+	hits(s, 0, 1400)
+	if got := placed(s, 0, hot)[inStore]; got != hot {
+		t.Fatalf("%d of the oldest %d copies are in the store", got, hot)
+	}
+	for key := 10_000; key < 15_000; key++ {
+		read(s, key)
+		read(s, key)
+		if key%10 == 0 && hits(s, 0, hot) < hot {
+			t.Fatalf("a hot key lost its copy to key %d", key)
+		}
+	}
+}
+
+func TestASweepReleasesTheCopiesOfADroppedGroup(t *testing.T) {
+	s := newCache(t, 8<<20)
+	empty := s.tier.Bytes()
+	hits(s, 0, 2000)
+	s.tier.Drop(group)
+	s.tier.Sweep(mono.Now())
+	if left := s.tier.Bytes() - empty; left != 0 {
+		t.Errorf("%d bytes are left", left)
+	}
 }

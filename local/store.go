@@ -18,41 +18,40 @@ const (
 	maxQueued = 4096
 )
 
-// store is ristretto, which holds most copies that have left the window, and evicts those that it has been told of least.
-// It works in the background, and only reports what it has let go. Its methods need Tier.mu.
+// store is ristretto, which holds the copies that have left the window. For a new one it evicts the least read of five that it
+// samples, or turns the new one away. It works in the background, and only reports what it has let go. Its methods need Tier.mu.
 //
 // It is given no expiry: its buckets of those keep their size, and its sweep of them holds up its buffer.
 type store struct {
 	cache *ristretto.Cache[uint64, *header]
-	era   uint32 // tells its copies from those of the store before it
-	slots slots
+	load
+	mostCopies int // that it has held at once
 
 	queued, queuedBytes atomic.Int64 // in its buffer
-	retired             atomic.Bool
 
 	mu   sync.Mutex // guards gone
-	gone []departure
+	gone []*header
 }
 
-// departure is a copy that ristretto has evicted, or else turned away.
-type departure struct {
-	copy    *header
-	evicted bool
+// load is the copies whose place is the store, including those that ristretto has yet to take or has just let go.
+type load struct {
+	copies int
+	bytes  int64
 }
 
-// newStore takes a power of two of counters.
-func newStore(era uint32, counters, room int64) *store {
-	s := &store{era: era, slots: newSlots(counters)}
+// newStore takes a power of two of counters. The store has no room until its cache is told of some.
+func newStore(counters int64) *store {
+	s := new(store)
 	var err error
 	s.cache, err = ristretto.NewCache(&ristretto.Config[uint64, *header]{
 		NumCounters:        counters * 5 / 6, // it rounds them up again, and its filter is then half the size
-		MaxCost:            max(room, 1),
+		MaxCost:            1,
 		BufferItems:        32,
 		IgnoreInternalCost: true,
 		KeyToHash:          func(key uint64) (uint64, uint64) { return key, 0 },
 		Cost:               s.dequeued,
-		OnEvict:            func(item *ristretto.Item[*header]) { s.report(departure{item.Value, true}) },
-		OnReject:           func(item *ristretto.Item[*header]) { s.report(departure{item.Value, false}) },
+		OnEvict:            s.report,
+		OnReject:           s.report,
 		// An update skips the buffer, so a Del that is still in it would delete the new copy.
 		ShouldUpdate: func(_, _ *header) bool { return false },
 	})
@@ -62,33 +61,18 @@ func newStore(era uint32, counters, room int64) *store {
 	return s
 }
 
-func (s *store) knows(c *header) bool { return c.state.Load()&eraMask == s.era }
-
-// storeKey is what ristretto knows a copy by.
-func (c *header) storeKey() uint64 { return c.hash<<32 | uint64(c.slot) }
-
 func (c *header) storeCost() int64 { return int64(c.cost) + entryBytes }
 
-// left undoes offer, for a copy that ristretto no longer has.
-func (s *store) left(c *header) {
-	if s.knows(c) {
-		s.slots.give(c.slot)
-	}
-}
-
-// count tells ristretto of reads of a copy. It halves its counts after about as many as it has counters.
-func (s *store) count(c *header, reads int) {
-	for range reads {
-		s.cache.Get(c.storeKey())
-	}
-}
+// count tells ristretto of a read of a copy's key. It halves its counts after about as many as it has counters.
+func (s *store) count(c *header) { s.cache.Get(c.hash) }
 
 // offer hands a copy over. It waits if ristretto is far behind, since the buffer keeps any amount alive.
 func (s *store) offer(c *header) {
-	c.set(eraMask, s.era)
-	c.slot = s.slots.take()
+	s.copies++
+	s.bytes += c.storeCost()
+	s.mostCopies = max(s.mostCopies, s.copies)
 	queued, bytes := s.queued.Add(1), s.queuedBytes.Add(int64(c.cost))
-	for !s.cache.Set(c.storeKey(), c, 0) { // a cost of zero has it call dequeued
+	for !s.cache.Set(c.hash, c, 0) { // a cost of zero has it call dequeued
 		s.cache.Wait() // the buffer is full of Dels
 	}
 	if queued > maxQueued || bytes > s.cache.MaxCost()/32 {
@@ -96,37 +80,39 @@ func (s *store) offer(c *header) {
 	}
 }
 
+// left undoes offer's books, for a copy that ristretto no longer has.
+func (s *store) left(c *header) {
+	s.copies--
+	s.bytes -= c.storeCost()
+}
+
+// dequeued runs on ristretto's goroutine.
 func (s *store) dequeued(c *header) (cost int64) {
 	s.queued.Add(-1)
 	s.queuedBytes.Add(-int64(c.cost))
 	return c.storeCost()
 }
 
-// withdraw takes a copy back, if ristretto has it.
-func (s *store) withdraw(c *header) {
-	if c.place() == inStore && s.knows(c) {
-		s.cache.Del(c.storeKey())
-	}
-}
-
-func (s *store) report(d departure) {
-	if d.copy == nil || s.retired.Load() {
+// report runs on ristretto's goroutine, which must not wait for Tier.mu: the holder may be waiting for it.
+func (s *store) report(item *ristretto.Item[*header]) {
+	if item.Value == nil { // it had been deleted
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.gone = append(s.gone, d)
+	s.gone = append(s.gone, item.Value)
 }
 
-func (s *store) departures() (gone []departure) {
+// departures returns the copies that ristretto has let go since the last call.
+func (s *store) departures() (gone []*header) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	gone, s.gone = s.gone, nil
 	return gone
 }
 
-// close needs no lock, once nobody else can reach s.
-func (s *store) close() {
-	s.retired.Store(true)
-	s.cache.Close()
+// close returns the copies that it had, and its last departures. It needs no lock, once nobody else can reach s.
+func (s *store) close() []*header {
+	s.cache.Close() // reports each copy as evicted
+	return s.departures()
 }

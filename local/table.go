@@ -17,7 +17,8 @@ const (
 )
 
 // table finds a copy by its hash, without a lock; changing it takes Tier.mu. A hit mostly waits for memory, so the
-// table is no larger than its copies need, and a bucket is one cache line.
+// table is no larger than its copies need, and a bucket is one cache line. A new table takes the copies of the last over a
+// few at a time, so that a large one does not hold up every Put.
 type table struct {
 	buckets []bucket
 	older   atomic.Pointer[table] // has some of the copies, until they have all been taken over
@@ -43,23 +44,15 @@ func (tb *table) home(hash uint64) int {
 }
 
 func (tb *table) next(at int) int {
-	if at++; at == len(tb.buckets) {
+	if at+1 == len(tb.buckets) {
 		return 0
 	}
-	return at
+	return at + 1
 }
 
 func tag(hash uint64) uint64 { return hash>>56 | 1 }
 
-// likely goes by the tag alone.
-func (b *bucket) likely(hash uint64) *header {
-	differ := b.tags.Load() ^ tag(hash)*lowBits
-	if same := (differ - lowBits) &^ differ & highBits; same != 0 {
-		return b.copies[bits.TrailingZeros64(same)>>3].Load()
-	}
-	return nil
-}
-
+// find compares all the tags at once: a way whose tag matches has a zero byte in differ, and so its high bit in same.
 func (b *bucket) find(hash uint64) *header {
 	differ := b.tags.Load() ^ tag(hash)*lowBits
 	for same := (differ - lowBits) &^ differ & highBits; same != 0; same &= same - 1 {
@@ -70,6 +63,7 @@ func (b *bucket) find(hash uint64) *header {
 	return nil
 }
 
+// find goes on to the next bucket for as long as some copy has passed this one.
 func (tb *table) find(hash uint64) *header {
 	older := tb.older.Load() // first, or a copy could be taken over behind our back
 	for at, left := tb.home(hash), len(tb.buckets); left > 0; at, left = tb.next(at), left-1 {
@@ -143,7 +137,8 @@ func (tb *table) takeOver(n int) (more bool) {
 			}
 		}
 	}
-	if more = tb.taken < len(older.buckets); !more {
+	more = tb.taken < len(older.buckets)
+	if !more {
 		tb.older.Store(nil)
 	}
 	return more

@@ -1,5 +1,3 @@
-// Package local holds an instance's own copies, and decides whether each may still be served. It is a building
-// block of package tiered, and knows nothing of Redis.
 package local
 
 import (
@@ -12,15 +10,10 @@ import (
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
-const (
-	// bookkeepingBytes is what a copy takes in the table and the index.
-	bookkeepingBytes = 25
-	// cacheBytes is set aside for the cache that a cache belongs to, since hundreds of those add up.
-	cacheBytes = 12 << 10
-)
+// bookkeepingBytes is what a copy takes in the table and the index.
+const bookkeepingBytes = 25
 
-// Tier is the memory that all of an instance's caches share. A new copy spends a while in a window, and then its rank and
-// ristretto decide whether it stays; the safest are set aside in a reserve. A table finds them all without a lock.
+// Tier is the memory that all of an instance's caches share. It is safe for concurrent use.
 type Tier struct {
 	table        atomic.Pointer[table]
 	maxStaleness time.Duration
@@ -30,8 +23,7 @@ type Tier struct {
 
 	_        [64]byte // what follows is written often, and must not share a cache line with what every hit reads
 	seq      atomic.Int64
-	bytes    atomic.Int64 // of the copies, and their entries in ristretto
-	fixed    atomic.Int64 // all the rest
+	bytes    atomic.Int64 // as of the last unlock
 	budget   int64
 	ownBytes int64 // of the Tier and its stripes
 	groups   recentGroups
@@ -40,19 +32,17 @@ type Tier struct {
 	misfit     chan struct{} // asks upkeep for a new store
 	stopUpkeep func()
 
-	mu        sync.Mutex // guards what follows, and changes to the table. Neither a hit nor a drop takes it.
-	store     *store     // nil once closed
-	moving    bool       // copies to a new store
-	window    window
-	reserved  int64 // the bytes of the copies in the reserve
-	ranks     ranks
-	suited    int // the number of copies that the store and the tally were made for
-	copies    int
-	caches    uint32
-	room      int64  // for copies
-	patrolDue int64  // in buckets
-	hand      int    // the bucket that was last patrolled
-	warmth    uint64 // never read: see warm.go
+	mu     sync.Mutex // guards what follows, and changes to the table. Neither a hit nor a drop takes it.
+	store  *store     // nil once closed
+	moving bool       // copies to a new store
+	window window
+	ghosts ghosts
+	copies int
+	suited int // the number of copies that the store and the ghosts were made for
+	caches uint32
+	fixed  int64 // the bytes of all but the copies
+	room   int64 // for copies
+	hand   int   // the bucket that was last swept
 }
 
 // New returns a Tier that takes about budget bytes at most, tables included.
@@ -64,8 +54,8 @@ func New(budget int64, maxStaleness time.Duration) *Tier {
 		kindKey: make(stripes, width), kindGroup: make(stripes, width), kindCache: make(stripes, 1024), Everything: make(stripes, 1),
 	}
 	t.ownBytes = int64(unsafe.Sizeof(*t)) + 8*(2*width+1024)
-	t.window.room = budget / 32
-	t.setStore(0, int(min(budget/512, 4096))) // a guess, until memory runs short
+	t.setStore(int(min(budget/512, 4096))) // a guess, until memory runs short
+	t.bytes.Store(t.fixed)
 
 	closing, stop := context.WithCancel(context.Background())
 	var upkeep sync.WaitGroup
@@ -77,14 +67,23 @@ func New(budget int64, maxStaleness time.Duration) *Tier {
 func (t *Tier) addCache() (id uint32) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.caches++; t.store != nil {
+	t.caches++
+	if t.store != nil {
 		t.findRoom()
 	}
 	return t.caches
 }
 
 // Bytes is the heap that the tier takes now.
-func (t *Tier) Bytes() int64 { return t.fixed.Load() + t.bytes.Load() }
+func (t *Tier) Bytes() int64 { return t.bytes.Load() }
+
+// unlock is for those who may have changed what the tier takes. Bytes then need not wait for the lock.
+func (t *Tier) unlock() {
+	if t.store != nil {
+		t.bytes.Store(t.fixed + t.used())
+	}
+	t.mu.Unlock()
+}
 
 // Close drops every copy. Other methods stay safe to call, and keep nothing.
 func (t *Tier) Close() {
@@ -96,10 +95,10 @@ func (t *Tier) Close() {
 		return
 	}
 	t.store.close()
-	t.store, t.window, t.ranks = nil, window{}, ranks{}
+	t.store, t.window, t.ghosts = nil, window{}, nil
 	t.table.Store(newTable(0))
 	t.index.clear()
-	t.bytes.Store(0)
+	t.bytes.Store(t.fixed)
 }
 
 // find returns a cache's copy with this hash, if that may be served now. It has no type parameters, because generic
@@ -126,17 +125,17 @@ func (t *Tier) keep(c *header, now mono.Time) bool {
 	return kept
 }
 
+// add returns a table for the caller to fill, if it has begun a new one.
 func (t *Tier) add(c *header, now mono.Time) (kept bool, resized *table) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.store == nil || c.storeCost() > t.room-t.window.room {
+	defer t.unlock()
+	if t.store == nil || c.storeCost() > t.storeRoom() {
 		return false, nil
 	}
-	// A new store does not bound what it has yet to be given.
-	if t.releaseDepartures(); t.moving && t.bytes.Load() > t.room+t.room/16 {
+	t.settleEvictions(now)
+	if t.moving && t.used() > t.room+t.room/16 { // a new store does not bound what it has yet to be given
 		return false, nil
 	}
-	t.warmArrival(c)
 	old, added := t.index.add(c, func(old *header) bool {
 		// Readers that shared a trip to Redis all bring the same value.
 		redundant := old != nil && old.hash == c.hash && old.keptAt() >= c.ticket.At && t.servable(old, now)
@@ -148,9 +147,9 @@ func (t *Tier) add(c *header, now mono.Time) (kept bool, resized *table) {
 	t.release(old)
 	t.release(t.table.Load().find(c.hash)) // the same hash under another mark
 	t.table.Load().add(c)
-	t.bytes.Add(int64(c.cost))
 	t.copies++
-	if t.admit(c, now); t.storeMisfits() {
+	t.admit(c, old, now)
+	if t.storeMisfits() {
 		t.askForStore()
 	}
 	return true, t.resize()
@@ -158,10 +157,12 @@ func (t *Tier) add(c *header, now mono.Time) (kept bool, resized *table) {
 
 // release needs t.mu. It forgets a copy, if there is one and it has not been forgotten.
 func (t *Tier) release(c *header) {
-	if c == nil {
+	if c == nil || c.place() == 0 {
 		return
 	}
-	t.store.withdraw(c)
+	if c.place() == inStore {
+		t.store.cache.Del(c.hash)
+	}
 	t.forget(c)
 }
 
@@ -174,38 +175,13 @@ func (t *Tier) releaseIfEnded(c *header, now mono.Time) bool {
 	return ended
 }
 
-// releaseDepartures needs t.mu. Ristretto counts in the background, and may have judged a copy before it had heard of its
-// reads. So one that it has refused is offered once more.
-func (t *Tier) releaseDepartures() {
-	for again := true; again; { // a large copy's second verdict comes at once, and it must not stay on the heap
-		again = false
-		for _, d := range t.store.departures() {
-			c := d.copy
-			if d.evicted {
-				t.window.evicted.add(c.hash)
-			} else if c.state.Or(refused)&(placeMask|refused) == inStore {
-				rank, _ := t.ranks.update(c)
-				t.offer(c, rank)
-				again = true
-				continue
-			}
-			t.forget(c)
-		}
-	}
-}
-
 // forget is release for a copy that ristretto does not have. It is killed first, since Drop cannot reach it once it
 // has left the index.
 func (t *Tier) forget(c *header) {
-	if c.place() == 0 {
-		return
-	}
-	t.ranks.leave(c)
 	t.move(c, 0)
 	c.kill()
 	t.index.remove(c)
 	t.table.Load().remove(c)
-	t.bytes.Add(-int64(c.cost))
 	t.copies--
 }
 
@@ -223,5 +199,5 @@ func (t *Tier) Inspect(m Mark, now mono.Time) (Info, bool) {
 	if c == nil || !t.servable(c, now) {
 		return Info{}, false
 	}
-	return Info{Version: c.version, NotFound: c.state.Load()&notFound != 0, Bytes: c.storeCost(), Expires: c.end()}, true
+	return Info{Version: c.version, NotFound: c.is(notFound), Bytes: c.storeCost(), Expires: c.end()}, true
 }

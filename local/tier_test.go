@@ -196,3 +196,13 @@ func TestACopyIsChargedTheCostThatItIsGiven(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestKeptAtIsNeverLateAndWithinHalfOfTheWait(t *testing.T) {
+	for wait := time.Microsecond; wait < 2*time.Hour; wait += wait/3 + 1 {
+		c := header{ticket: Ticket{At: mono.Time(time.Hour)}}
+		c.noteKept(mono.Time(time.Hour + wait))
+		if got := c.keptAt().Sub(c.ticket.At); got > wait || got < wait/2 {
+			t.Errorf("a wait of %v is noted as %v", wait, got)
+		}
+	}
+}

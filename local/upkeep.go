@@ -11,8 +11,8 @@ import (
 
 const (
 	sweepEvery = time.Second
-	// sweepCopies is about how many copies one sweep looks at. A larger tier takes several.
-	sweepCopies = 1 << 17
+	// sweepBuckets hold about 100,000 copies. A larger tier takes several sweeps.
+	sweepBuckets = 1 << 15
 	// batch is how many copies or buckets a long job handles before it lets others have Tier.mu.
 	batch = 512
 )
@@ -21,40 +21,45 @@ const (
 func (t *Tier) upkeep(closing context.Context) {
 	ticker := time.NewTicker(sweepEvery)
 	defer ticker.Stop()
-	for shard := 0; ; {
+	for {
 		select {
 		case <-closing.Done():
 			return
 		case <-ticker.C:
-			shard = t.sweep(shard, mono.Now())
+			t.Sweep(mono.Now())
 		case <-t.misfit:
 			t.replaceStore()
 		}
 	}
 }
 
-// sweep releases the copies that have ended, from this shard of the index on. It returns the shard to go on with.
-func (t *Tier) sweep(shard int, now mono.Time) int {
-	for left, budget := len(t.index), sweepCopies; left > 0 && budget > 0; left-- {
-		ended, looked := t.index[shard].ended(now)
-		t.inBatches(ended, t.release)
-		shard, budget = (shard+1)%len(t.index), budget-looked
+// Sweep releases the copies that have expired or been dropped, which ristretto would keep for their past. The tier calls it
+// each second; so does a simulation, by its own clock.
+func (t *Tier) Sweep(now mono.Time) {
+	for left := min(len(t.table.Load().buckets), sweepBuckets); left > 0; left -= batch {
+		t.mu.Lock()
+		for range min(left, batch) {
+			t.sweepBucket(now)
+		}
+		t.unlock()
 	}
 	t.mu.Lock()
-	t.releaseDepartures()
+	if t.store != nil {
+		t.settleEvictions(now)
+	}
 	resized := t.resize()
-	t.mu.Unlock()
+	t.unlock()
 	t.fill(resized)
-	return shard
 }
 
-func (t *Tier) inBatches(copies []*header, do func(*header)) {
-	for some := range slices.Chunk(copies, batch) {
-		t.mu.Lock()
-		for _, c := range some {
-			do(c)
+// sweepBucket needs t.mu.
+func (t *Tier) sweepBucket(now mono.Time) {
+	buckets := t.table.Load().buckets
+	t.hand = (t.hand + 1) % len(buckets)
+	for way := range ways {
+		if c := buckets[t.hand].copies[way].Load(); c != nil {
+			t.releaseIfEnded(c, now)
 		}
-		t.mu.Unlock()
 	}
 }
 
@@ -65,31 +70,27 @@ func (t *Tier) askForStore() {
 	}
 }
 
-// replaceStore moves the copies to a ristretto of the right size, since one cannot be resized. They are served
-// meanwhile. They keep their ranks; those of other keys are lost.
+// replaceStore moves the copies to a ristretto of the right size, since one cannot be resized. They are served meanwhile.
+// Ristretto's counts and the ghosts are lost.
 func (t *Tier) replaceStore() {
 	t.mu.Lock()
-	old := t.store
 	if !t.storeMisfits() {
 		t.mu.Unlock()
 		return
 	}
-	t.releaseDepartures()
-	t.setStore(old.era^eraMask, t.copies)
-	t.moving = true
-	t.mu.Unlock()
-	old.close()
-	for i := range t.index {
-		shard := &t.index[i]
-		shard.mu.Lock()
-		copies := slices.Collect(shard.each)
-		shard.mu.Unlock()
-		t.inBatches(copies, func(c *header) {
-			if c.place() == inStore && !t.store.knows(c) {
-				rank, _ := t.ranks.update(c)
-				t.offer(c, rank)
+	old := t.store
+	t.setStore(t.copies)
+	t.store.load, t.moving = old.load, true
+	t.unlock()
+
+	for some := range slices.Chunk(old.close(), batch) {
+		t.mu.Lock()
+		for _, c := range some {
+			if c.place() == inStore { // not released meanwhile
+				t.move(c, inStore)
 			}
-		})
+		}
+		t.unlock()
 	}
 	t.mu.Lock()
 	t.moving = false

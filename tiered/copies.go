@@ -25,7 +25,7 @@ type copies[K comparable, V any] struct {
 	values  *values[K, V]
 	sketch  *hotkey.Sketch
 	top     *hotkey.Top[scopedKey[K]]
-	thinner *admission.Thinner // nil if a key's count decides where it is kept
+	ranking bool // counts only inform HotKeys, and do not decide where a key is kept
 	created mono.Time
 }
 
@@ -41,7 +41,7 @@ func newCopies[K comparable, V any](in *instance, opts *CacheOptions[K, V], ks *
 		sketch: in.sketches.Deciding, top: hotkey.NewTop[scopedKey[K]](in.sketches.Deciding),
 	}
 	if opts.Admit == AdmitAll || opts.Admit == AdmitNone && opts.Copies == 0 {
-		cs.sketch, cs.thinner = in.sketches.Ranking, new(admission.Thinner)
+		cs.sketch, cs.ranking = in.sketches.Ranking, true
 	}
 	return cs
 }
@@ -77,14 +77,8 @@ func (cs *copies[K, V]) foundBy(key K, tenant, redisKey string) (heldKey K, scop
 
 // sample feeds a local hit to the sketch, so that a hot key stays hot.
 func (cs *copies[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Time) {
-	reads := hit.Weight()
-	if cs.thinner != nil && reads < 2 { // the many keys that are seldom read, whose every hit is sampled
-		reads *= cs.thinner.Thin(cs.sketch, hit.Hash(), now, cs.opts.LocalTTL)
-	}
-	if reads > 0 {
-		count, top := cs.count(hit.Hash(), key, tenant, reads, now)
-		cs.held.Note(hit, admission.SampleEvery(count, top))
-	}
+	count, top := cs.count(hit.Hash(), key, tenant, hit.Weight(), now)
+	cs.held.Note(hit, admission.SampleEvery(count, top, cs.ranking))
 }
 
 // count returns about how often the key has been read within LocalTTL, and whether it is among the hottest.
@@ -98,14 +92,8 @@ func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, 
 
 // admit counts a read that no copy could answer, and decides whether it earns one.
 func (cs *copies[K, V]) admit(q *request[K, V], t *target[K]) bool {
-	var count float64
-	hash, reads := cs.held.Hash(cs.foundBy(t.key, t.tenant, t.query.Key)), 1.0
-	if cs.thinner != nil && !q.many { // the keys of one call share a moment, which says nothing of the rate
-		reads = cs.thinner.Thin(cs.sketch, hash, q.Began, cs.opts.LocalTTL)
-	}
-	if reads > 0 {
-		count, _ = cs.count(hash, t.key, t.tenant, reads, q.Began)
-	}
+	hash := cs.held.Hash(cs.foundBy(t.key, t.tenant, t.query.Key))
+	count, _ := cs.count(hash, t.key, t.tenant, 1, q.Began)
 	return q.warm || cs.opts.Admit == AdmitAll || admission.Hot(count, cs.opts.HotReads)
 }
 

@@ -32,6 +32,7 @@ type instance struct {
 
 	ends   map[uint32]time.Duration // of each key's last copy
 	ending endings
+	ended  int // copies that have been dropped since the last sweep
 }
 
 // localShare is the part of the reads that a copy answers under s.
@@ -73,15 +74,11 @@ func newInstance(s Setting, valueSize int) *instance {
 
 // read takes the steps of tiered's Get.
 func (in *instance) read(r read, key string, v value) {
-	for len(in.ending) > 0 && in.ending[0].at <= r.at {
-		if e := heap.Pop(&in.ending).(ending); in.ends[e.key] == e.at {
-			in.tier.Drop(mark(e.key))
-			delete(in.ends, e.key)
-		}
-	}
+	in.expire(r.at)
 	if hit, _ := in.held.Get(key, ""); hit != nil && r.at >= v.loaded {
 		if in.hits++; hit.Sampled(in.hits) {
-			in.held.Note(hit, admission.SampleEvery(in.count(r, hit.Hash(), hit.Weight())))
+			count, top := in.count(r, hit.Hash(), hit.Weight())
+			in.held.Note(hit, admission.SampleEvery(count, top, in.Admit == tiered.AdmitAll))
 		}
 		return
 	}
@@ -95,6 +92,22 @@ func (in *instance) read(r read, key string, v value) {
 		end := min(v.ends, max(r.at, v.loaded)+in.LocalTTL)
 		in.ends[r.key] = end
 		heap.Push(&in.ending, ending{end, r.key})
+	}
+}
+
+// expire drops the copies whose time is up. The tier would release them once in a real second, which may be hours here. A sweep looks
+// at every copy, so it waits until enough have ended.
+func (in *instance) expire(now time.Duration) {
+	for len(in.ending) > 0 && in.ending[0].at <= now {
+		if e := heap.Pop(&in.ending).(ending); in.ends[e.key] == e.at {
+			in.tier.Drop(mark(e.key))
+			delete(in.ends, e.key)
+			in.ended++
+		}
+	}
+	if in.ended > 64+len(in.ends)/8 {
+		in.tier.Sweep(mono.Now())
+		in.ended = 0
 	}
 }
 

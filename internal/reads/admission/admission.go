@@ -1,5 +1,8 @@
 // Package admission is the rule by which a key earns a local copy. Package tiered follows it, and the harness's advice
 // follows it in virtual time.
+//
+// Every read that reaches Redis is counted, and local hits are sampled with a weight that keeps the count unbiased. So a key stays
+// hot while its copy serves it. Counts choose only where a key is kept, and have no part in whether a copy may be served.
 package admission
 
 // Hot reports whether a key with this count of reads earns a copy under AdmitHot.
@@ -10,10 +13,14 @@ func Hot(count float64, hotReads int) bool {
 
 // SampleEvery is how many of a copy's hits go to one that is counted. Counting costs several hits' time, so a key gets
 // about the same few samples in each LocalTTL however often it is read, and more only if HotKeys may report its rate.
-func SampleEvery(count float64, top bool) float64 {
-	const few, many, rarest = 4, 64, 4096
-	if top {
+// ranking says that the count does nothing else. Then the many keys that are seldom read need not have every hit counted.
+func SampleEvery(count float64, top, ranking bool) float64 {
+	const few, many, rarest, ofSeldomRead = 4, 64, 4096, 3
+	switch {
+	case top:
 		return min(count/many, rarest)
+	case ranking:
+		return min(max(count/few, ofSeldomRead), rarest)
 	}
 	return min(count/few, rarest)
 }
