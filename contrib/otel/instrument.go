@@ -21,7 +21,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/nearcache/nearcache/contrib/internal/metrics"
+	"github.com/nearcache/nearcache/contrib/metrics"
 	"github.com/nearcache/nearcache/tiered"
 )
 

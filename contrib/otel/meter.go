@@ -6,7 +6,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/nearcache/nearcache/contrib/internal/metrics"
+	"github.com/nearcache/nearcache/contrib/metrics"
 	"github.com/nearcache/nearcache/tiered"
 )
 

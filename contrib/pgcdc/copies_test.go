@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -19,7 +18,7 @@ func TestARuleWritesTheKeyCopiesThatItGivesOrLearns(t *testing.T) {
 	}
 	quiet := slog.New(slog.DiscardHandler)
 	for _, c := range []struct{ given, described, want int }{{0, 8, 8}, {2, 8, 8}, {4, 0, 4}} {
-		rdb := testbed.Connect(t, testbed.RunEmbedded(t), testbed.ClientOptions{})
+		_, rdb := runRedis(t)
 		client, err := tiered.New(rdb, tiered.Options{Service: "shop", Logger: quiet, RedisTimeout: time.Minute})
 		must(err)
 		_, err = tiered.NewCache(client, tiered.CacheOptions[int, int]{Name: "home", Copies: c.described})

@@ -69,7 +69,7 @@ func (r *run) clearForSlot(ctx context.Context, slot pglogrepl.LSN, now shapes) 
 	return r.receipts.begin(ctx, receipt{slot, now}, false)
 }
 
-// release writes receipts for what has been applied, and lets the slot pass it once they have stood for holdBack.
+// release writes receipts for what has been applied, and lets the slot pass it once they have stood for HoldBack.
 func (r *run) release(ctx context.Context, s *stream, known *atomic.Pointer[shapes]) error {
 	type written struct {
 		position pglogrepl.LSN
@@ -77,7 +77,7 @@ func (r *run) release(ctx context.Context, s *stream, known *atomic.Pointer[shap
 	}
 	var held []written
 	for {
-		if err := sleep(ctx, r.receiptEvery); err != nil {
+		if err := sleep(ctx, r.pace.ReceiptEvery); err != nil {
 			return err
 		}
 		began, to := time.Now(), receipt{s.applied.get(), *known.Load()}
@@ -89,7 +89,7 @@ func (r *run) release(ctx context.Context, s *stream, known *atomic.Pointer[shap
 			continue
 		}
 		held = append(held, written{to.position, time.Now()})
-		for ; len(held) > 0 && began.Sub(held[0].at) >= r.holdBack; held = held[1:] {
+		for ; len(held) > 0 && began.Sub(held[0].at) >= r.pace.HoldBack; held = held[1:] {
 			s.released.advance(held[0].position)
 		}
 	}

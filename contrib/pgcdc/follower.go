@@ -13,6 +13,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nearcache/nearcache/contrib/pgcdc/internal/pace"
+
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 )
@@ -24,8 +26,6 @@ type Follower struct {
 	rules    []*rule
 	postgres *pgxpool.Config
 	status   *status
-
-	watchEvery, receiptEvery, holdBack time.Duration
 }
 
 // New checks opts, and connects to nothing. rdb stays the caller's. It must be a client that tiered.New would take,
@@ -44,7 +44,6 @@ func New(rdb redis.UniversalClient, opts Options) (*Follower, error) {
 	}
 	return &Follower{
 		rdb: rdb, opts: opts, rules: rules, postgres: postgres,
-		watchEvery: 2 * time.Second, receiptEvery: 500 * time.Millisecond, holdBack: 5 * time.Second,
 		status: &status{log: opts.Logger, nextLog: map[string]time.Time{}},
 	}, nil
 }
@@ -79,7 +78,7 @@ func (f *Follower) Run(ctx context.Context) error {
 		return fmt.Errorf("pgcdc: %w", err)
 	}
 	defer sink.close()
-	return (&run{Follower: f, db: db, sink: sink}).loop(ctx)
+	return (&run{Follower: f, db: db, sink: sink, pace: pace.Of(ctx)}).loop(ctx)
 }
 
 // Stats returns the follower's state and lag. It may be called at any time, and asks no server.

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nearcache/nearcache/contrib/pgcdc/internal/pace"
+
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
@@ -23,6 +25,7 @@ const (
 // run is the state of one call of Run.
 type run struct {
 	*Follower
+	pace     pace.Pace
 	db       database
 	sink     *sink
 	receipts *receipts
@@ -196,7 +199,7 @@ func (r *run) look(ctx context.Context, applied pglogrepl.LSN) (*survey, error) 
 // would otherwise wait for this follower, and so for Redis.
 func (r *run) watch(ctx context.Context, s *stream, known *atomic.Pointer[shapes]) error {
 	for {
-		if err := sleep(ctx, r.watchEvery); err != nil {
+		if err := sleep(ctx, r.pace.WatchEvery); err != nil {
 			return err
 		}
 		found, err := r.look(ctx, s.applied.get())

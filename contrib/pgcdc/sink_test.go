@@ -13,9 +13,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -55,6 +55,13 @@ func TestTargetsShareOneLimitOnPartsInFlight(t *testing.T) {
 	})
 }
 
+func runRedis(t *testing.T) (*miniredis.Miniredis, *redis.Client) {
+	server := miniredis.RunT(t)
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	t.Cleanup(func() { rdb.Close() })
+	return server, rdb
+}
+
 // gate is a go-redis hook that sees the text of each command, and may delay or fail it.
 type gate func(text string) error
 
@@ -81,8 +88,7 @@ func (g gate) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessP
 }
 
 func TestATargetThatHasBegunOutlastsAnothersFailure(t *testing.T) {
-	server := testbed.RunEmbedded(t)
-	rdb := testbed.Connect(t, server, testbed.ClientOptions{})
+	server, rdb := runRedis(t)
 	begun, failed := make(chan struct{}), make(chan struct{})
 	begin, fail := sync.OnceFunc(func() { close(begun) }), sync.OnceFunc(func() { close(failed) })
 	rdb.AddHook(gate(func(text string) error {

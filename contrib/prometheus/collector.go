@@ -12,7 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/nearcache/nearcache/contrib/internal/metrics"
+	"github.com/nearcache/nearcache/contrib/metrics"
 	"github.com/nearcache/nearcache/tiered"
 )
 

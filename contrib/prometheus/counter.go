@@ -3,7 +3,7 @@ package nearcacheprom
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/nearcache/nearcache/contrib/internal/metrics"
+	"github.com/nearcache/nearcache/contrib/metrics"
 	"github.com/nearcache/nearcache/counter"
 )
 

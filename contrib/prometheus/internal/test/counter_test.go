@@ -3,9 +3,9 @@ package nearcacheprom_test
 import (
 	"testing"
 
-	"github.com/nearcache/nearcache/contrib/internal/metricstest"
 	nearcacheprom "github.com/nearcache/nearcache/contrib/prometheus"
 	"github.com/nearcache/nearcache/counter"
+	"github.com/nearcache/nearcache/internal/test/metricstest"
 )
 
 func TestCounterMetrics(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"go.yaml.in/yaml/v2"
 
-	"github.com/nearcache/nearcache/contrib/internal/metricstest"
 	nearcacheprom "github.com/nearcache/nearcache/contrib/prometheus"
 	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/test/metricstest"
 	"github.com/nearcache/nearcache/tiered"
 	"github.com/nearcache/nearcache/tieredtest"
 )
@@ -114,7 +114,7 @@ func TestAlertsNameOnlyMetricsAndLabelsThatExist(t *testing.T) {
 			}
 		}
 	}
-	metricstest.WantErr(t, yaml.UnmarshalStrict(read(t, "alerts.yml"), &file), nil)
+	metricstest.WantErr(t, yaml.UnmarshalStrict(read(t, "../../alerts.yml"), &file), nil)
 	metricName, grouping := regexp.MustCompile(`nearcache_\w+`), regexp.MustCompile(`by \(([^)]+)\)`)
 	for _, rule := range file.Groups[0].Rules {
 		names := metricName.FindAllString(rule.Expr, -1)
@@ -132,7 +132,7 @@ func TestAlertsNameOnlyMetricsAndLabelsThatExist(t *testing.T) {
 }
 
 func TestDocsListEveryMetric(t *testing.T) {
-	docs := string(read(t, "../../docs/observability.md"))
+	docs := string(read(t, "../../../../docs/observability.md"))
 	for _, family := range gather(t, busy(t)) {
 		if name := strings.TrimPrefix(family.GetName(), "nearcache_"); !strings.Contains(docs, "`"+name+"`") {
 			t.Errorf("docs/observability.md leaves out %s", name)

@@ -15,9 +15,9 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/nearcache/nearcache/contrib/internal/metricstest"
 	nearcacheotel "github.com/nearcache/nearcache/contrib/otel"
 	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/test/metricstest"
 	"github.com/nearcache/nearcache/tiered"
 )
 

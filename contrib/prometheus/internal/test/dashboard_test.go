@@ -38,7 +38,7 @@ type dashboard struct {
 }
 
 func readDashboard(t *testing.T) (d dashboard) {
-	check(json.Unmarshal(read(t, "dashboard.json"), &d))
+	check(json.Unmarshal(read(t, "../../dashboard.json"), &d))
 	if len(d.Panels) == 0 || len(d.Templating.List) < 2 {
 		t.Fatal("the dashboard lacks its panels or its variables")
 	}

@@ -13,10 +13,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/nearcache/nearcache/contrib/internal/metricstest"
 	nearcacheprom "github.com/nearcache/nearcache/contrib/prometheus"
 	"github.com/nearcache/nearcache/counter"
 	"github.com/nearcache/nearcache/internal/run/tasks"
+	"github.com/nearcache/nearcache/internal/test/metricstest"
 	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )

@@ -56,7 +56,7 @@ func TestNamesAreTheReleasedOnesAndDocumented(t *testing.T) {
 	_, registry := register(t, testbed.Connect(t, testbed.RunEmbedded(t), testbed.ClientOptions{}), "dbname=unused")
 	families, err := registry.Gather()
 	check(t, err)
-	kinds, docs := map[string]string{}, read(t, "../../../docs/postgres.md")
+	kinds, docs := map[string]string{}, read(t, "../../../../../docs/postgres.md")
 	for _, family := range families {
 		if kinds[family.GetName()] = family.GetType().String(); !strings.Contains(docs, "`"+family.GetName()+"`") {
 			t.Errorf("docs/postgres.md leaves out %s", family.GetName())
@@ -70,7 +70,7 @@ func TestNamesAreTheReleasedOnesAndDocumented(t *testing.T) {
 			t.Errorf("pgcdc_%s is %q, want %s", name, got, kind)
 		}
 	}
-	for _, name := range regexp.MustCompile(`pgcdc_\w+`).FindAllString(read(t, "alerts.yml"), -1) {
+	for _, name := range regexp.MustCompile(`pgcdc_\w+`).FindAllString(read(t, "../../../prometheus/alerts.yml"), -1) {
 		if kinds[name] == "" {
 			t.Errorf("alerts.yml names %s, which does not exist", name)
 		}
@@ -78,7 +78,7 @@ func TestNamesAreTheReleasedOnesAndDocumented(t *testing.T) {
 }
 
 func TestPackagePgcdcImportsNoPrometheus(t *testing.T) {
-	imports, err := exec.Command("go", "list", "-deps", "..").Output()
+	imports, err := exec.Command("go", "list", "-deps", "../../..").Output()
 	if check(t, err); strings.Contains(string(imports), "prometheus") || !strings.Contains(string(imports), "pglogrepl") {
 		t.Fatalf("it imports:\n%s", imports)
 	}
@@ -87,7 +87,7 @@ func TestPackagePgcdcImportsNoPrometheus(t *testing.T) {
 // startPrometheus scrapes target, and returns a function that lists the alerts that fire. The rules are those of
 // alerts.yml, with no wait, and with windows and thresholds that a test can reach.
 func startPrometheus(t *testing.T, binary, target string) (firing func() []string) {
-	dir, rules := t.TempDir(), regexp.MustCompile(`for: \d+m`).ReplaceAllString(read(t, "alerts.yml"), "for: 0s")
+	dir, rules := t.TempDir(), regexp.MustCompile(`for: \d+m`).ReplaceAllString(read(t, "../../../prometheus/alerts.yml"), "for: 0s")
 	rules = strings.NewReplacer("> 10", "> 2", "[2m]", "[3s]", "5 * 1024 ^ 3", "8 * 1024 ^ 2").Replace(rules)
 	check(t, os.WriteFile(filepath.Join(dir, "alerts.yml"), []byte(rules), 0o600))
 	check(t, os.WriteFile(filepath.Join(dir, "prometheus.yml"), fmt.Appendf(nil, `

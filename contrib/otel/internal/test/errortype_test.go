@@ -10,7 +10,7 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 
-	"github.com/nearcache/nearcache/contrib/internal/metricstest"
+	"github.com/nearcache/nearcache/internal/test/metricstest"
 	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )

@@ -5,9 +5,9 @@ import (
 
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
-	"github.com/nearcache/nearcache/contrib/internal/metricstest"
 	nearcacheotel "github.com/nearcache/nearcache/contrib/otel"
 	"github.com/nearcache/nearcache/counter"
+	"github.com/nearcache/nearcache/internal/test/metricstest"
 )
 
 func TestCounterMetrics(t *testing.T) {

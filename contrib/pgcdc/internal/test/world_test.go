@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/nearcache/nearcache/contrib/pgcdc"
+	"github.com/nearcache/nearcache/contrib/pgcdc/internal/pace"
 	"github.com/nearcache/nearcache/internal/test/leaktest"
 	"github.com/nearcache/nearcache/internal/test/pgtest"
 	"github.com/nearcache/nearcache/internal/test/testbed"
@@ -168,9 +169,12 @@ func (w *world) newFollower(opts pgcdc.Options) *pgcdc.Follower {
 	login.Proxy = w.proxy
 	f, err := pgcdc.New(testbed.Connect(w.t, w.redis, login), opts)
 	check(w.t, err)
-	pgcdc.WatchEvery(f, w.watchEvery)
-	pgcdc.HoldBack(f, w.holdBack)
 	return f
+}
+
+// paced gives a follower that runs under ctx the world's waits.
+func (w *world) paced(ctx context.Context) context.Context {
+	return pace.With(ctx, pace.Pace{WatchEvery: w.watchEvery, ReceiptEvery: 25 * time.Millisecond, HoldBack: w.holdBack})
 }
 
 // prepare runs the SQL that the checks ask for, if any.
@@ -196,7 +200,7 @@ func (w *world) start(opts pgcdc.Options) follower {
 }
 
 func (w *world) run(f *pgcdc.Follower) follower {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(w.paced(context.Background()))
 	done := make(chan error, 1)
 	go func() { done <- f.Run(ctx) }()
 	stop := sync.OnceFunc(func() {

@@ -1,4 +1,5 @@
-// Package metrics says what is measured, so that the Prometheus and OpenTelemetry modules report the same.
+// Package metrics says what is measured, so that the Prometheus and OpenTelemetry modules report the same. Only an
+// exporter needs it. It is part of the root module, so it lists what that release of the library counts.
 package metrics
 
 import (

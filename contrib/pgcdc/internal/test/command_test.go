@@ -25,7 +25,7 @@ type command struct {
 func build(t *testing.T) (binary string) {
 	t.Helper()
 	binary = filepath.Join(t.TempDir(), "pgcdc")
-	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "./cmd/pgcdc").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "../../cmd/pgcdc").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	return binary

@@ -52,7 +52,7 @@ func runPrometheus(t *testing.T, binary string, targets []string) server {
 global: {scrape_interval: 1s, evaluation_interval: 1s}
 rule_files: [%q]
 scrape_configs: [{job_name: fleet, static_configs: [{targets: %s}]}]
-`, must(filepath.Abs("alerts.yml")), must(json.Marshal(targets))), 0o600))
+`, must(filepath.Abs("../../alerts.yml")), must(json.Marshal(targets))), 0o600))
 	free := must(net.Listen("tcp", "127.0.0.1:0"))
 	check(free.Close())
 
