@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/own"
+	"github.com/nearcache/nearcache/internal/run/guard"
 )
 
 // ErrReused means that a load may have seen another request's tenant.
@@ -116,7 +117,7 @@ func same(a, b any) (equal bool) {
 
 // tenantIn is empty if Tenant panics, as one may that asserts its framework's type, or that meets a cleared context.
 func (c *Context) tenantIn(ctx context.Context) string {
-	defer func() { _ = recover() }()
+	defer guard.Ignore()
 	return c.tenantOf(ctx)
 }
 
