@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/test/piped"
 	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 )
@@ -174,10 +175,10 @@ type shop struct {
 	db    *database
 }
 
-// onEachRedis runs a test on miniredis and on a real server.
+// onEachRedis runs a test on miniredis, with a fake clock, and on a real server.
 func onEachRedis(t *testing.T, test func(*testing.T, *shop)) {
 	t.Parallel()
-	testbed.OnEach(t, func(t *testing.T, r testbed.Redis) { test(t, &shop{t, r, &database{rows: map[int]product{}}}) })
+	testbed.OnEachBubbled(t, func(t *testing.T, r testbed.Redis) { test(t, &shop{t, r, &database{rows: map[int]product{}}}) })
 }
 
 func (s *shop) wantLoads(want int64) {
@@ -225,6 +226,7 @@ func (s *shop) start(changes ...func(*tiered.Options)) *instance {
 // catchUp waits until the instance has heard of every write that has returned.
 func (in *instance) catchUp() {
 	in.t.Helper()
+	piped.Tick() // a fake clock would otherwise give those writes and this call the same time
 	check(in.t, in.client.WaitConnected(in.t.Context()))
 }
 

@@ -20,8 +20,9 @@ import (
 )
 
 func TestDefaultsSendAndSaveUnasked(t *testing.T) {
-	onEach(t, func(w *world) {
-		w.Parallel()
+	t.Parallel()
+	testbed.OnEachBubbled(t, func(t *testing.T, server testbed.Redis) {
+		w := newWorld(t, server)
 		c, err := counter.New(w.admin, counter.Options[string]{Service: "shop", Name: w.name, Save: w.db.save})
 		must(w, err)
 		for _, n := range []int64{3, 4, -2, 0} {
@@ -495,21 +496,23 @@ func TestAnInstanceSkipsARoundAfterAnothersSave(t *testing.T) {
 }
 
 func TestACallThatRedisDoesNotAnswerIsTriedAgain(t *testing.T) {
-	w := newWorld(t, testbed.RunEmbedded(t))
-	var hung atomic.Bool
-	in := w.start(func(s *setup) {
-		s.Call = time.Second
-		s.hook = hook(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
-			if cmd.Name() == "time" && hung.CompareAndSwap(false, true) {
-				<-t.Context().Done()
-			}
-			return next(ctx, cmd)
+	testbed.InBubble(t, func(t *testing.T, server testbed.Redis) {
+		w := newWorld(t, server)
+		var hung atomic.Bool
+		in := w.start(func(s *setup) {
+			s.Call = time.Second
+			s.hook = hook(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
+				if cmd.Name() == "time" && hung.CompareAndSwap(false, true) {
+					<-t.Context().Done()
+				}
+				return next(ctx, cmd)
+			})
 		})
+		in.send("a", 1)
+		if !strings.Contains(in.log.String(), "no answer from Redis") {
+			t.Fatalf("the log has %q", in.log.String())
+		}
 	})
-	in.send("a", 1)
-	if !strings.Contains(in.log.String(), "no answer from Redis") {
-		t.Fatalf("the log has %q", in.log.String())
-	}
 }
 
 func TestAPanicInAHookIsARedisError(t *testing.T) {

@@ -17,8 +17,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
+	"github.com/nearcache/nearcache/internal/test/piped"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -48,14 +48,16 @@ func NewFleet(tb testing.TB, n int, opts tiered.Options) *Fleet {
 	if n < 1 {
 		tb.Fatalf("tieredtest: a fleet of %d instances: want at least 1", n)
 	}
-	// Only in a synctest bubble, whose clock starts before the process did, is this a wait.
-	time.Sleep(time.Millisecond - mono.Since(0))
+	server, err := piped.Start()
+	if err != nil {
+		tb.Fatalf("tieredtest: %v", err)
+	}
 
 	output := &testOutput{to: tb.Output()}
 	opts.Service = cmp.Or(opts.Service, "test")
 	opts.RedisTimeout = cmp.Or(opts.RedisTimeout, patience)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.NewTextHandler(output, nil)))
-	f := &Fleet{tb: tb, opts: opts, redis: newMemoryRedis()}
+	f := &Fleet{tb: tb, opts: opts, redis: &memoryRedis{server: server}}
 	shared := new(sharedCopies)
 	tb.Cleanup(func() {
 		f.redis.close()
@@ -114,7 +116,7 @@ func (f *Fleet) Settle() {
 	}
 	// No instance can know that it has heard everything until all the others have sent it.
 	for _, wait := range []func(*tiered.Client, context.Context) error{waitSent, (*tiered.Client).WaitConnected} {
-		time.Sleep(time.Microsecond) // or on a fake clock a heartbeat from before a write would seem as new as it
+		piped.Tick() // or on a fake clock a heartbeat from before a write would seem as new as it
 		for i, client := range f.Clients {
 			if err := wait(client, ctx); err != nil && !errors.Is(err, tiered.ErrClosed) {
 				f.tb.Fatalf("tieredtest: instance %d did not settle within %v: %v", i, patience, err)

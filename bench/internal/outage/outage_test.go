@@ -34,6 +34,7 @@ func run(t *testing.T, cfg Config) *Report {
 }
 
 func TestReadsSurviveAndLoadsKeepUnderTheCap(t *testing.T) {
+	t.Parallel()
 	for _, server := range []string{"embedded", "real"} {
 		t.Run(server, func(t *testing.T) {
 			t.Parallel()
