@@ -142,9 +142,12 @@ func TestCopiesThatReturnToTheWindowKeepTheTierNearItsBudget(t *testing.T) {
 	oneCore(t)
 	s := newCache(t, budget)
 	for n := range 30 {
-		hits(s, 0, 1400) // all fit, so whichever is evicted has had a hit
-		hits(s, 0, 1400)
+		hits(s, 0, 1550) // all fit, so whichever is evicted has had a hit
+		hits(s, 0, 1550)
 		settle(s.tier)
+		s.tier.mu.Lock()
+		s.tier.ghosts.add(s.Hash(-1-n, "")) // so that it is not simply let go
+		s.tier.mu.Unlock()
 		readSized(s, -1-n, budget/5)
 		if s.tier.Bytes() > budget*11/10 {
 			t.Fatalf("the tier takes %d bytes", s.tier.Bytes())

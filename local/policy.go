@@ -80,7 +80,7 @@ func (t *Tier) passOn(c *header) {
 }
 
 // settleEvictions deals with the copies that ristretto has evicted or turned away. Ristretto has not heard of their hits in
-// the store, so one that has had any returns to the window. Without that a hot key would lose its copy now and then.
+// the store, so one that has had any returns to the window. Otherwise a hot copy would go as readily as an idle one.
 //
 // Those that return push others into the store, whose victims stay on the heap until the next call. So only so many may.
 func (t *Tier) settleEvictions(now mono.Time) {

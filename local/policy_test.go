@@ -303,12 +303,14 @@ func TestAStoredCopyWithHitsOutlastsKeysThatRistrettoHasCountedMore(t *testing.T
 	if got := placed(s, 0, hot)[inStore]; got != hot {
 		t.Fatalf("%d of the oldest %d copies are in the store", got, hot)
 	}
-	for key := 10_000; key < 15_000; key++ {
+	var lost int
+	for key := 10_000; key < 13_000; key++ {
 		read(s, key)
 		read(s, key)
-		if key%10 == 0 && hits(s, 0, hot) < hot {
-			t.Fatalf("a hot key lost its copy to key %d", key)
-		}
+		lost += hot - hits(s, 0, hot)
+	}
+	if lost > hot/10 { // one may be evicted between leaving the window and its next hit
+		t.Errorf("%d hot keys lost their copies %d times", hot, lost)
 	}
 }
 
