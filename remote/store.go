@@ -1,50 +1,19 @@
-// Package remote keeps records and namespace tokens in Redis: their format, and the scripts that change them. It
-// takes bytes and gives bytes. It is a building block of package tiered.
 package remote
 
 import (
 	"context"
-	_ "embed"
-	"errors"
 	"math/rand/v2"
 	"strconv"
 	"time"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
-var (
-	//go:embed record.lua
-	recordLua string
-	//go:embed values.lua
-	valuesLua string
-	//go:embed lease.lua
-	leaseLua string
-	//go:embed fill.lua
-	fillLua string
-	//go:embed lone.lua
-	loneLua string
-	//go:embed write.lua
-	writeLua string
-	//go:embed set.lua
-	setLua string
-	//go:embed token.lua
-	tokenLua string
-
-	leaseScript = link.Script("lease", recordLua+valuesLua+leaseLua)
-	fillScript  = link.Script("fill", recordLua+valuesLua+fillLua)
-	writeScript = link.Script("write", loneLua+recordLua+writeLua+valuesLua+setLua)
-	tokenScript = link.Script("token", tokenLua)
-
-	errNoToken = errors.New("no room in Redis for a namespace token")
-)
-
 // Store is safe for concurrent use.
 type Store struct {
-	link *link.Link
+	link  *link.Link
+	lives tokenLives
 }
 
 // New returns a Store that talks through l.
@@ -54,7 +23,9 @@ func New(l *link.Link) *Store { return &Store{link: l} }
 type Ref struct {
 	Key    string
 	Schema string
-	Tokens []string // from Place
+	// SetSchema, if not empty, is a second schema, whose value a read takes where there is none of the first.
+	SetSchema string
+	Tokens    []string // from Place
 }
 
 // View is what Redis showed of a Ref.
@@ -71,6 +42,7 @@ type View struct {
 	// Memo is shared by the queries that got this very record. It is nil if there was only one.
 	Memo *link.Memo
 
+	text  string // the record as Redis has it, from which a swap goes on
 	clock link.Clock
 }
 
@@ -124,24 +96,6 @@ func (s *Store) ReadSince(ctx context.Context, began mono.Time, patience time.Du
 	}
 }
 
-// Tokens gets only the queries' tokens, for a Set, and sees that they last for life.
-func (s *Store) Tokens(ctx context.Context, patience, life time.Duration, queries []*Query) {
-	tokens := tokenOps{}
-	for _, q := range queries {
-		tokens.need(q.Tokens, life)
-	}
-	ops, at := tokens.appendTo(nil, "ensure")
-	replies := make([]link.Reply, len(ops))
-	s.link.Do(ctx, link.Write, patience, ops, replies)
-	for _, q := range queries {
-		q.View = View{Stamped: true, clock: replies[at[q.Tokens[0]]].Clock}
-		for _, token := range q.Tokens {
-			q.addToken(&replies[at[token]])
-		}
-		q.requireTokens()
-	}
-}
-
 // Take answers q from replies: the record's, then one for each token.
 func (q *Query) Take(replies []link.Reply) {
 	q.setRecord(&replies[0])
@@ -151,8 +105,8 @@ func (q *Query) Take(replies []link.Reply) {
 }
 
 func (q *Query) setRecord(reply *link.Reply) {
-	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, clock: reply.Clock, Memo: reply.Memo}
-	q.parse(reply.Text, q.Schema, reply.Clock)
+	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, text: reply.Text, clock: reply.Clock, Memo: reply.Memo}
+	q.parse(reply.Text, q.Schema, q.SetSchema, reply.Clock)
 }
 
 // addToken sums hashes, so that the order of a key's namespaces does not matter.
@@ -166,52 +120,6 @@ func (q *Query) addToken(reply *link.Reply) {
 	if t.bumpedAt != 0 && (q.BumpedAt == 0 || t.bumpedAt > q.BumpedAt) {
 		q.BumpedAt = t.bumpedAt
 	}
-}
-
-type token struct {
-	exists   bool
-	hash     uint64
-	bumpedAt mono.Time
-}
-
-// tokenOf parses once for all the reads of a batch, most of which have the same tokens.
-func tokenOf(reply *link.Reply) token {
-	parse := func() token {
-		id, bumpedAt, ok := parseToken(reply.Text, reply.Clock)
-		return token{ok, xxhash.Sum64String(id), bumpedAt}
-	}
-	if reply.Memo == nil {
-		return parse()
-	}
-	return link.Once(reply.Memo, parse)
-}
-
-func (q *Query) requireTokens() {
-	if q.Err == nil && !q.Stamped {
-		q.Err = errNoToken
-	}
-}
-
-// tokenOps holds how long each token must last.
-type tokenOps map[string]time.Duration
-
-func (t tokenOps) need(tokens []string, life time.Duration) {
-	for _, token := range tokens {
-		t[token] = max(t[token], life)
-	}
-}
-
-// appendTo adds an op per token, and says where each is.
-func (t tokenOps) appendTo(ops []link.Op, mode string) ([]link.Op, map[string]int) {
-	at := make(map[string]int, len(t))
-	for token, life := range t {
-		at[token], ops = len(ops), append(ops, tokenOp(token, mode, life))
-	}
-	return ops, at
-}
-
-func tokenOp(key, mode string, life time.Duration) link.Op {
-	return link.Op{Verb: tokenScript, Key: key, Args: []string{mode, random(), millis(life)}}
 }
 
 // random is the caller's half of a nonce or a token. A script adds the time, so a repeat mints another.

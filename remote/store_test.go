@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/run/mono"
+
 	"github.com/redis/go-redis/v9"
 	"pgregory.net/rapid"
 
@@ -37,6 +39,11 @@ func (s *Store) read(key string) *Query {
 	return q
 }
 
+func begun(w Write) []Write {
+	w.Begin(mono.Now(), true)
+	return []Write{w}
+}
+
 // load goes from a miss to a fill, as a reader does.
 func (s *Store) load(key string, version int64, bytes string) *Fill {
 	q := s.read(key)
@@ -59,7 +66,7 @@ func TestFenceIsExactOverInt64(t *testing.T) {
 				for _, loaded := range versions {
 					n++
 					key, floor := strconv.Itoa(n), Floor{Set: true, Deleted: deleted, Version: fenced}
-					if errs, _ := s.Write(t.Context(), patience, []Write{{Key: key, Floor: floor, Fence: time.Minute}}); errs[0] != nil {
+					if errs, _ := s.Write(t.Context(), patience, begun(Write{Key: key, Floor: floor, Fence: time.Minute})); errs[0] != nil {
 						t.Fatal(errs[0])
 					}
 					want := Stored
@@ -75,13 +82,20 @@ func TestFenceIsExactOverInt64(t *testing.T) {
 	})
 }
 
-// repairs holds the Go and Lua parsers against each other: if they disagreed on what a record holds, no reader could
-// get past it.
+// repairs shows that no record can keep a load or a tombstone out, and that tombstone.lua reads a floor as Go does.
 func repairs(t rapid.TB, s *Store, rdb redis.UniversalClient, junk string) {
 	ctx := context.Background()
 	if err := rdb.Set(ctx, "k", junk, 0).Err(); err != nil {
 		t.Fatal(err)
 	}
+	floor := s.read("k").FloorAt(mono.Now().Add(time.Second))
+	if errs, _ := s.Write(ctx, patience, begun(Write{Key: "k", Unversioned: true, Hold: time.Minute})); errs[0] != nil {
+		t.Fatalf("a tombstone over %q: %v", junk, errs[0])
+	}
+	if got := s.read("k"); got.Value.ID != "" || got.WroteAt == 0 || floor.Set && got.Floor != floor {
+		t.Fatalf("a tombstone over %q left %q", junk, got.text)
+	}
+	rdb.Set(ctx, "k", junk, 0)
 	const bytes = "nc1||||||||;0,v,,1,,0,1:\x00\xff"
 	f := s.load("k", math.MaxInt64, bytes)
 	if f.Err == nil && f.Verdict == Behind && f.Query.Floor.Excludes(math.MaxInt64) {
@@ -139,7 +153,7 @@ func TestScriptsCostMiniredisTheSameForAnyLifetime(t *testing.T) {
 	allocated := func(fence time.Duration) uint64 {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		if errs, _ := s.Write(t.Context(), patience, []Write{{Key: fence.String(), Floor: Floor{Set: true}, Fence: fence}}); errs[0] != nil {
+		if errs, _ := s.Write(t.Context(), patience, begun(Write{Key: fence.String(), Floor: Floor{Set: true}, Fence: fence})); errs[0] != nil {
 			t.Fatal(errs[0])
 		}
 		runtime.ReadMemStats(&after)
@@ -161,7 +175,41 @@ func TestCloseWaitsForALeaseThatItsReaderLeft(t *testing.T) {
 	New(l).Lease(t.Context(), 10*time.Millisecond, time.Minute, []*Query{{Ref: Ref{Key: "k", Schema: "0"}}})
 	l.Close()
 	stacks := make([]byte, 1<<20)
-	if running := string(stacks[:runtime.Stack(stacks, true)]); strings.Contains(running, "(*Store).lease") {
+	if running := string(stacks[:runtime.Stack(stacks, true)]); strings.Contains(running, "(*Store).free") {
 		t.Errorf("a lease outlived Close:\n%s", running)
 	}
+}
+
+func TestLargeValuesStayInRedisThroughALease(t *testing.T) {
+	testbed.OnEach(t, func(t *testing.T, r testbed.Redis) {
+		s, _ := open(t, r)
+		large := strings.Repeat("x", 1<<16)
+		s.load("k", 1, large)
+		q := &Query{Ref: Ref{Key: "k", Schema: "1", Tokens: []string{"token"}}}
+		s.Read(t.Context(), patience, []*Query{q})
+		lease := q.lease(mono.Now(), time.Minute)
+		if sent := strings.Join(lease.op(leaseScript, q.Key, &q.View, mono.Now()).Args, ""); len(sent) > 2*headBytes {
+			t.Errorf("a lease sends %d bytes", len(sent))
+		}
+		s.Lease(t.Context(), patience, time.Minute, []*Query{q})
+		f := &Fill{Query: q, Payload: Payload{Bytes: "small", Life: time.Minute}}
+		s.Fill([]*Fill{f})
+		if f.Verdict != Stored || s.read("k").Value.Bytes != large {
+			t.Errorf("verdict %v, %v; the other schema has %d bytes", f.Verdict, f.Err, len(s.read("k").Value.Bytes))
+		}
+	})
+}
+
+func TestAFillTriesAgainWhileItsNonceStands(t *testing.T) {
+	testbed.OnEach(t, func(t *testing.T, r testbed.Redis) {
+		s, _ := open(t, r)
+		slow := s.read("k")
+		s.Lease(t.Context(), patience, time.Minute, []*Query{slow})
+		s.Fill([]*Fill{{Query: s.read("k"), Failed: true}}) // another load under the same nonce frees the lease
+		f := &Fill{Query: slow, Payload: Payload{Bytes: "x", Life: time.Minute}}
+		s.Fill([]*Fill{f})
+		if f.Verdict != Stored || s.read("k").Value.Bytes != "x" {
+			t.Errorf("verdict %v, %v", f.Verdict, f.Err)
+		}
+	})
 }

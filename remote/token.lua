@@ -1,13 +1,23 @@
 -- For each namespace: its token, or "" if it has none. mode is "extend" to keep it for life, "ensure" to make it too
 -- if need be, and "bump" to replace it.
+--
+-- A bump leaves alone a token that it has made itself, and one made at the time since or later, which it returns after
+-- an "L". A token's id is its maker's random text, and then the microsecond that it was made.
 local replies, extended = {}, {}
 for i, key in ipairs(KEYS) do
-  local mode, random, life = unpack(ARGV, 3 * i - 2, 3 * i)
+  local mode, random, life, since = unpack(ARGV, 4 * i - 3, 4 * i)
   local token, ttl = redis.pcall('GET', key), redis.call('PTTL', key)
+  local id = type(token) == 'string' and #token <= 128 and string.match(token, '^nc1|(%w+)|%d*$')
   if mode == 'bump' then
-    token = 'nc1|' .. random .. micros .. '|' .. string.sub(micros, 1, -4)
-    force(key, token, string.format('%d', math.max(ttl, tonumber(life))))
-  elseif type(token) == 'string' and #token <= 128 and string.find(token, '^nc1|%w+|%d*$') then
+    local made = id and tonumber(string.match(string.sub(id, -#micros), '^%d+$') or '0')
+    local own = id and string.sub(id, 1, -#micros - 1) == random
+    if own or made and made >= tonumber(since) and made <= tonumber(micros) then
+      token = 'L' .. token
+    else
+      token = 'nc1|' .. random .. micros .. '|' .. string.sub(micros, 1, -4)
+      force(key, token, string.format('%d', math.max(ttl, tonumber(life)))) -- rule: bump-replaces-token
+    end
+  elseif id then
     if ttl < tonumber(life) then
       extended[#extended + 1] = {key, string.format('%d', tonumber(life) + 60000)}
     end

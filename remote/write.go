@@ -3,175 +3,274 @@ package remote
 import (
 	"context"
 	_ "embed"
-	"fmt"
+	"errors"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
 var (
-	//go:embed rebump.lua
-	rebumpLua    string
-	rebumpScript = link.Script("rebump", rebumpLua)
+	//go:embed tombstone.lua
+	tombstoneLua    string
+	tombstoneScript = link.Script("write", tombstoneLua)
 )
 
-// stampDigits is the length of Redis's time in microseconds, which ends a token's id.
-const stampDigits = 16
+// ErrAgain is Write's answer for a write that met another in its record, and is to be sent again at once.
+var ErrAgain = errors.New("other writes to the key kept coming between")
 
-// Write is a tombstone for a record, or the bump of a namespace.
+// Write is a change to a record or to a namespace's token. The one type goes all the way: it is held by a transaction,
+// sent, deferred in the outbox, kept in the journal, and repeated from there.
+//
+// Whenever it reaches Redis, it counts as made when it began. So Redis skips it where the key has had a later write that
+// does as much, whose value may have no other copy.
 type Write struct {
-	Key         string
+	Key   string
+	Mark  keys.Mark // of the local copies that it covers
+	Floor Floor
+	Fence time.Duration // how long Floor lasts
+	Hold  time.Duration // how long Redis remembers that there was a write
+	Set   *Set          // nil if it only invalidates
+
 	Bump        bool
-	Floor       Floor
-	Unversioned bool          // it has no version, or stands for one that had none
-	Fence       time.Duration // how long Floor lasts
-	Hold        time.Duration // how long Redis remembers that there was a write
-	Set         *Set
+	Unversioned bool // it has no version, or stands for a write that had none
+	Yields      bool // it is, or was, a Set that leaves a higher version alone
+	Sequel      bool // it follows a write that Redis has confirmed, for the sake of key copies
+	Checked     bool // it has been repeated because its witness was gone
+	// Doubts is how often it has been repeated with no proof that it was lost. Such a repeat leaves Redis trusted.
+	Doubts uint8
 
-	replaced  copies       // of a bump's token, as Redis has confirmed so far
-	shard     link.ShardID // that confirmed it; zero if any part was redirected
-	appliedAt int64        // when, in microseconds of Redis's clock; zero if that does not tell it from an earlier write
-	unless    int64        // if not zero, Redis skips it where it has a write from then or later that does as much
+	awaited  bool         // its caller is still there, and has not yet seen Redis skip it
+	changed  bool         // the last attempt replaced something
+	replaced copies       // of a bump's token, as Redis has confirmed so far
+	shard    link.ShardID // that confirmed it; zero if any part was redirected
+	began    mono.Time    // zero once Redis has confirmed it
+	since    int64        // like began, but in microseconds of Redis's clock; the later of the two counts
+	id       uint64       // begins each token that a bump makes
 }
 
-// Set is a value that a Write stores, if Redis knows of nothing newer.
-type Set struct {
-	Payload
-	Query    *Query    // answered by Tokens
-	Deadline mono.Time // arriving after this, it only invalidates
-	Guarded  bool      // a unversioned write within Fence also stops it
+// Begin dates a write that is about to be sent for the first time, and makes it one that no token has seen. If awaited,
+// its caller will send it again on ErrAgain.
+func (w *Write) Begin(now mono.Time, awaited bool) {
+	w.began, w.since, w.awaited, w.replaced, w.shard = now, 0, awaited, 0, 0
+	w.id = rand.Uint64() >> 12
 }
 
-// Merge returns one invalidation that does the work of two writes to a key.
-func (w Write) Merge(other Write) Write {
-	w.Floor, w.Unversioned = w.Floor.Max(other.Floor), w.Unversioned || other.Unversioned
-	w.Fence, w.Hold, w.Set = max(w.Fence, other.Fence), max(w.Hold, other.Hold), nil
-	w.replaced &= other.replaced
-	if w.unless == 0 || other.unless == 0 {
-		w.unless = 0
-	} else {
-		w.unless = max(w.unless, other.unless)
-	}
-	return w
+// BeginAt is Begin for a write that counts as made at a given microsecond in Redis's clock.
+func (w *Write) BeginAt(micros int64) {
+	w.Begin(0, false)
+	w.since = micros
 }
 
-// Unless returns a write that Redis skips where it has one from micros or later, in its own clock. Zero is never.
-func (w Write) Unless(micros int64) Write {
-	w.unless = micros
-	return w
-}
+// Defer leaves of w the invalidation that the outbox sends.
+func (w *Write) Defer() { w.Set, w.awaited = nil, false }
 
-// Afresh returns the invalidation that w was before it was first sent.
-func (w Write) Afresh() Write {
-	w.Set, w.replaced, w.shard, w.appliedAt = nil, 0, 0, 0
-	return w
-}
+// Repeat makes a confirmed write one to send again. Redis skips it where it still has it.
+func (w *Write) Repeat() { w.replaced, w.shard = 0, 0 }
 
-// Again returns the invalidation that repeats a confirmed write. If sparing, Redis skips it where it still has that
-// write, or a later one that does as much.
-func (w Write) Again(sparing bool) Write {
-	if sparing && w.unless == 0 {
-		w.unless = w.appliedAt
-	}
-	return w.Afresh()
-}
+// Changed reports whether Redis's confirmation was of a change, and not of a record or token that needed none, or of a
+// key that it did not have.
+func (w *Write) Changed() bool { return w.changed }
 
 // Shard is the one that confirmed a write, or some of a bump. It is zero if any part was redirected.
-func (w Write) Shard() link.ShardID { return w.shard }
+func (w *Write) Shard() link.ShardID { return w.shard }
 
 // Begun reports whether a bump has replaced any copy of its token.
-func (w Write) Begun() bool { return w.replaced != 0 }
+func (w *Write) Begun() bool { return w.replaced != 0 }
 
 // Awaits reports whether a bump has yet to replace token, the copy that Place chose.
-func (w Write) Awaits(token string) bool {
+func (w *Write) Awaits(token string) bool {
 	i := slices.Index(rangeTags, strings.TrimPrefix(token, w.Key))
 	return i < 0 || !w.replaced.has(i)
 }
 
-func (w *Write) op() link.Op {
-	var spec, bytes string
-	if w.unless != 0 {
-		bytes = strconv.FormatInt(w.unless/1000, 10)
+// Merge makes a deferred write do the work of another to the same key too.
+func (w *Write) Merge(other *Write) {
+	switch {
+	case w.began != 0 || other.began != 0:
+		w.id = rand.Uint64() >> 12 // a token that one of them made says nothing of the other
+	case other.since > w.since:
+		w.id = other.id
 	}
-	if set := w.Set; set != nil {
-		q := set.Query
-		bytes = set.Bytes
-		spec = fmt.Sprintf("%s,%s,%s,%s,%s,%s,%d,%s", q.Schema, set.kind(), strconv.FormatUint(q.Stamp, 36),
-			millis(set.Life), millis(set.Grace), set.limit(q.clock), q.clock.Millis(set.Deadline), flag(set.Guarded))
-	}
-	// Were a Set sent twice, the first could land after its caller's next write.
-	return link.Op{Verb: writeScript, Key: w.Key, Once: w.Set != nil,
-		Args: []string{w.Floor.rank(), flag(w.Unversioned), millis(w.Fence), millis(w.Hold), spec, bytes}}
+	w.Floor, w.Fence, w.Hold = w.Floor.Max(other.Floor), max(w.Fence, other.Fence), max(w.Hold, other.Hold)
+	w.Unversioned, w.Yields, w.Sequel = w.Unversioned || other.Unversioned, w.Yields && other.Yields, w.Sequel && other.Sequel
+	w.Checked = w.Checked && other.Checked
+	w.began, w.since, w.Doubts = max(w.began, other.began), max(w.since, other.since), min(w.Doubts, other.Doubts)
+	w.replaced &= other.replaced
 }
 
-func (w *Write) bumpOp(token string) link.Op {
-	if w.unless == 0 {
-		return tokenOp(token, "bump", w.Hold)
-	}
-	return link.Op{Verb: rebumpScript, Key: token, Args: []string{random(), millis(w.Hold), strconv.FormatInt(w.unless, 10)}}
+// Supersedes reports whether w, a Set that began at a given time and has been stored, leaves a deferred write to its key
+// nothing to do.
+func (w *Write) Supersedes(began mono.Time, deferred *Write) bool {
+	return w.Set != nil && !w.Set.Guarded && w.Set.seen != nil && deferred.began != 0 && deferred.began < began &&
+		w.Floor.Max(deferred.Floor) == w.Floor
 }
 
-// confirm takes the reply for a record, or for one copy of a token.
-func (w *Write) confirm(reply *link.Reply, copy int) {
-	if !w.Bump {
-		millis, _ := strconv.ParseUint(reply.Text, 10, 50) // zero if there is none
-		w.shard, w.appliedAt = reply.Shard, 1000*int64(millis)
-		return
+// dated is the time that w counts as made at, on a shard with this clock. If that is not known yet, any write that a
+// record shows passes for a later one, and the reply tells the clock.
+func (w *Write) dated(clock link.Clock) int64 {
+	if w.began == 0 || clock == 0 {
+		return w.since
+	}
+	return max(w.since, micros(clock, w.began))
+}
+
+func (s *Store) dated(w *Write, key string) string {
+	clock, _ := s.link.Clock(key)
+	return strconv.FormatInt(w.dated(clock), 10)
+}
+
+func (s *Store) tombstone(w *Write) link.Op {
+	flags := ""
+	if w.Unversioned {
+		flags += "u"
+	}
+	if w.Yields {
+		flags += "y"
+	}
+	if w.began == 0 {
+		flags += "r" // a repeat
+	}
+	return link.Op{Verb: tombstoneScript, Key: w.Key, Args: []string{w.Floor.rank(), millis(w.Fence), millis(w.Hold), s.dated(w, w.Key), flags}}
+}
+
+func (s *Store) bump(w *Write, token string) link.Op {
+	return link.Op{Verb: tokenScript, Key: token, Args: []string{bump, strconv.FormatUint(w.id, 36), millis(w.Hold), s.dated(w, token)}}
+}
+
+// confirmed notes the time by which Redis shows w, or the later write that stands for it.
+func (w *Write) confirmed(at int64, changed bool) {
+	w.began, w.since, w.changed, w.awaited = 0, at, changed, false
+}
+
+// accepts reports whether Redis was right to skip w for a write that it shows at a given time. The clock that dated w is
+// only an estimate, and Redis's may have jumped. So a caller that is still there trusts no clock: it asks again, and then
+// yields only to a write that has come since. Any other goes by the clock as this reply has shown it.
+func (w *Write) accepts(later int64, clock link.Clock) bool {
+	if w.awaited {
+		w.since = max(w.since, later+1)
+		return false
+	}
+	return later >= w.dated(clock)
+}
+
+// confirmTombstone takes a reply of tombstone.lua: a letter, and a time.
+func (w *Write) confirmTombstone(reply *link.Reply) error {
+	outcome := reply.Text[:min(len(reply.Text), 1)]
+	at, _ := strconv.ParseInt(reply.Text[len(outcome):], 10, 64)
+	switch outcome {
+	case "A", "N": // it was applied, to a record or where there was none
+		w.confirmed(at, outcome == "A")
+	case "Y": // it has yielded to a higher version
+		w.confirmed(w.dated(reply.Clock), false)
+	default: // it was skipped, for a later write
+		if !w.accepts(at, reply.Clock) {
+			return ErrAgain
+		}
+		w.confirmed(at, false)
+	}
+	return nil
+}
+
+// stampDigits is the length of Redis's time in microseconds, which ends a token's id.
+const stampDigits = 16
+
+// confirmBump takes the reply for one copy of a token, and returns when that token was made.
+func (w *Write) confirmBump(reply *link.Reply, copy int) (made int64, err error) {
+	text, skipped := strings.CutPrefix(reply.Text, "L")
+	id, _, _ := parseToken(text, 0)
+	split := max(len(id)-stampDigits, 0)
+	made, _ = strconv.ParseInt(id[split:], 10, 64)
+	if skipped && id[:split] != strconv.FormatUint(w.id, 36) && !w.accepts(made, reply.Clock) {
+		return 0, ErrAgain
 	}
 	if w.replaced == 0 || w.shard != 0 {
 		w.shard = reply.Shard
 	}
 	w.replaced.add(copy)
-	id := reply.Text[:max(strings.LastIndexByte(reply.Text, '|'), 0)]
-	micros, _ := strconv.ParseUint(id[max(len(id)-stampDigits, 0):], 10, 60)
-	w.appliedAt = max(w.appliedAt, int64(micros))
+	w.changed = w.changed || !skipped || w.began != 0 // an earlier attempt may have made it
+	return made, nil
 }
 
-func flag(set bool) string {
-	if set {
-		return "1"
-	}
-	return "0"
+// part is one op of a write.
+type part struct {
+	write  int
+	copy   int // of a bump's token
+	stores bool
 }
 
-// Write returns, for each write, why Redis did not confirm it. The ops of also share its round trip. A bump notes
-// the copies of its token that it has replaced, and leaves them alone if it is sent again.
+// Write sends writes in one round trip to each shard, which the ops of also share. It returns why Redis did not confirm
+// each, and changes those that it did into what repeats them. A bump notes the copies of its token that it has replaced,
+// and leaves them alone if it is sent again.
 func (s *Store) Write(ctx context.Context, patience time.Duration, writes []Write, also ...link.Op) ([]error, []link.Reply) {
-	ops := slices.Grow(make([]link.Op, 0, 3), len(writes)+len(also)) // a lone write's stay on the stack
-	type owner struct{ write, copy int }
-	owners := make([]owner, 0, len(writes))
-	for i := range writes {
-		w := &writes[i]
-		if !w.Bump {
-			ops, owners = append(ops, w.op()), append(owners, owner{write: i})
-			continue
-		}
-		for j, suffix := range s.suffixes() {
-			if !w.replaced.has(j) {
-				ops, owners = append(ops, w.bumpOp(w.Key+suffix)), append(owners, owner{i, j})
-			}
-		}
-	}
+	ops, parts := s.appendOps(make([]link.Op, 0, len(writes)+len(also)), writes)
 	ops = append(ops, also...)
 	replies := make([]link.Reply, len(ops))
 	s.link.Do(ctx, link.Write, patience, ops, replies)
-	errs := make([]error, len(writes))
-	for i, o := range owners {
-		if err := replies[i].Err; err != nil {
-			errs[o.write] = err
-		} else {
-			writes[o.write].confirm(&replies[i], o.copy)
+	return confirm(writes, parts, replies), replies[len(parts):]
+}
+
+func (s *Store) appendOps(ops []link.Op, writes []Write) ([]link.Op, []part) {
+	parts, now := make([]part, 0, len(writes)), mono.Now()
+	for i := range writes {
+		w := &writes[i]
+		if !w.Bump {
+			op, stores := w.store(now)
+			if !stores {
+				op = s.tombstone(w)
+			}
+			ops, parts = append(ops, op), append(parts, part{write: i, stores: stores})
+			continue
+		}
+		w.changed = w.changed && w.Begun()
+		for j, suffix := range s.suffixes() {
+			if !w.replaced.has(j) {
+				ops, parts = append(ops, s.bump(w, w.Key+suffix)), append(parts, part{write: i, copy: j})
+			}
 		}
 	}
-	return errs, replies[len(owners):]
+	return ops, parts
+}
+
+func confirm(writes []Write, parts []part, replies []link.Reply) []error {
+	errs := make([]error, len(writes))
+	var latest int64 // of the tokens of the bump in hand
+	for i, p := range parts {
+		w, reply := &writes[p.write], &replies[i]
+		err := reply.Err
+		switch {
+		case err != nil:
+		case p.stores:
+			w.shard, err = reply.Shard, w.confirmSet(reply)
+		case !w.Bump:
+			w.shard, err = reply.Shard, w.confirmTombstone(reply)
+		default:
+			var made int64
+			made, err = w.confirmBump(reply, p.copy)
+			latest = max(latest, made)
+		}
+		if err != nil && (errs[p.write] == nil || errors.Is(errs[p.write], ErrAgain)) {
+			errs[p.write] = err
+		}
+		if i+1 < len(parts) && parts[i+1].write == p.write {
+			continue
+		}
+		if w.Bump && errs[p.write] == nil {
+			w.confirmed(latest, w.changed)
+		}
+		// A Set has not yet met the tombstone's check, which it does if it falls back on that.
+		w.awaited, latest = w.awaited && p.stores, 0
+	}
+	return errs
 }
 
 // Reachable reports whether some shard that w still needs is believed to answer.
-func (s *Store) Reachable(w Write) bool {
+func (s *Store) Reachable(w *Write) bool {
 	if !w.Bump {
 		return s.link.Up(w.Key)
 	}

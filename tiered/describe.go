@@ -17,7 +17,7 @@ func (o *CacheOptions[K, V]) description() describe.Cache {
 }
 
 // match has m compare completed options, and the first key that ks spells, with what the instances describe.
-func (o *CacheWriterOptions[K]) match(m *describe.Matcher, ks *keyspace[K]) {
+func (o *CacheWriterOptions[K]) match(m *describe.Matcher, ks *keyspace[K]) *describe.Claim {
 	claim := m.Add(describe.Cache{
 		Name: o.Name, Tenant: o.Scope == ScopeTenant, Key: keys.ShapeOf(o.Key), Copies: o.Copies,
 		FenceTTL: describe.InMillis(o.FenceTTL), ReplicaLag: describe.InMillis(o.ReplicaLag),
@@ -30,4 +30,5 @@ func (o *CacheWriterOptions[K]) match(m *describe.Matcher, ks *keyspace[K]) {
 		}
 		return spelled, err
 	}
+	return claim
 }

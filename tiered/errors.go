@@ -21,8 +21,11 @@ var (
 	ErrOverloaded = loads.ErrOverloaded
 	// ErrDeferred means that Redis did not confirm a write. This instance has dropped its copy and keeps retrying.
 	ErrDeferred = writes.ErrDeferred
-	// ErrDropped means that Redis did not confirm a write and the outbox is full: it will not be retried.
+	// ErrDropped means that the client shut down with writes that Redis had not confirmed, which nobody will retry.
 	ErrDropped = writes.ErrDropped
+	// ErrMismatch means that a CacheWriter disagrees with the cache that it names, as that cache's instances describe it.
+	// The write was made all the same, but they may go on serving the old value. Mend the options, and write again.
+	ErrMismatch = errors.New("tiered: the writer does not match its cache")
 	// ErrClosed is what writes return after Close. Reads go on, straight to the loader.
 	ErrClosed = writes.ErrClosed
 )

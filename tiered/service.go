@@ -65,10 +65,10 @@ func (s *service) logDenied(channel string, cause error) {
 		"leaving out the channel for a user with allchannels, with ACL SETUSER <user> &"+channel+" +subscribe +publish", slog.String("channel", channel), cause)
 }
 
-func (s *service) tenantBump(tenant string) ([]writes.Write, error) {
+func (s *service) tenantBump(tenant string) ([]remote.Write, error) {
 	if tenant == "" {
 		return nil, fmt.Errorf("%w: DropTenant was given an empty string", ErrNoTenant)
 	}
 	token := s.keys.TenantToken(tenant)
-	return []writes.Write{s.writes.Bump(token, local.GroupMark(token))}, nil
+	return []remote.Write{s.writes.Bump(token, local.GroupMark(token))}, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"iter"
 
-	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -21,7 +20,7 @@ func (s *setter[K, V]) set(ctx context.Context, values iter.Seq2[K, V]) error {
 	if err != nil {
 		return err
 	}
-	var batch []writes.Write
+	var batch []remote.Write
 	var bad error
 	for key, value := range values {
 		kind, version := deletion, int64(0)
@@ -34,8 +33,7 @@ func (s *setter[K, V]) set(ctx context.Context, values iter.Seq2[K, V]) error {
 			continue
 		}
 		if s.opts.Version != nil || !s.hasLoader() { // or nothing orders this value against another writer's
-			stored, err := s.values.encode(key, value)
-			w.Value, bad = s.carry(tenant, key, stored), cmp.Or(bad, err)
+			bad = cmp.Or(bad, s.attach(&w, tenant, key, value))
 		}
 		batch = append(batch, w)
 	}
@@ -54,14 +52,33 @@ func (s *setter[K, V]) markDeleted(ctx context.Context, key K, lastVersion int64
 	if err != nil {
 		return err
 	}
-	w.Value = s.carry(tenant, key, s.values.notFound())
-	return s.invalidator.send(ctx, []writes.Write{w})
+	s.carry(&w, tenant, key, s.values.notFound())
+	return s.invalidator.send(ctx, []remote.Write{w})
 }
 
-// carry is nil for a value that is not to be cached.
-func (s *setter[K, V]) carry(tenant string, key K, value remote.Payload) *writes.Value {
-	if value.Life < shortest {
-		return nil
+// attach gives a write its value. After an error the write only invalidates.
+func (s *setter[K, V]) attach(w *remote.Write, tenant string, key K, value V) error {
+	payload, err := s.values.encode(key, value)
+	if err != nil {
+		return err
 	}
-	return &writes.Value{Payload: value, Schema: s.schema, Namespaces: s.keys.namespaces(tenant, key), Guarded: s.hasLoader()}
+	if !s.hasLoader() {
+		// This is the only copy, so its caller must learn that it is not stored, and no jitter may move its end.
+		if size := len(payload.Bytes); size > s.opts.MaxValueBytes {
+			return s.keys.Errorf("a value of %d bytes is above MaxValueBytes (%d), so its key has been deleted", size, s.opts.MaxValueBytes)
+		}
+		if payload.Limit == 0 {
+			payload.Life = s.opts.TTL
+		}
+	}
+	s.carry(w, tenant, key, payload)
+	return nil
+}
+
+// carry leaves out a payload that is not to be cached.
+func (s *setter[K, V]) carry(w *remote.Write, tenant string, key K, payload remote.Payload) {
+	w.Yields = w.Floor.Set && !s.hasLoader()
+	if payload.Life >= shortest {
+		w.Set = &remote.Set{Payload: payload, Schema: s.schema, Namespaces: s.keys.namespaces(tenant, key), Guarded: s.hasLoader()}
+	}
 }

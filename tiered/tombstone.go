@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
+	"strings"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/describe"
+
 	"github.com/nearcache/nearcache/internal/reads/filter"
-	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
@@ -41,7 +44,8 @@ type invalidator[K comparable] struct {
 	service *service
 	keys    *keyspace[K]
 	counts  *counts
-	txs     *transactions // nil in a CacheWriter
+	txs     *transactions   // nil in a CacheWriter
+	claim   *describe.Claim // nil in a Cache
 	fence   time.Duration
 	hold    time.Duration // how long a record must remember a write
 }
@@ -55,16 +59,16 @@ func newInvalidator[K comparable](s *service, ks *keyspace[K], n *counts, fence,
 	return in
 }
 
-func (in *invalidator[K]) tombstone(tenant string, kind writeKind, key K, version int64) (writes.Write, error) {
+func (in *invalidator[K]) tombstone(tenant string, kind writeKind, key K, version int64) (remote.Write, error) {
 	redisKey, err := in.keys.redisKey(tenant, key)
 	if err == nil && version < 0 {
 		err = in.keys.Errorf("version %d of %s is negative", version, redisKey)
 	}
-	w := remote.Write{Key: redisKey, Unversioned: kind == deletion, Fence: in.fence, Hold: in.hold}
+	w := remote.Write{Key: redisKey, Mark: in.keys.RecordMark(redisKey), Unversioned: kind == deletion, Fence: in.fence, Hold: in.hold}
 	if kind != deletion {
 		w.Floor = remote.Floor{Set: true, Deleted: kind == removal, Version: version}
 	}
-	return writes.Write{Write: w, Mark: in.keys.RecordMark(redisKey)}, err
+	return w, err
 }
 
 // tombstones writes keys. A bad key or version is reported, and does not hold back the others.
@@ -73,7 +77,7 @@ func (in *invalidator[K]) tombstones(ctx context.Context, kind writeKind, versio
 	if err != nil {
 		return err
 	}
-	var batch []writes.Write
+	var batch []remote.Write
 	var bad error
 	for key, version := range versions {
 		if w, err := in.tombstone(tenant, kind, key, version); err != nil {
@@ -82,7 +86,29 @@ func (in *invalidator[K]) tombstones(ctx context.Context, kind writeKind, versio
 			batch = append(batch, w)
 		}
 	}
-	return also(bad, in.send(ctx, batch))
+	if in.claim == nil {
+		return also(bad, in.send(ctx, batch))
+	}
+	spellings, prefix := make([]string, len(batch)), in.keys.Record(tenant, "")
+	for i, w := range batch {
+		spellings[i] = strings.TrimPrefix(w.Key, prefix)
+	}
+	return also(bad, in.checked(ctx, in.send(ctx, batch), describe.Name|describe.Scope|describe.KeyShape, spellings))
+}
+
+// checked adds ErrMismatch to the outcome of a CacheWriter's write, if what that relies on is not as the cache's
+// instances describe it.
+func (in *invalidator[K]) checked(ctx context.Context, outcome error, reliesOn describe.Aspects, spellings []string) error {
+	if in.claim == nil || errors.Is(outcome, ErrClosed) {
+		return outcome
+	}
+	if outcome == nil { // or the caller would wait for a silent Redis twice
+		in.claim.Learn(ctx)
+	}
+	if mismatch := in.claim.Mismatch(reliesOn, spellings); mismatch != "" {
+		return also(outcome, fmt.Errorf("%w: cache %q: %s", ErrMismatch, in.keys.Name, mismatch))
+	}
+	return outcome
 }
 
 // also is errors.Join, but leaves a lone second error as it is, for callers who compare it.
@@ -98,19 +124,20 @@ func (in *invalidator[K]) bump(ctx context.Context, namespaces []string) error {
 	if err != nil {
 		return err
 	}
-	batch := make([]writes.Write, len(namespaces))
+	batch := make([]remote.Write, len(namespaces))
 	for i, namespace := range namespaces {
 		token := in.keys.Service.NamespaceToken(tenant, namespace)
 		batch[i] = in.service.writes.Bump(token, local.GroupMark(token))
 	}
-	return in.send(ctx, batch)
+	return in.checked(ctx, in.send(ctx, batch), describe.Scope, nil)
 }
 
 func (in *invalidator[K]) clear(ctx context.Context) error {
-	return in.send(ctx, []writes.Write{in.service.writes.Bump(in.keys.Token, in.keys.Mark)})
+	bump := in.service.writes.Bump(in.keys.Token, in.keys.Mark)
+	return in.checked(ctx, in.send(ctx, []remote.Write{bump}), describe.Name, nil)
 }
 
-func (in *invalidator[K]) send(ctx context.Context, batch []writes.Write) error {
+func (in *invalidator[K]) send(ctx context.Context, batch []remote.Write) error {
 	if in.txs.hold(ctx, in.keys.Name, in.counts, batch) {
 		return nil
 	}

@@ -19,14 +19,23 @@ type Tx struct {
 	mu        sync.Mutex // guards what follows
 	ended     bool
 	discarded bool
-	held      []heldWrite
+	held      held
 	last      map[string]int // for each record or token, its latest place in held
 }
 
-type heldWrite struct {
-	writes.Write
+// held is the writes of a Tx, and whose each is.
+type held struct {
+	writes []remote.Write
+	owners []owner
+}
+
+type owner struct {
 	cache  string
 	counts *counts // nil for DropTenant
+}
+
+func (h *held) add(w remote.Write, o owner) {
+	h.writes, h.owners = append(h.writes, w), append(h.owners, o)
 }
 
 // transactions knows whether a Client has a Tx open, so that other reads need not search their contexts.
@@ -77,38 +86,35 @@ func (t *Tx) hasEnded() bool {
 }
 
 // hold reports whether ctx has an open Tx, which then has the writes.
-func (ts *transactions) hold(ctx context.Context, cache string, n *counts, batch []writes.Write) bool {
+func (ts *transactions) hold(ctx context.Context, cache string, n *counts, batch []remote.Write) bool {
 	t := ts.in(ctx)
 	if t == nil {
 		return false
 	}
-	held := make([]heldWrite, len(batch))
-	for i, w := range batch {
-		held[i] = heldWrite{w, cache, n}
-	}
-	return ts.holdFrom(t, held)
+	return ts.holdFrom(t, held{batch, slices.Repeat([]owner{{cache, n}}, len(batch))})
 }
 
-func (ts *transactions) holdFrom(t *Tx, held []heldWrite) bool {
+func (ts *transactions) holdFrom(t *Tx, more held) bool {
 	for t = ts.openFrom(t); t != nil; t = ts.openFrom(t.outer) {
-		if t.add(held) {
+		if t.add(more) {
 			return true
 		}
 	}
 	return false
 }
 
-func (t *Tx) add(held []heldWrite) bool {
+func (t *Tx) add(more held) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.ended {
 		return false
 	}
-	for _, w := range held {
+	for i, w := range more.writes {
 		if earlier, ok := t.last[w.Key]; ok {
-			t.held[earlier].Value = nil // nobody may see a value that the transaction went on to replace
+			t.held.writes[earlier].Set = nil // nobody may see a value that the transaction went on to replace
 		}
-		t.last[w.Key], t.held = len(t.held), append(t.held, w)
+		t.last[w.Key] = len(t.held.writes)
+		t.held.add(w, more.owners[i])
 	}
 	return true
 }
@@ -130,14 +136,14 @@ func (t *Tx) holds(key string) bool {
 	return ok
 }
 
-func (t *Tx) end(discard bool) (held []heldWrite, discarded bool) {
+func (t *Tx) end(discard bool) (h held, discarded bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.ended {
-		held, t.held, t.last, t.ended, t.discarded = t.held, nil, nil, true, discard
+		h, t.held, t.last, t.ended, t.discarded = t.held, held{}, nil, true, discard
 		t.owner.open.Add(-1)
 	}
-	return held, t.discarded
+	return h, t.discarded
 }
 
 // Discard forgets the held writes. It does nothing after Commit, so it can be deferred.
@@ -147,63 +153,56 @@ func (t *Tx) Discard() { t.end(true) }
 //
 // Inside another Tx, which may yet roll back, it only deletes what it covers, and leaves the writes to the outer one.
 func (t *Tx) Commit(ctx context.Context) error {
-	held, discarded := t.end(false)
+	h, discarded := t.end(false)
 	if discarded {
 		return errors.New("tiered: Commit after Discard: the writes are forgotten")
 	}
-	if t.owner.holdFrom(t.outer, held) {
-		held = deletionsOf(held)
+	if t.owner.holdFrom(t.outer, h) {
+		h = h.deletions()
 	}
-	var first error
-	for len(held) > 0 {
-		together := held[:sendable(held)]
-		held = held[len(together):]
-		if err := t.owner.send(ctx, together); first == nil || errors.Is(err, ErrDropped) {
-			first = err
-		}
+	if len(h.writes) == 0 {
+		return nil
 	}
-	return first
-}
-
-// deletionsOf is safe whether the rows are committed or not. It spares values that no loader could bring back.
-func deletionsOf(held []heldWrite) (deletions []heldWrite) {
-	for _, w := range held {
-		if w.Value == nil || w.Value.Guarded {
-			w.Value, w.Floor, w.Unversioned = nil, remote.Floor{}, !w.Bump
-			deletions = append(deletions, w)
-		}
-	}
-	return deletions
-}
-
-// sendable is how many writes can go in one call. A value that no loader could bring back waits for an earlier bump
-// of its namespace, whose new token it needs.
-func sendable(held []heldWrite) int {
-	bumped := map[string]bool{}
-	for i, w := range held {
-		if w.Bump {
-			bumped[w.Key] = true
-		} else if v := w.Value; v != nil && !v.Guarded && slices.ContainsFunc(v.Namespaces, func(token string) bool { return bumped[token] }) {
-			return i
-		}
-	}
-	return len(held)
-}
-
-func (ts *transactions) send(ctx context.Context, held []heldWrite) error {
-	batch, cache, perCache := make([]writes.Write, len(held)), held[0].cache, map[*counts]int{}
-	for i, w := range held {
-		batch[i] = w.Write
-		perCache[w.counts]++
-		if w.cache != cache {
+	cache, perCache := h.owners[0].cache, map[*counts]int{}
+	for _, o := range h.owners {
+		perCache[o.counts]++
+		if o.cache != cache {
 			cache = ""
 		}
 	}
-	err := ts.writes.Write(ctx, cache, batch)
+	err := t.owner.writes.Write(ctx, cache, valuesLast(h.writes))
 	for n, keys := range perCache {
 		if n != nil {
 			n.addWrites(keys, err)
 		}
 	}
 	return err
+}
+
+// deletions is safe whether the rows are committed or not. It spares values that no loader could bring back.
+func (h *held) deletions() (deletions held) {
+	for i, w := range h.writes {
+		if w.Set == nil || w.Set.Guarded {
+			w.Set, w.Floor, w.Unversioned, w.Yields = nil, remote.Floor{}, !w.Bump, false
+			deletions.add(w, h.owners[i])
+		}
+	}
+	return deletions
+}
+
+// valuesLast puts the writes that store values after all the others, so that however they are mixed, the values wait for
+// those only once. A value that a later bump covers is not stored.
+func valuesLast(writes []remote.Write) []remote.Write {
+	var invalidations, values []remote.Write
+	bumpedLater := map[string]bool{}
+	for _, w := range slices.Backward(writes) {
+		if w.Set != nil && !slices.ContainsFunc(w.Set.Namespaces, func(token string) bool { return bumpedLater[token] }) {
+			values = append(values, w)
+			continue
+		}
+		w.Set, bumpedLater[w.Key] = nil, w.Bump
+		invalidations = append(invalidations, w)
+	}
+	slices.Reverse(invalidations)
+	return append(invalidations, values...)
 }

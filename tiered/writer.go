@@ -42,7 +42,8 @@ func (w *Writer) DropTenant(ctx context.Context, tenant string) error {
 	return w.service.writes.Write(ctx, "", bump)
 }
 
-// CacheWriterOptions names a cache. Each field must agree with the one in that cache's [CacheOptions].
+// CacheWriterOptions names a cache. Each field must agree with the one in that cache's [CacheOptions]. A write
+// that would miss the cache because Name, Scope or the key's shape does not returns [ErrMismatch].
 type CacheWriterOptions[K comparable] struct {
 	Name       string
 	Scope      Scope
@@ -75,9 +76,10 @@ func NewCacheWriter[K comparable](w *Writer, opts CacheWriterOptions[K]) (*Cache
 	}
 	w.service.writes.Watch.AddCache(opts.Name, 0)
 	w.service.census.Add(&keys.Cache, opts.Copies)
-	opts.match(w.matcher, keys)
 	mayHaveFilter := opts.Scope != ScopeTenant
-	return &CacheWriter[K]{newInvalidator(w.service, keys, new(counts), opts.FenceTTL, opts.ReplicaLag, mayHaveFilter)}, nil
+	in := newInvalidator(w.service, keys, new(counts), opts.FenceTTL, opts.ReplicaLag, mayHaveFilter)
+	in.claim = opts.match(w.matcher, keys)
+	return &CacheWriter[K]{in}, nil
 }
 
 // Invalidate is like [Cache.Invalidate].

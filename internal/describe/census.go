@@ -32,6 +32,8 @@ type Census struct {
 type census struct {
 	caches  map[string]count // by spelled name
 	service count            // for a token, which any cache may use
+	catalog Catalog
+	looked  bool // the catalog has been read
 }
 
 // count is the key copies of one cache.
@@ -75,7 +77,7 @@ func (c *Census) learn(lines []line, asked mono.Time) {
 	}
 	c.lines, c.asked = lines, asked
 	old := c.known.Load()
-	known := &census{caches: make(map[string]count, len(old.caches)), service: old.service.after(lines, asked)}
+	known := &census{caches: make(map[string]count, len(old.caches)), service: old.service.after(lines, asked), catalog: catalogOf(lines), looked: true}
 	for spelled, n := range old.caches {
 		known.caches[spelled] = n.after(lines, asked)
 	}

@@ -25,13 +25,15 @@ type Matcher struct {
 
 	mu     sync.Mutex // guards claims
 	claims map[string][]*Claim
+	added  atomic.Int64 // claims
 }
 
 // Claim is what a writer takes a cache to be: its Name, Tenant, Key, FenceTTL, ReplicaLag and Copies.
 type Claim struct {
-	cache  Cache
-	chore  *chore
-	sample atomic.Pointer[string] // the first key written
+	cache   Cache
+	matcher *Matcher
+	verdict atomic.Pointer[verdict]
+	sample  atomic.Pointer[string] // the first key written
 
 	// Only the chore uses these.
 	matched      bool
@@ -41,7 +43,7 @@ type Claim struct {
 type complaint struct{ message, label, detail string }
 
 const (
-	noCaches  = "a writer names a cache, but the service describes none, so the writes may invalidate nothing; check Service and the database, or ignore this if no instance runs or all predate descriptions"
+	noCaches  = "a writer names a cache, but the service describes none, so the writes may invalidate nothing; check Service and the database, or ignore this if no instance runs"
 	unknown   = "a writer names a cache that no instance describes, so the writes may invalidate nothing"
 	disagrees = "a writer disagrees with the cache that it names, so the writes may miss it"
 )
@@ -62,8 +64,9 @@ func (m *Matcher) Add(c Cache) *Claim {
 			return claim
 		}
 	}
-	claim := &Claim{cache: c, chore: m.chore}
+	claim := &Claim{cache: c, matcher: m}
 	m.claims[c.Name] = append(m.claims[c.Name], claim)
+	m.added.Add(1)
 	m.chore.ask()
 	return claim
 }
@@ -72,7 +75,7 @@ func (m *Matcher) Add(c Cache) *Claim {
 // first it costs one atomic load.
 func (c *Claim) Sample(spelled string) {
 	if c.sample.Load() == nil && c.sample.CompareAndSwap(nil, new(strings.Clone(spelled))) {
-		c.chore.ask()
+		c.matcher.chore.ask()
 	}
 }
 
@@ -139,7 +142,7 @@ func (c *Claim) against(catalog Catalog) complaint {
 		claimed.Copies = cmp.Or(claimed.Copies, d.Copies) // a writer may leave it to be learned
 		all = append(all, Differences(claimed, d)...)
 		if sample := c.sample.Load(); sample != nil && compatible(c.cache.Key, d.Key) && !d.Key.Fits(*sample) {
-			all = append(all, fmt.Sprintf("a Key of %d parts that was written does not fit %v", 1+strings.Count(*sample, ":"), d.Key))
+			all = append(all, misfit(*sample, d.Key))
 		}
 	}
 	if slices.Sort(all); all == nil {

@@ -39,6 +39,12 @@ func (s Service) CacheOf(record string) string {
 	return name
 }
 
+// CacheTokenOf is the key of the token of a record's cache.
+func (s Service) CacheTokenOf(record string) string { return s.Own("cache:" + s.CacheOf(record)) }
+
+// IsCacheToken tells a cache's token from a namespace's or a tenant's.
+func (s Service) IsCacheToken(token string) bool { return strings.HasPrefix(token, s.Own("cache:")) }
+
 // Spelled is the cache's name in its records' keys.
 func (c *Cache) Spelled() string { return strings.TrimSuffix(c.infix, ":") }
 

@@ -8,6 +8,9 @@ import (
 	"github.com/nearcache/nearcache/local"
 )
 
+// Mark names something that a write can cover.
+type Mark = local.Mark
+
 // tenantWord begins the keys of every tenant, so no cache may be spelled that way.
 const tenantWord = "tenant"
 

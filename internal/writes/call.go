@@ -5,9 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
+
+	"github.com/nearcache/nearcache/remote"
 
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -19,6 +20,7 @@ var errBusSilent = errors.New("the shard that holds the bus does not answer")
 type call struct {
 	path     *Path
 	ctx      context.Context
+	began    mono.Time
 	deadline mono.Time // the caller's, if it has one
 
 	cause       error    // why it is deferred
@@ -27,15 +29,24 @@ type call struct {
 	dropped     bool
 }
 
-func (c *call) run(writes []Write) error {
-	var overflow []Write
+func (c *call) run(writes []remote.Write) error {
+	var onlyCopies []*remote.Set
+	for i := range writes {
+		writes[i].Begin(c.began, true)
+		if set := writes[i].Set; set != nil && !set.Guarded {
+			onlyCopies = append(onlyCopies, set)
+		}
+	}
+	var overflow []remote.Write
 	for len(writes) > 0 && c.cause == nil {
-		var chunk []Write
+		var chunk []remote.Write
 		var bytes int
 		chunk, bytes, writes = cut(writes)
-		a := c.send(c.prepare(c.patience(bytes), chunk), func() time.Duration { return c.patience(0) }, chunk)
+		a := c.send(c.patience, bytes, chunk)
 		overflow = c.postpone(a.unconfirmed)
-		if c.cause = a.cause; a.published != nil {
+		c.path.outbox.supersede(a.confirmed, c.began)
+		c.cause = a.cause
+		if a.published != nil {
 			c.path.outbox.announce(a.applied)
 			c.cause = cmp.Or(c.cause, a.published)
 		}
@@ -48,45 +59,45 @@ func (c *call) run(writes []Write) error {
 	case c.cause != nil:
 		return fmt.Errorf("%w: %w", ErrDeferred, c.cause)
 	}
+	for _, set := range onlyCopies {
+		if set.Err != nil {
+			return fmt.Errorf("tiered: a value could not be stored, so its key has been deleted: %w", set.Err)
+		}
+	}
 	return nil
 }
 
-// cut returns the first chunk of writes, the bytes of its values, and the rest.
-func cut(writes []Write) (chunk []Write, bytes int, rest []Write) {
+// cut returns the first chunk of writes, the bytes of its values, and the rest. A value waits for an earlier write to its
+// key or its namespaces, since it is stored on what that leaves.
+func cut(writes []remote.Write) (chunk []remote.Write, bytes int, rest []remote.Write) {
+	invalidated := map[string]bool{}
+	follows := func(key string) bool { return invalidated[key] }
 	n := 0
 	for ; n < len(writes) && n < chunkWrites && bytes < chunkBytes; n++ {
-		if v := writes[n].Value; v != nil {
-			bytes += len(v.Bytes)
+		w := &writes[n]
+		if w.Set == nil {
+			invalidated[w.Key] = true
+			continue
 		}
+		if follows(w.Key) || slices.ContainsFunc(w.Set.Namespaces, follows) {
+			break
+		}
+		bytes += len(w.Set.Bytes)
 	}
 	return writes[:n], bytes, writes[n:]
 }
 
-func (c *call) patience(bytes int) time.Duration {
-	patience := c.path.opts.Link.Patience(link.Write, bytes)
-	if c.deadline != 0 {
-		patience = min(patience, mono.Until(c.deadline))
+// patience is Path.patience, within the caller's deadline.
+func (c *call) patience(bytes int) func() time.Duration {
+	whole := c.path.patience(bytes)
+	if c.deadline == 0 {
+		return whole
 	}
-	return patience
+	return func() time.Duration { return min(whole(), mono.Until(c.deadline)) }
 }
 
-// prepare gets what writes need from Redis before they are sent, and returns the patience that is left.
-func (c *call) prepare(patience time.Duration, writes []Write) time.Duration {
-	opts := &c.path.opts
-	storing := slices.ContainsFunc(writes, func(w Write) bool { return w.Value != nil })
-	if !storing && !opts.Link.Sharded() {
-		return patience
-	}
-	until := mono.Now().Add(patience)
-	opts.Link.AwaitRouting(c.ctx, link.Write, patience)
-	if storing {
-		stamp(c.ctx, opts.Store, until, writes)
-	}
-	return mono.Until(until)
-}
-
-func (c *call) send(patience time.Duration, later func() time.Duration, chunk []Write) attempt {
-	a := c.path.sendAll(c.ctx, patience, later, chunk)
+func (c *call) send(patience patienceFor, bytes int, chunk []remote.Write) attempt {
+	a := c.path.sendAll(c.ctx, patience, bytes, chunk)
 	c.healthy = c.healthy || a.cause == nil
 	if c.path.opts.Link.Sharded() {
 		c.unpublished = append(c.unpublished, a.applied...)
@@ -96,7 +107,7 @@ func (c *call) send(patience time.Duration, later func() time.Duration, chunk []
 
 // postpone hands writes to the outbox, and returns those that did not fit. The drop comes second: a read whose ticket
 // survives it must find that Redis is not to be trusted.
-func (c *call) postpone(writes []Write) (overflow []Write) {
+func (c *call) postpone(writes []remote.Write) (overflow []remote.Write) {
 	room := outboxEntries
 	if c.healthy {
 		room = drainingEntries
@@ -110,41 +121,41 @@ func (c *call) postpone(writes []Write) (overflow []Write) {
 	return overflow
 }
 
-// press is the back-pressure. The caller itself sends what the outbox has no room for, whatever its deadline, so a
-// write is dropped only if its own shard does not take it.
-func (c *call) press(overflow []Write) {
+// press is the back-pressure. The caller itself sends what the outbox has no room for, whatever its deadline. Only a
+// write that its own shard does not take is widened into a Clear.
+func (c *call) press(overflow []remote.Write) {
 	p := c.path
-	patience := func() time.Duration { return p.opts.Link.Timeout(link.Write) }
-	var lost []uint64
+	var unsent []remote.Write
 	silent := map[link.ShardID]bool{}
-	hopeless := func(w Write) bool {
-		if p.opts.Store.Reachable(w.Write) && !silent[p.shardOf(w)] {
+	hopeless := func(w remote.Write) bool {
+		if p.opts.Store.Reachable(&w) && !silent[p.shardOf(w)] {
 			return false
 		}
-		lost = append(lost, uint64(w.Mark))
+		unsent = append(unsent, w)
 		return true
+	}
+	for i := range overflow {
+		overflow[i].Defer()
 	}
 	for len(overflow) > 0 {
 		n, wasHealthy := min(len(overflow), chunkWrites), c.healthy
 		chunk := slices.DeleteFunc(overflow[:n], hopeless)
-		if overflow = overflow[n:]; len(chunk) == 0 {
+		overflow = overflow[n:]
+		if len(chunk) == 0 {
 			continue
 		}
-		a := c.send(patience(), patience, chunk)
+		a := c.send(p.patience, 0, chunk)
 		if a.published != nil {
 			p.outbox.announce(a.applied)
 		}
 		for _, w := range c.postpone(a.unconfirmed) {
-			silent[p.shardOf(w)], lost = true, append(lost, uint64(w.Mark))
+			silent[p.shardOf(w)], unsent = true, append(unsent, w)
 		}
 		if c.healthy && !wasHealthy {
 			overflow = c.postpone(overflow)
 		}
 	}
-	if c.dropped = len(lost) > 0; c.dropped {
-		p.outbox.announce(lost) // their tombstones may have reached Redis
-		p.opts.Log.Log(slog.LevelError, "the outbox is full; what dropped writes cover is stale until its TTL", slog.Attr{})
-	}
+	c.dropped = len(unsent) > 0 && !p.widen(unsent)
 }
 
 // publish sends what send has left to it. A call that is deferred anyway leaves that to the outbox.
@@ -153,7 +164,7 @@ func (c *call) publish() {
 	for marks := c.unpublished; len(marks) > 0; {
 		n, err := min(len(marks), chunkMarks), cmp.Or(c.cause, errBusSilent)
 		if c.cause == nil && !p.busSilent.Load() {
-			err = p.publish(c.ctx, c.patience(0), marks[:n])
+			err = p.publish(c.ctx, c.patience(0)(), marks[:n])
 		}
 		if err != nil {
 			c.cause = err

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/link"
+
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
@@ -20,28 +22,30 @@ type Copies interface {
 //
 // A key copy is filled from its record. So its tombstone comes after the record's, or it could be filled with the old
 // value in between. On Cluster the two also have different copies of each token, so a bump runs a second time.
-func (p *Path) sequels(ctx context.Context, patience time.Duration, confirmed []Write) (sequels []Write) {
+func (p *Path) sequels(ctx context.Context, patience patienceFor, confirmed []remote.Write, awaited bool) (sequels []remote.Write) {
 	sharded, now, looked := p.opts.Link.Sharded(), mono.Now(), false
 	for i := range confirmed {
 		w := &confirmed[i]
-		if w.Bump && (w.sequel || !sharded) || !w.Bump && keys.IsCopy(w.Key) {
+		if w.Bump && (w.Sequel || !sharded || !w.Changed()) || !w.Bump && keys.IsCopy(w.Key) {
 			continue
 		}
 		copies, sure := p.opts.Copies.ToWrite(w.Key, w.Bump, now)
 		if !sure && !looked {
-			p.opts.Copies.Look(ctx, patience)
+			p.opts.Copies.Look(ctx, patience(0)())
 			copies, _ = p.opts.Copies.ToWrite(w.Key, w.Bump, now)
 			looked = true
 		}
 		if copies == 0 {
 			continue
 		}
-		next := Write{Write: w.Write.Afresh(), Mark: w.Mark, doubts: w.doubts, final: w.final && w.Bump, sequel: true}
+		next := *w
+		next.Defer()
+		next.Begin(now, awaited)
+		next.Sequel, next.Yields = true, false
 		if w.Bump {
 			sequels = append(sequels, next)
 			continue
 		}
-		next.Write = next.Write.Unless(0) // that time is the record's
 		for n := 1; n <= copies; n++ {
 			next.Key = keys.Copy(w.Key, n, sharded)
 			sequels = append(sequels, next)
@@ -51,14 +55,16 @@ func (p *Path) sequels(ctx context.Context, patience time.Duration, confirmed []
 }
 
 // sendAll is send, for writes and then their sequels. It leaves those unconfirmed once anything has failed.
-func (p *Path) sendAll(ctx context.Context, first time.Duration, later func() time.Duration, writes []Write) attempt {
+func (p *Path) sendAll(ctx context.Context, patience patienceFor, bytes int, writes []remote.Write) attempt {
+	first := patience(bytes)
+	p.opts.Link.AwaitRouting(ctx, link.Write, first())
 	a := p.send(ctx, first, writes)
-	for chunk := range slices.Chunk(p.sequels(ctx, later(), a.confirmed), chunkWrites) {
+	for chunk := range slices.Chunk(p.sequels(ctx, patience, a.confirmed, true), chunkWrites) {
 		if a.cause != nil {
 			a.unconfirmed = append(a.unconfirmed, chunk...)
 			continue
 		}
-		next := p.send(ctx, later(), chunk)
+		next := p.send(ctx, patience(0), chunk)
 		a.cause, a.unconfirmed = next.cause, next.unconfirmed
 		a.applied = slices.Compact(append(a.applied, next.applied...))
 		if next.published != nil {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/nearcache/nearcache/internal/run/mono"
+
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
@@ -33,7 +35,7 @@ type outbox struct {
 
 // pending is every deferred write to one key or namespace, merged.
 type pending struct {
-	write  Write
+	write  remote.Write
 	change uint64
 }
 
@@ -42,27 +44,42 @@ func newOutbox() *outbox {
 }
 
 // add takes writes until it has room entries, and returns the rest. A Set becomes an invalidation.
-func (o *outbox) add(writes []Write, room int) (overflow []Write) {
+func (o *outbox) add(writes []remote.Write, room int) (overflow []remote.Write) {
 	o.change(func() {
 		if o.entries == nil {
 			o.entries = map[string]pending{}
 		}
 		for _, w := range writes {
-			w.Value, w.Set = nil, nil
+			w.Defer()
 			earlier, merging := o.entries[w.Key]
 			if o.closed || !merging && len(o.entries) >= room {
 				overflow = append(overflow, w)
 				continue
 			}
-			if e := earlier.write; merging {
-				w.Write, w.doubts, w.final = w.Merge(e.Write), min(w.doubts, e.doubts), w.final && e.final
-				w.sequel = w.sequel && e.sequel
+			if merging {
+				w.Merge(&earlier.write)
 			}
 			o.entries[w.Key] = pending{w, o.changes}
 		}
 	})
 	signal(o.added)
 	return overflow
+}
+
+// supersede retires what waits for keys that have just been Set, by a call that began at a given time. Redis would skip
+// it, but until then this instance would not read the new values.
+func (o *outbox) supersede(confirmed []remote.Write, began mono.Time) {
+	if o.size.Load() == 0 {
+		return
+	}
+	o.change(func() {
+		for i := range confirmed {
+			entry, waits := o.entries[confirmed[i].Key]
+			if waits && confirmed[i].Supersedes(began, &entry.write) {
+				delete(o.entries, confirmed[i].Key)
+			}
+		}
+	})
 }
 
 func signal(c chan<- struct{}) {
@@ -110,9 +127,9 @@ func (o *outbox) covers(ref *remote.Ref, namespaces []string) (floor remote.Floo
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	own, covered := o.entries[ref.Key]
-	covered = covered && own.write.doubts == 0
+	covered = covered && own.write.Doubts == 0
 	for i, namespace := range namespaces {
-		if bump, ok := o.entries[namespace]; ok && bump.write.doubts == 0 && bump.write.Awaits(ref.Tokens[i]) {
+		if bump, ok := o.entries[namespace]; ok && bump.write.Doubts == 0 && bump.write.Awaits(ref.Tokens[i]) {
 			covered = true
 		}
 	}
@@ -132,7 +149,7 @@ func (o *outbox) keys() []string {
 }
 
 // writes returns what waits for keys, and the last change that it includes.
-func (o *outbox) writes(keys []string) (writes []Write, change uint64) {
+func (o *outbox) writes(keys []string) (writes []remote.Write, change uint64) {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	for _, key := range keys {
@@ -144,7 +161,7 @@ func (o *outbox) writes(keys []string) (writes []Write, change uint64) {
 }
 
 // settle retires the writes of an attempt, but for those that have something to do next.
-func (o *outbox) settle(writes []Write, next map[string]Write, sentAfter uint64) {
+func (o *outbox) settle(writes []remote.Write, next map[string]remote.Write, sentAfter uint64) {
 	o.change(func() {
 		for _, w := range writes {
 			entry, ok := o.entries[w.Key]
@@ -188,3 +205,9 @@ func (o *outbox) published(marks []uint64, sentAfter uint64) {
 }
 
 func (o *outbox) close() { o.change(func() { o.closed = true }) }
+
+func (o *outbox) isClosed() bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	return o.closed
+}

@@ -1,9 +1,19 @@
 // Package writes carries a service's writes to Redis and the bus, and retries those that Redis has not confirmed.
+//
+// Its invariants:
+//
+//   - A write takes three steps in order: the tombstone, the drop of this instance's copy, and the publish.
+//   - A write that has not been confirmed is in the outbox, or a Clear that covers it is. Until then this instance trusts
+//     nothing that Redis holds for its keys. Only a shutdown can drop one.
+//   - A write that has been confirmed is in the journal of package repair, which hands it back if Redis loses it.
 package writes
 
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"maps"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -33,17 +43,6 @@ const (
 	// A bump cannot know every cache that shares its namespace, so Redis remembers it for at least this long.
 	minBumpHold = time.Minute
 )
-
-// Write is a change to Redis, and the local copies that it covers.
-type Write struct {
-	remote.Write
-	Mark  local.Mark
-	Value *Value // nil if it only invalidates
-
-	doubts uint8 // as in repair.Write
-	final  bool
-	sequel bool // it follows a write that Redis has confirmed, for the sake of key copies
-}
 
 // Options is what a Path works with.
 type Options struct {
@@ -95,8 +94,8 @@ func (p *Path) NoteHold(hold time.Duration) {
 }
 
 // Bump makes the write that replaces a token.
-func (p *Path) Bump(token string, mark local.Mark) Write {
-	return Write{Write: remote.Write{Key: token, Bump: true, Hold: time.Duration(p.longestHold.Load())}, Mark: mark}
+func (p *Path) Bump(token string, mark local.Mark) remote.Write {
+	return remote.Write{Key: token, Mark: mark, Bump: true, Hold: time.Duration(p.longestHold.Load())}
 }
 
 // Covers reports whether a deferred write makes Redis untrustworthy for a record, and with what floor.
@@ -108,7 +107,7 @@ func (p *Path) Covers(ref *remote.Ref, namespaces []string) (remote.Floor, bool)
 func (p *Path) Deferred() int { return p.outbox.depth() }
 
 // Write applies writes, in chunks, and may change them.
-func (p *Path) Write(ctx context.Context, cache string, writes []Write) (err error) {
+func (p *Path) Write(ctx context.Context, cache string, writes []remote.Write) (err error) {
 	if p.stopped.Load() { // so that calls which are refused cannot keep Shutdown waiting
 		return ErrClosed
 	}
@@ -121,7 +120,7 @@ func (p *Path) Write(ctx context.Context, cache string, writes []Write) (err err
 	defer func() { end(err) }()
 
 	// The commit has happened, so a context that is already over does not hold the write back.
-	c := call{path: p, ctx: context.WithoutCancel(ctx)}
+	c := call{path: p, ctx: context.WithoutCancel(ctx), began: mono.Now()}
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) > 0 {
 		c.deadline = mono.Now().Add(min(time.Until(deadline), 24*time.Hour))
 	} else if ok && len(writes) > chunkWrites { // the caller waits as long as for one write, not for them all
@@ -131,64 +130,42 @@ func (p *Path) Write(ctx context.Context, cache string, writes []Write) (err err
 }
 
 // repeat takes writes that Redis has lost. They need no room: they come out of the journal, which has its own bound.
-func (p *Path) repeat(lost []repair.Write) {
-	writes := make([]Write, len(lost))
-	for i, w := range lost {
-		if writes[i] = (Write{Write: w.Write, Mark: w.Mark, doubts: w.Doubts, final: w.Final}); w.Bump {
-			writes[i].Hold = max(w.Hold, time.Duration(p.longestHold.Load()))
+func (p *Path) repeat(lost []remote.Write) {
+	for i := range lost {
+		if lost[i].Bump {
+			lost[i].Hold = max(lost[i].Hold, time.Duration(p.longestHold.Load()))
 		}
 	}
-	p.outbox.add(writes, repeatEntries)
+	p.outbox.add(lost, repeatEntries)
+	for _, w := range lost {
+		if w.Doubts == 0 {
+			p.opts.Drop(w.Mark)
+		}
+	}
+}
+
+// widen defers, in place of writes that the outbox has no room for, a Clear of their caches. It reports false if the
+// outbox has closed.
+func (p *Path) widen(writes []remote.Write) bool {
+	service, now := p.opts.Repair.Keys, mono.Now()
+	clears, all := map[string]remote.Write{}, false
 	for _, w := range writes {
-		if w.doubts == 0 {
-			p.opts.Drop(w.Mark)
+		token := w.Key
+		if !w.Bump {
+			token = service.CacheTokenOf(w.Key)
+		}
+		if !service.IsCacheToken(token) {
+			all = true // any cache may be in a namespace or a tenant
+		} else if _, known := clears[token]; !known {
+			bump := p.Bump(token, local.CacheMark(token))
+			bump.Begin(now, false)
+			clears[token] = bump
 		}
 	}
-}
-
-// attempt is what became of the writes of one round trip.
-type attempt struct {
-	cause       error   // of the last tombstone that failed
-	confirmed   []Write // in the memory of the writes that were sent
-	unconfirmed []Write
-	applied     []uint64 // the marks of those that Redis has, or has in part
-	published   error    // on one server, which runs the publish after the tombstones
-}
-
-// send is one attempt at the first two steps of a write, tombstone and drop, and on one server at the third, publish.
-// It overwrites writes.
-func (p *Path) send(ctx context.Context, patience time.Duration, writes []Write) (a attempt) {
-	until, sharded := mono.Now().Add(patience), p.opts.Link.Sharded()
-	tombstones, marks := make([]remote.Write, len(writes)), make([]uint64, len(writes))
-	for i := range writes {
-		tombstones[i], marks[i] = writes[i].Write, uint64(writes[i].Mark)
+	if all {
+		p.Watch.ClearAll()
 	}
-	round, also := p.Watch.Begin(tombstones, make([]link.Op, 0, 2))
-	witnesses := len(also)
-	if !sharded {
-		also = append(also, p.opts.Bus.Op(slices.Compact(marks)))
-	}
-	errs, replies := p.opts.Store.Write(ctx, patience, tombstones, also...)
-	if !sharded {
-		a.published = p.opts.Bus.Confirm(replies[witnesses])
-	}
-
-	confirmed := make([]repair.Write, 0, len(writes))
-	a.applied, a.confirmed = marks[:0], writes[:0]
-	for i := range writes {
-		w, sent := writes[i], &tombstones[i]
-		final := w.final || sent.Set != nil && !sent.Set.Guarded
-		if sent.Set = nil; errs[i] == nil {
-			p.opts.Drop(w.Mark)
-			confirmed = append(confirmed, repair.Write{Write: *sent, Mark: w.Mark, Doubts: w.doubts, Final: final})
-			a.confirmed = append(a.confirmed, w)
-		} else {
-			a.cause, a.unconfirmed = errs[i], append(a.unconfirmed, Write{Write: *sent, Mark: w.Mark, doubts: w.doubts, final: w.final, sequel: w.sequel})
-		}
-		if errs[i] == nil || sent.Begun() {
-			a.applied = append(a.applied, uint64(w.Mark))
-		}
-	}
-	round.End(ctx, until, replies[:witnesses], confirmed)
-	return a
+	p.opts.Log.Log(slog.LevelWarn, "the outbox is full, so the caches of further writes will be cleared once Redis answers", slog.Attr{})
+	// There are only as many of these as caches, so they need no bound.
+	return len(p.outbox.add(slices.Collect(maps.Values(clears)), math.MaxInt)) == 0 && !p.outbox.isClosed()
 }

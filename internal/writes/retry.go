@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nearcache/nearcache/remote"
+
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
@@ -34,7 +36,7 @@ func whenever(ctx context.Context, signal <-chan struct{}, more func() bool, try
 }
 
 // shardOf is zero for a write that needs every shard.
-func (p *Path) shardOf(w Write) link.ShardID {
+func (p *Path) shardOf(w remote.Write) link.ShardID {
 	if w.Bump && p.opts.Link.Sharded() {
 		return 0
 	}
@@ -74,19 +76,20 @@ func (p *Path) retryTombstones(ctx context.Context) {
 func (p *Path) retryKeys(ctx context.Context, all []string) {
 	for keys := range slices.Chunk(all, chunkWrites) {
 		writes, sentAfter := p.outbox.writes(keys)
-		if writes = slices.DeleteFunc(writes, func(w Write) bool { return !p.opts.Store.Reachable(w.Write) }); len(writes) == 0 {
+		writes = slices.DeleteFunc(writes, func(w remote.Write) bool { return !p.opts.Store.Reachable(&w) })
+		if len(writes) == 0 {
 			continue
 		}
-		next := map[string]Write{}
+		a := p.send(ctx, p.patience(0), slices.Clone(writes))
+		next := map[string]remote.Write{}
 		for _, w := range writes {
 			if w.Begun() {
-				// It reaches its copies piecemeal, so a loader may have built on an old value and stored that under a new token.
-				w.Write = w.Write.Afresh()
+				// It has reached its copies piecemeal, so a loader may have built on an old value and stored that under a new token.
+				w.Begin(mono.Now(), false)
 				next[w.Key] = w
 			}
 		}
-		a := p.send(ctx, p.opts.Link.Timeout(link.Write), slices.Clone(writes))
-		p.queue(p.sequels(ctx, p.opts.Link.Timeout(link.Write), a.confirmed), next)
+		p.queue(p.sequels(ctx, p.patience, a.confirmed, false), next)
 		for _, w := range a.unconfirmed {
 			next[w.Key] = w
 		}
@@ -104,8 +107,8 @@ func (p *Path) retryKeys(ctx context.Context, all []string) {
 }
 
 // queue leaves sequels to later attempts, so that each waits only for its own shard. A bump's takes the bump's place.
-func (p *Path) queue(sequels []Write, next map[string]Write) {
-	tombstones := slices.DeleteFunc(sequels, func(w Write) bool {
+func (p *Path) queue(sequels []remote.Write, next map[string]remote.Write) {
+	tombstones := slices.DeleteFunc(sequels, func(w remote.Write) bool {
 		if w.Bump {
 			next[w.Key] = w
 		}

@@ -57,8 +57,8 @@ func TestGetManyRoundTrips(t *testing.T) {
 
 		cold := a.trafficOf(func() { a.wantMany(ids, allAt(ids, 4900)) })
 		equal(t, "loads", f.origin.loadedIDs(), fmt.Sprint([][]int{{-1}, ids}))
-		for _, name := range []string{"mget", "lease", "fill"} {
-			equal(t, name+" commands", len(cold.named(name)), 1)
+		for name, want := range map[string]int{"mget": 2, "lease": 1, "fill": 1} { // the lease reads the tokens again
+			equal(t, name+" commands", len(cold.named(name)), want)
 		}
 		if cold.roundTrips > 3 {
 			t.Errorf("misses took %d round trips", cold.roundTrips)

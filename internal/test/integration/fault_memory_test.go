@@ -82,10 +82,10 @@ func TestFaultFloodOfWritesStopsAtTheOutboxLimit(t *testing.T) {
 		empty := heapBytes()
 		_ = flood(0)
 		full := heapBytes()
-		wantErr(t, flood(1), tiered.ErrDropped)
-		wantErr(t, flood(2), tiered.ErrDropped)
+		wantErr(t, flood(1), tiered.ErrDeferred)
+		wantErr(t, flood(2), tiered.ErrDeferred)
 		if after := heapBytes(); full-empty > 48<<20 || after-full > 8<<20 {
-			t.Fatalf("a full outbox took %d MiB, and what it dropped %d MiB more", (full-empty)>>20, (after-full)>>20)
+			t.Fatalf("a full outbox took %d MiB, and what it had no room for %d MiB more", (full-empty)>>20, (after-full)>>20)
 		}
 		wantErr(t, in.client.Close(), tiered.ErrDropped)
 	})

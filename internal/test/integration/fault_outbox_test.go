@@ -167,12 +167,10 @@ func TestFaultLateSetNeverReplacesALaterOne(t *testing.T) {
 		check(t, a.cache.Set(a.ctx, 1, product{Price: 3}))
 		b.want(1, 3, viaRedis)
 
+		landed := a.proxy.HoldReplies(testbed.Is("write"))
 		late.Release()
-		testbed.Eventually(t, "the late Set to land", func() bool {
-			got, err := b.cache.Get(b.ctx, 1)
-			equal(t, "whether the late value came back", got.Price == 2, false)
-			return errors.Is(err, tiered.ErrMiss)
-		})
+		await(t, "the late Set", landed.Reached)
+		b.want(1, 3, viaRedis)
 	}, noLoader, unversioned, admit(tiered.AdmitNone))
 }
 
@@ -255,28 +253,42 @@ func TestFaultOutboxDrainsWhileRedisIsTooSlowForReads(t *testing.T) {
 	})
 }
 
-func TestFaultFullOutboxDropsWritesAndDeliversTheRest(t *testing.T) {
+func TestFaultFullOutboxWidensWritesIntoAClear(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, testbed.RunServer(t), 2)
 	a, b := f.pair()
-	f.origin.commit(1, 4900)
-	b.want(1, 4900)
+	const fits, overflows = 1, 299_999
+	f.share(fits, 4900)
+	f.share(overflows, 4900)
+	// The writer does not have this cache, which is in a namespace that it bumps.
+	price := 4900
+	load := func(context.Context, int) (int, error) { return price, nil }
+	grouped := newCache(b, lasting(tiered.CacheOptions[int, int]{Name: "grouped", Load: load, Namespaces: func(int) []string { return []string{"g"} }}))
+	wantEntry(b, grouped, 1, 4900, viaOrigin)
+	b.settle()
+
 	a.proxy.Refuse()
-	f.origin.commit(1, 5900)
-	wantErr(t, a.cache.DeleteMany(a.ctx, idsFrom(0, outboxEntries)), tiered.ErrDeferred)
+	f.origin.commit(fits, 5900)
+	f.origin.commit(overflows, 5900)
+	wantErr(t, a.cache.DeleteMany(a.ctx, idsFrom(0, overflows+1)), tiered.ErrDeferred)
+	equal(t, "whether it is logged", a.logs.contains("the outbox is full"), true)
+	wantErr(t, a.cache.Delete(a.ctx, fits), tiered.ErrDeferred) // a merge needs no room
+	equal(t, "writes in the outbox, with the Clear", a.client.Stats().Outbox, outboxEntries+1)
+	a.want(overflows, 5900)
 
-	err := a.cache.DeleteMany(a.ctx, idsFrom(outboxEntries, 2*outboxMarks))
-	if !errors.Is(err, tiered.ErrDropped) || errors.Is(err, tiered.ErrDeferred) || !a.logs.contains("the outbox is full") {
-		t.Fatalf("got %v, want ErrDropped alone, and a line in the log", err)
-	}
-	wantErr(t, a.cache.Delete(a.ctx, 1), tiered.ErrDeferred) // a merge needs no room
-	equal(t, "writes in the outbox, with one that drops everything", a.client.Stats().Outbox, outboxEntries+1)
-
+	price = 5900
+	wantErr(t, a.cache.Bump(a.ctx, "g"), tiered.ErrDeferred)
 	f.heal()
-	b.want(1, 5900)
+	b.want(fits, 5900)
+	b.want(overflows, 5900)
 	if records := f.admin.DBSize(t.Context()).Val(); records < outboxEntries {
 		t.Fatalf("Redis got %d tombstones, want %d", records, outboxEntries)
 	}
+	testbed.Eventually(t, "the bump's Clear", func() bool {
+		f.settle()
+		got, err := grouped.Get(b.ctx, 1)
+		return err == nil && got == 5900
+	})
 }
 
 func TestFaultUnsentPublishesCollapse(t *testing.T) {

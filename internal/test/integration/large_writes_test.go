@@ -39,7 +39,7 @@ func TestLargeWriteOutlivesItsDeadline(t *testing.T) {
 		f.share(id, 4900)
 		f.origin.commit(id, 5900)
 	}
-	if err := a.cache.DeleteMany(a.within(shortDeadline).ctx, idsFrom(0, n)); errors.Is(err, tiered.ErrDropped) {
+	if err := a.cache.DeleteMany(a.within(shortDeadline).ctx, idsFrom(0, n)); a.logs.contains("the outbox is full") {
 		t.Fatal(err)
 	}
 	if depth := a.client.Stats().Outbox; depth > 2*outboxEntries+outboxMarks {

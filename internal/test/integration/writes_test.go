@@ -116,15 +116,27 @@ func TestMarkDeletedCachesNotFoundUntilTheRowIsMadeAgain(t *testing.T) {
 		old := a.get(1).Value
 		last := f.origin.remove(1)
 		check(t, a.cache.MarkDeleted(a.ctx, 1, last))
-		check(t, b.cache.Set(b.ctx, 1, old))
 		f.settle()
 		a.wantNotFound(1, viaRedis)
+		check(t, b.cache.Set(b.ctx, 1, old)) // only the origin knows whether this is late, or the row made again
+		f.settle()
+		a.wantNotFound(1, viaOrigin)
 		b.wantNotFound(1, viaRedis)
 
 		change(a, 1, 5900)
 		f.wantAll(1, 5900)
 		check(t, b.cache.MarkDeleted(b.ctx, 1, last)) // late, and of the row's earlier life
 		f.wantAll(1, 5900)
+	})
+}
+
+func TestRowThatIsMadeAgainAtALowerVersionIsFoundAtOnce(t *testing.T) {
+	onEach(t, 2, func(t *testing.T, f *fleet) {
+		a, b := f.pair()
+		check(t, a.cache.MarkDeleted(a.ctx, 1, 2))
+		b.wantNotFound(1, viaRedis)
+		check(t, a.cache.Set(a.ctx, 1, f.origin.commit(1, 4900)))
+		f.wantAll(1, 4900)
 	})
 }
 

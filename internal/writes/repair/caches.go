@@ -26,8 +26,8 @@ var (
 	cachesScript = link.Script("caches", cachesLua)
 )
 
-// caches knows the service's caches, so that it can clear them all. The ACL allows no SCAN, and released instances
-// check no token that is wider than a cache's, so each sender puts the names that it has on a list in Redis.
+// caches knows the service's caches, so that it can clear them all. The ACL allows no SCAN, and no token
+// is wider than a cache's, so each sender puts the names that it has on a list in Redis.
 type caches struct {
 	opts   *Options
 	key    string
@@ -35,10 +35,10 @@ type caches struct {
 
 	exchanging chan struct{} // holds a token during an exchange
 
-	mu       sync.Mutex      // guards what follows
-	own      map[string]bool // tokens, and whether each is on the list
-	cleared  map[string]bool // every token known, and whether it has been cleared of what is older than since
-	since    redisTime       // zero until there has been a clear
+	mu       sync.Mutex          // guards what follows
+	own      map[string]bool     // tokens, and whether each is on the list
+	cleared  map[string]bool     // every token known, and whether it has been cleared since the last clear began
+	date     func(*remote.Write) // gives a bump the time of the last clear; nil until there has been one
 	listedAt mono.Time
 	life     time.Duration // of the longest-lived value
 	losses   int           // voids an answer that was on its way
@@ -70,31 +70,38 @@ func (c *caches) longestLife() time.Duration {
 
 // learn needs c.mu. A cache that comes to light after a clear is cleared then.
 func (c *caches) learn(tokens ...string) {
-	var bumps []Write
+	var bumps []remote.Write
 	for _, token := range tokens {
-		if c.since != 0 && !c.cleared[token] {
+		if c.date != nil && !c.cleared[token] {
 			// Every sender that notices the loss does this, and only the first changes anything.
-			bump := remote.Write{Key: token, Bump: true}.Unless(int64(c.since))
-			bumps = append(bumps, Write{Write: bump, Mark: local.CacheMark(token)})
+			bump := remote.Write{Key: token, Mark: local.CacheMark(token), Bump: true}
+			c.date(&bump)
+			bumps = append(bumps, bump)
 		}
-		c.cleared[token] = c.since != 0
+		c.cleared[token] = c.date != nil
 	}
 	if len(bumps) > 0 {
 		c.opts.Repeat(bumps)
 	}
 }
 
-// clear voids every value whose cache's token is older than since.
-func (c *caches) clear(since redisTime) {
+// clear voids every value whose cache's token is older than the time that date gives.
+func (c *caches) clear(date func(*remote.Write)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.since, c.listedAt = since, 0
+	c.date, c.listedAt = date, 0
 	c.losses++
 	tokens := make([]string, 0, len(c.cleared))
 	for token := range c.cleared {
 		tokens, c.cleared[token] = append(tokens, token), false
 	}
 	c.learn(tokens...)
+}
+
+func (c *caches) hasCleared() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.date != nil
 }
 
 // doubt notes that Redis may have lost the list.

@@ -18,14 +18,21 @@ import (
 type journal[W any] struct {
 	horizon time.Duration // how long an entry is kept
 
-	last    uint64 // the number of the newest trip
-	ended   spans  // trips that are confirmed or void
-	kept    spans  // trips that are confirmed, those that entries has forgotten too
-	void    spans  // that the witness may lack
-	born    uint64 // of the newest witness seen
+	last    uint64  // the number of the newest trip
+	ended   spans   // trips that are confirmed or void
+	kept    spans   // trips that are confirmed, those that entries has forgotten too
+	void    spans   // that the witness may lack
+	born    uint64  // of the newest witness seen
+	births  []birth // of the latest witnesses
 	entries []entry[W]
 	bytes   int
 }
+
+// birth is a witness, and the newest trip when it was first seen. It was there before any later trip began.
+type birth struct{ born, seenBy uint64 }
+
+// knownBirths is how many are remembered. A failover goes back only moments, and an older witness passes for a new one.
+const knownBirths = 16
 
 // entry is what one trip wrote.
 type entry[W any] struct {
@@ -85,9 +92,9 @@ func (j *journal[W]) fail(t trip) {
 // confirm ends a trip whose writes, if any, came before seen on the same server. It keeps them.
 func (j *journal[W]) confirm(t trip, seen witness, writes []W, bytes int, now mono.Time) (l loss[W]) {
 	j.void = j.void.without(seen.numbers)
+	seenBy := j.firstSight(seen.born)
 	if missing := t.before.without(seen.numbers); len(missing) > 0 {
-		l = j.giveUp(missing)
-		l.gone = l.trips && seen.born > j.born
+		l = j.giveUp(missing, seenBy)
 	}
 	j.born = seen.born
 	j.ended.add(t.number, t.number)
@@ -100,8 +107,22 @@ func (j *journal[W]) confirm(t trip, seen witness, writes []W, bytes int, now mo
 	return l
 }
 
-// giveUp makes numbers void, and returns what they stood for.
-func (j *journal[W]) giveUp(missing spans) (l loss[W]) {
+// firstSight returns the newest trip at the time that a witness was first seen.
+func (j *journal[W]) firstSight(born uint64) (seenBy uint64) {
+	if at := slices.IndexFunc(j.births, func(b birth) bool { return b.born == born }); at >= 0 {
+		return j.births[at].seenBy
+	}
+	j.births = append(j.births[max(len(j.births)+1-knownBirths, 0):], birth{born, j.last})
+	return j.last
+}
+
+// giveUp makes numbers void, and returns what they stood for. A witness proves the loss only of a trip that began after
+// it was first seen, which is one above seenBy. Any other may have been in an earlier witness, which Redis has evicted:
+//
+//  1. Trips 7 and 8 are under way. 7 runs, the witness is evicted, and 8 makes a new one.
+//  2. 8 is answered, and then 7.
+//  3. Trip 9 finds the same witness as 8 did, and no 7 in it.
+func (j *journal[W]) giveUp(missing spans, seenBy uint64) (l loss[W]) {
 	for _, sp := range missing {
 		j.void.add(sp.lo, sp.hi)
 	}
@@ -120,6 +141,7 @@ func (j *journal[W]) giveUp(missing spans) (l loss[W]) {
 	})
 	j.kept = j.kept.without(lost)
 	l.trips, l.deep = true, len(lost.without(found)) > 0
+	l.gone = lost[len(lost)-1].hi <= seenBy
 	return l
 }
 

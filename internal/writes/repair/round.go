@@ -58,29 +58,32 @@ func (w *Watch) shardOf(key string) *shard {
 }
 
 // End takes the replies to Begin's ops, and keeps the writes that Redis has confirmed.
-func (r Round) End(ctx context.Context, until mono.Time, replies []link.Reply, confirmed []Write) {
+func (r Round) End(ctx context.Context, until mono.Time, replies []link.Reply, confirmed []remote.Write) {
 	if len(r.legs) == 0 {
 		r.watch.doubt(confirmed)
 		return
 	}
-	shares := [][]Write{confirmed}
+	shares := [][]remote.Write{confirmed}
 	if r.watch.opts.Link.Sharded() {
-		var strays []Write
+		var strays []remote.Write
 		shares, strays = r.share(replies, confirmed)
 		r.legs[0].shard.stray(strays)
 	}
 	for i, l := range r.legs {
-		if seen, ok := l.shard.end(l.trip, replies[i], shares[i]); ok && l.trip.early(seen) {
-			l.shard.adopt(ctx, mono.Until(until), replies[i].Shard, slices.Clone(shares[i]))
+		if seen, ok := l.shard.parser.parse(replies[i].Text); ok && l.trip.early(seen) {
+			l.shard.end(l.trip, replies[i], nil)
+			l.shard.adopt(ctx, mono.Until(until), replies[i].Shard, shares[i])
+		} else {
+			l.shard.end(l.trip, replies[i], shares[i])
 		}
 	}
 }
 
 // share gives each leg the writes that its witness followed on the same server.
-func (r Round) share(replies []link.Reply, confirmed []Write) (shares [][]Write, strays []Write) {
-	shares = make([][]Write, len(r.legs))
+func (r Round) share(replies []link.Reply, confirmed []remote.Write) (shares [][]remote.Write, strays []remote.Write) {
+	shares = make([][]remote.Write, len(r.legs))
 	for _, write := range confirmed {
-		shard := write.Write.Shard()
+		shard := write.Shard()
 		at := slices.IndexFunc(replies, func(reply link.Reply) bool { return reply.Shard == shard })
 		switch {
 		case shard == 0: // it was redirected

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"strconv"
 
+	"github.com/nearcache/nearcache/remote"
+
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/link"
@@ -69,7 +71,7 @@ func (s *shard) sweepScouts(ctx context.Context) {
 		return
 	}
 	// The journal keeps them, for its witness to judge. Their repeats, which it also has, are not repeated.
-	var writes []Write
+	var writes []remote.Write
 	s.mu.Lock()
 	for _, e := range s.journal.entries {
 		for _, write := range e.writes {

@@ -8,6 +8,8 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/nearcache/nearcache/remote"
+
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/link"
@@ -42,10 +44,10 @@ type shard struct {
 	scouts  scouts
 
 	mu      sync.Mutex // guards what follows
-	journal journal[Write]
+	journal journal[remote.Write]
 	signs   signs
 	sawLeft sighting
-	strays  []Write // confirmed, but with no witness after them
+	strays  []remote.Write // confirmed, but with no witness after them
 	wroteAt mono.Time
 	retired bool
 }
@@ -190,13 +192,13 @@ func (s *shard) begin() trip {
 
 // end takes the reply to a trip's op, and the writes that came before it on its server. Whatever the witness lacks is
 // repeated. With no witness the writes are strays.
-func (s *shard) end(t trip, reply link.Reply, writes []Write) (seen witness, ok bool) {
+func (s *shard) end(t trip, reply link.Reply, writes []remote.Write) (seen witness, ok bool) {
 	seen, ok = s.parser.parse(reply.Text)
-	bytes := int(unsafe.Sizeof(entry[Write]{})) + cap(writes)*int(unsafe.Sizeof(Write{}))
+	bytes := int(unsafe.Sizeof(entry[remote.Write]{})) + cap(writes)*int(unsafe.Sizeof(remote.Write{}))
 	for i := range writes {
 		bytes += len(writes[i].Key)
 	}
-	var l loss[Write]
+	var l loss[remote.Write]
 	now, limit := mono.Now(), journalBytes/max(len(s.watch.current()), 1)
 	s.mu.Lock()
 	if ok = ok && !s.retired; ok {
@@ -228,7 +230,7 @@ func (s *shard) end(t trip, reply link.Reply, writes []Write) (seen witness, ok 
 }
 
 // stray has writes repeated at the next heartbeat, by when a slot that was moving has usually arrived.
-func (s *shard) stray(writes []Write) {
+func (s *shard) stray(writes []remote.Write) {
 	if len(writes) == 0 {
 		return
 	}
@@ -242,7 +244,7 @@ func (s *shard) stray(writes []Write) {
 }
 
 // adopt advances the witness once more, for writes that a primary has just confirmed, if that is still this shard's.
-func (s *shard) adopt(ctx context.Context, patience time.Duration, primary link.ShardID, writes []Write) {
+func (s *shard) adopt(ctx context.Context, patience time.Duration, primary link.ShardID, writes []remote.Write) {
 	if len(writes) == 0 {
 		return
 	}
@@ -256,7 +258,7 @@ func (s *shard) adopt(ctx context.Context, patience time.Duration, primary link.
 	s.end(t, reply[0], writes)
 }
 
-func (s *shard) handOver() []Write {
+func (s *shard) handOver() []remote.Write {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	writes := append(s.journal.handOver(), s.strays...)

@@ -37,16 +37,6 @@ const (
 	closePatience = 2 * time.Second
 )
 
-// Write is a change to Redis, and the local copies that it covers.
-type Write struct {
-	remote.Write
-	Mark local.Mark
-	// Doubts is how often it has been repeated with no proof that it was lost. Such a repeat leaves Redis trusted.
-	Doubts uint8
-	// Final says that it stored a value which no loader can bring back, so a repeat spares what is at least as new.
-	Final bool
-}
-
 // Options is what a Watch works with.
 type Options struct {
 	Link         *link.Link
@@ -54,7 +44,7 @@ type Options struct {
 	Keys         keys.Service
 	MaxStaleness time.Duration
 	// Repeat hands writes to the outbox. It must not wait for Redis.
-	Repeat func([]Write)
+	Repeat func([]remote.Write)
 }
 
 // Stats counts a Watch's work.
@@ -92,7 +82,7 @@ func New(opts Options) *Watch {
 	w.caches = newCaches(&w.opts)
 	w.idleGap, w.busyGap = min(opts.MaxStaleness, longestGap), min(opts.MaxStaleness/3, longestGap)
 	w.horizon = shallow + 2*w.idleGap
-	// The mark of a record that cannot exist, so that a released instance finds nothing to drop.
+	// The mark of a record that cannot exist, so that a listener finds nothing to drop.
 	own := opts.Keys.Own("pulse")
 	w.farewell = local.KeyMark(local.CacheMark(own), own)
 	w.shards.Store(new(map[link.ShardID]*shard))
@@ -135,10 +125,10 @@ func (w *Watch) Start(addCaches func()) {
 func (w *Watch) current() map[link.ShardID]*shard { return *w.shards.Load() }
 
 // doubt repeats writes that may or may not have been lost. Redis skips those that it still has.
-func (w *Watch) doubt(writes []Write) (repeated int) {
-	writes = slices.DeleteFunc(writes, func(write Write) bool { return write.Doubts >= maxDoubts })
+func (w *Watch) doubt(writes []remote.Write) (repeated int) {
+	writes = slices.DeleteFunc(writes, func(write remote.Write) bool { return write.Doubts >= maxDoubts })
 	for i := range writes {
-		writes[i].Write = writes[i].Write.Again(true)
+		writes[i].Repeat()
 		writes[i].Doubts++
 	}
 	if len(writes) > 0 {
@@ -148,17 +138,24 @@ func (w *Watch) doubt(writes []Write) (repeated int) {
 }
 
 // repair repeats what a shard has lost.
-func (w *Watch) repair(l loss[Write]) {
+func (w *Watch) repair(l loss[remote.Write]) {
 	n := len(l.writes)
 	if n == 0 {
 		return
 	}
 	if l.gone {
+		// Most likely it was evicted. A repeat that found nothing to mend is not repeated again: its tombstones would cause
+		// more evictions, and those more repeats.
+		l.writes = slices.DeleteFunc(l.writes, func(write remote.Write) bool { return write.Checked && !write.Changed() })
+		for i := range l.writes {
+			l.writes[i].Checked = true
+		}
 		n = w.doubt(l.writes)
-		w.opts.Log.Log(slog.LevelInfo, "Redis has lost this sender's witness; repeating its latest writes", slog.Attr{}, slog.Int("writes", n))
+		w.opts.Log.Log(slog.LevelInfo, "Redis has evicted or flushed this sender's witness; checking its latest writes", slog.Attr{}, slog.Int("writes", n))
 	} else {
-		for i, write := range l.writes {
-			l.writes[i].Write, l.writes[i].Doubts = write.Write.Again(write.Final), 0
+		for i := range l.writes {
+			l.writes[i].Repeat()
+			l.writes[i].Doubts, l.writes[i].Checked = 0, false
 		}
 		w.opts.Repeat(l.writes)
 		w.opts.Log.Log(slog.LevelWarn, "Redis has lost writes that it had confirmed; repeating them", slog.Attr{}, slog.Int("writes", n))
@@ -168,9 +165,16 @@ func (w *Watch) repair(l loss[Write]) {
 
 func (w *Watch) clear(why string, since redisTime) {
 	w.addCaches()
-	w.caches.clear(since)
+	w.caches.clear(func(bump *remote.Write) { bump.BeginAt(int64(since)) })
 	w.clears.Add(1)
 	w.opts.Log.Log(slog.LevelWarn, "clearing the service's caches, unless another instance just has", slog.String("because", why))
+}
+
+// ClearAll has every cache of the service cleared of what it holds now.
+func (w *Watch) ClearAll() {
+	now := mono.Now()
+	w.addCaches()
+	w.caches.clear(func(bump *remote.Write) { bump.Begin(now, false) })
 }
 
 // AddCache notes a cache that a clear must reach, and how long its values may live.
@@ -242,7 +246,7 @@ func (w *Watch) Stop(ctx context.Context) (farewell []uint64) {
 		w.opts.Log.Log(slog.LevelWarn, "shutting down while Redis does not answer; if it is failing over, "+
 			"nobody will repeat the last writes", slog.Attr{})
 	}
-	if w.clears.Load() > 0 {
+	if w.caches.hasCleared() {
 		w.listCaches(ctx) // nobody else may know of the loss, and the clear has reached only the caches known so far
 	}
 	if noted.Load() == 0 {

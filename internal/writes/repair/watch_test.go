@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nearcache/nearcache/remote"
+
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/logs"
@@ -24,7 +26,7 @@ func TestIdleSenderOnlyReadsThePulseUntilThatChanges(t *testing.T) {
 		newShard := func() *shard {
 			w := New(Options{
 				Link: l, Log: logs.New(slog.New(slog.DiscardHandler)), Keys: keys.NewService("shop"), MaxStaleness: time.Hour,
-				Repeat: func(bumps []Write) { cleared.Add(int32(len(bumps))) },
+				Repeat: func(bumps []remote.Write) { cleared.Add(int32(len(bumps))) },
 			})
 			w.AddCache("product", time.Minute)
 			w.tasks.Stop(0) // the test has the heartbeats
