@@ -45,7 +45,8 @@ func newAuditor[K comparable, V any](rd *reader[K, V]) *auditor[K, V] {
 
 // sample is called on each hit.
 func (a *auditor[K, V]) sample(q *request[K, V], key K) {
-	if rand.Float64() >= a.opts.AuditRate || !a.canLoad(q) || q.tx != nil {
+	// A closure cannot run in the background, and the cache's own loader may not load what it does.
+	if rand.Float64() >= a.opts.AuditRate || q.load != nil || !a.hasLoader() || q.tx != nil {
 		return
 	}
 	if next, now := a.next.Load(), mono.Now(); int64(now) >= next && a.next.CompareAndSwap(next, int64(now.Add(auditEvery))) {
@@ -59,7 +60,7 @@ func (a *auditor[K, V]) start(caller *request[K, V], key K) {
 	if q == nil || a.aim(&t, q.tenant, key) != nil {
 		return
 	}
-	q.Call = reads.Call{Rules: a.rules} // it looks at whatever is cached, not only at what its caller would take
+	q.Call = reads.Call{Rules: a.rules, CanLoad: true} // it looks at whatever is cached, not only at what its caller would take
 	t = a.ownTarget(q, &t)
 	if a.claim(t.query.Key) {
 		var wrong *remote.Value
@@ -111,7 +112,7 @@ func (a *auditor[K, V]) differs(q *request[K, V], t *target[K], fill *remote.Val
 	ctx, cancel := context.WithTimeout(q.ctx, a.opts.LoadTimeout)
 	defer cancel()
 	results, err := a.loader.run(ctx, permit, q, []*target[K]{t}, true)
-	if err != nil || results[0].err != nil {
+	if err != nil || results[0].err != nil || results[0].private {
 		return false
 	}
 	switch origin := results[0]; {

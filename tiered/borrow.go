@@ -25,13 +25,25 @@ func (p *parts[K, V]) borrow(q *request[K, V]) {
 }
 
 func (q *request[K, V]) giveBack() {
+	if q.tie != nil {
+		q.tie.End()
+	}
 	if q.lent != nil {
 		q.lent.Return()
 	}
 }
 
-// loadContext never ends. It follows borrow.
-func (q *request[K, V]) loadContext() context.Context { return outsideTx(loads.Within(q.lent, q.ctx)) }
+// loadContext follows borrow. It ends with the call if that has a closure, and otherwise never.
+func (q *request[K, V]) loadContext() context.Context {
+	var ctx context.Context = q.lent
+	if q.Closure {
+		if q.tie == nil {
+			q.tie = lent.NewTie(q.ctx, q.lent)
+		}
+		ctx = q.tie.Context()
+	}
+	return outsideTx(loads.Within(ctx, q.ctx))
+}
 
 // ownTarget follows borrow.
 func (p *parts[K, V]) ownTarget(q *request[K, V], t *target[K]) target[K] {
@@ -49,12 +61,18 @@ func (p *parts[K, V]) ownTarget(q *request[K, V], t *target[K]) target[K] {
 	return owned
 }
 
-// detach returns a copy of q for work in the background, or nil if that could not be sure of its tenant.
+// detach returns a copy of q for work in the background, or nil if that could not be sure of its tenant, or would use
+// the caller's transaction. q must have no closure.
 func (p *parts[K, V]) detach(q *request[K, V]) *request[K, V] {
 	detached := *q
 	detached.lent = nil
 	p.borrow(&detached)
-	if detached.giveBack(); !detached.lent.OutlivesCall() {
+	inTx := p.bringsTx(&detached)
+	detached.giveBack()
+	if inTx {
+		return nil
+	}
+	if !detached.lent.OutlivesCall() {
 		p.log.Warn("nothing is refreshed or audited in the background", p.keys.Subject(), lent.ErrReused)
 		return nil
 	}

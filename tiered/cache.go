@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/nearcache/nearcache/internal/keys"
-	"github.com/nearcache/nearcache/internal/reads"
 )
 
 // Cache is a typed two-tier cache, safe for concurrent use.
@@ -96,10 +95,8 @@ func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *key
 		instance: in, opts: opts, schema: strconv.Itoa(opts.Schema), keys: ks, values: vs, copies: &c.copies, counts: n,
 		loader: &loader[K, V]{opts: opts, keys: ks, values: vs, counts: n, hooks: in.service.hooks, log: in.log},
 	}
-	c.reader = &reader[K, V]{parts: c.parts, records: &records[K, V]{c.parts}, origin: newOrigin(c.parts), rules: reads.Rules{
-		Versioned: opts.Version != nil, Strict: opts.Admit == AdmitNone,
-		StaleWhileRevalidate: opts.StaleWhileRevalidate, StaleIfError: opts.StaleIfError,
-	}}
+	c.parts.loader.notFound = &notFoundError{opts.IsNotFound}
+	c.reader = &reader[K, V]{parts: c.parts, records: &records[K, V]{c.parts}, origin: newOrigin(c.parts), rules: opts.readRules()}
 	c.refresher = &refresher[K, V]{reader: c.reader, keys: map[string]bool{}}
 	c.invalidator = newInvalidator(in.service, ks, n, opts.FenceTTL, opts.ReplicaLag, opts.ListKeys != nil)
 	c.invalidator.txs, c.setter = client.txs, &setter[K, V]{c.parts, c.invalidator}

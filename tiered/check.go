@@ -33,6 +33,13 @@ func (c *checker) duration(name string, d *time.Duration, fallback time.Duration
 	*d = cmp.Or(*d, fallback)
 }
 
+// durationOrOff is for an option that a negative value turns off.
+func (c *checker) durationOrOff(name string, d *time.Duration, fallback time.Duration) {
+	if *d >= 0 {
+		c.duration(name, d, fallback)
+	}
+}
+
 func checkCount[N int | int64](c *checker, name string, n *N, fallback N) {
 	c.require(*n >= 0, fmt.Sprintf("%s is %d: want a positive number, or 0 for the default", name, *n))
 	*n = cmp.Or(*n, fallback)
@@ -81,11 +88,9 @@ func (o *CacheOptions[K, V]) complete(service *Options) error {
 	c.copies(&o.Copies)
 
 	c.duration("TTL", &o.TTL, time.Minute)
-	if o.NotFoundTTL >= 0 {
-		c.duration("NotFoundTTL", &o.NotFoundTTL, 5*time.Second)
-	}
+	c.durationOrOff("NotFoundTTL", &o.NotFoundTTL, 5*time.Second)
 	c.duration("FenceTTL", &o.FenceTTL, defaultFenceTTL)
-	c.duration("ReplicaLag", &o.ReplicaLag, 0)
+	c.durationOrOff("ReplicaLag", &o.ReplicaLag, 0)
 	c.duration("StaleWhileRevalidate", &o.StaleWhileRevalidate, 0)
 	c.duration("StaleIfError", &o.StaleIfError, 0)
 	c.duration("LocalTTL", &o.LocalTTL, 5*time.Second)

@@ -13,8 +13,10 @@ import (
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/reads/admission"
 	"github.com/nearcache/nearcache/internal/reads/filter"
+	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/reads/replica"
 	"github.com/nearcache/nearcache/internal/run/logs"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
@@ -28,6 +30,7 @@ type instance struct {
 	sketches admission.Sketches
 	tasks    *tasks.Group // loads, refreshes, scans and audits
 	mode     modeSwitch
+	recent   loads.Recent
 
 	replicas *replica.Reader // nil without Options.Replicas
 
@@ -94,6 +97,7 @@ func (c *Client) drop(mark local.Mark) {
 	for _, f := range c.filters.all() {
 		f.Wrote(mark)
 	}
+	c.recent.Wrote(mark, mono.Now())
 	c.tier.Drop(mark)
 }
 

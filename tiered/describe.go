@@ -12,7 +12,7 @@ func (o *CacheOptions[K, V]) description() describe.Cache {
 		Versioned: o.Version != nil, Namespaces: o.Namespaces != nil, Copies: o.Copies,
 		TTL: describe.InMillis(o.TTL), LocalTTL: describe.InMillis(o.LocalTTL), NotFoundTTL: describe.InMillis(o.NotFoundTTL),
 		StaleWhileRevalidate: describe.InMillis(o.StaleWhileRevalidate), StaleIfError: describe.InMillis(o.StaleIfError),
-		FenceTTL: describe.InMillis(o.FenceTTL), ReplicaLag: describe.InMillis(o.ReplicaLag),
+		FenceTTL: describe.InMillis(o.FenceTTL), ReplicaLag: describe.InMillis(o.ReplicaLag), NoReplica: o.ReplicaLag < 0,
 	}
 }
 

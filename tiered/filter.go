@@ -13,7 +13,8 @@ import (
 func newFilter[K comparable, V any](p *parts[K, V], listener *pubsub.Listener) *filter.Filter {
 	opts := filter.Options{
 		Tier: p.tier, Cache: p.keys.Mark, Grouped: p.opts.Namespaces != nil,
-		Timing: filter.Timing{Fence: p.opts.FenceTTL, ReplicaLag: p.opts.ReplicaLag, Every: p.opts.ListKeysEvery},
+		Timing: filter.Timing{Fence: p.opts.FenceTTL, ReplicaLag: max(p.opts.ReplicaLag, 0), Every: p.opts.ListKeysEvery},
+		Lag:    p.lag(),
 		Sync:   listener.Sync, Log: p.log, Subject: p.keys.Subject(),
 		List: func(ctx context.Context, primary bool) ([]local.Mark, error) {
 			ctx, end := loads.NewLimiter(1, p.tasks).Uncapped(ctx, nil, primary)

@@ -34,8 +34,11 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 	return c.GetOrLoad(ctx, key, nil)
 }
 
-// GetOrLoad is Get with a loader for this call. It may serve other callers and outlive the call, so it must
-// capture nothing that ends with the request, such as a transaction.
+// GetOrLoad is Get with a loader for this call, which may capture what the request owns. Its context ends with the
+// call, and what it returns after that is stored nowhere and given to nobody. What it returns in time is cached and
+// shared, so it must not read a captured transaction but under [Client.Begin].
+//
+// It never runs in the background. In a stale window the call that runs it waits, while others get the expired value.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error)) (value V, err error) {
 	var tenant string
 	if c.keys.tenantOf != nil {
@@ -54,7 +57,7 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 			c.copies.sample(hit, key, tenant, now)
 		}
 		if hit.NotFound() {
-			return value, ErrNotFound
+			return value, c.parts.loader.notFound
 		}
 		return hit.Value, nil
 	}
@@ -93,7 +96,7 @@ func (c *Cache[K, V]) get(q request[K, V], key K) (Entry[V], error) {
 	case hit == nil:
 		return c.getRemote(q, key, mono.Now())
 	case hit.NotFound():
-		return Entry[V]{Source: SourceLocal}, ErrNotFound
+		return Entry[V]{Source: SourceLocal}, c.parts.loader.notFound
 	}
 	return Entry[V]{Value: c.parts.values.clone(hit.Value), Version: hit.Version(), Source: SourceLocal}, nil
 }

@@ -55,7 +55,7 @@ func (kc *keyCopies[K, V]) ask(q *request[K, V], window []*read[K, V]) (found co
 		case q.Hit(&query.View, found.at):
 			r.query.View, r.answer = query.View, answer{kind: reads.Copied, heard: true}
 			found.hits = append(found.hits, r)
-		case query.Err == nil && !query.Fresh(found.at) && !query.Leased(found.at):
+		case query.Err == nil && !q.Fresh(&query.View, found.at) && !query.Leased(found.at):
 			found.empty = append(found.empty, emptyCopy[K, V]{r, query})
 		}
 	}

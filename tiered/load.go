@@ -41,13 +41,23 @@ func (w *loadWork[K, V]) Context() context.Context { return w.ctx }
 
 func (w *loadWork[K, V]) Load(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit) {
 	for i, result := range w.call(ctx, b, permit) {
-		if b.Loads[i].Data.loaded = result; result.err == nil {
+		b.Loads[i].Data.loaded = result
+		if result.err == nil && !result.private {
 			w.judge(b.Loads[i])
 		}
 	}
 }
 
+// call gives a closure's result to nobody unless its caller is still there when that has been encoded.
 func (w *loadWork[K, V]) call(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit) []loaded[V] {
+	results := w.callLoader(ctx, b, permit)
+	if err := w.q.tie.Err(); err != nil {
+		return slices.Repeat([]loaded[V]{{err: err, private: true}}, len(b.Loads))
+	}
+	return results
+}
+
+func (w *loadWork[K, V]) callLoader(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit) []loaded[V] {
 	if permit == nil {
 		w.counts.shed.Add(1)
 		return slices.Repeat([]loaded[V]{{err: ErrOverloaded}}, len(b.Loads))
@@ -65,7 +75,7 @@ func (w *loadWork[K, V]) call(ctx context.Context, b *loads.Batch[loading[K, V]]
 // before the fill reaches Redis.
 func (w *loadWork[K, V]) judge(load *loads.Load[loading[K, V]]) {
 	l := &load.Data
-	l.EndBy(load.LagEnds)
+	l.EndBy(load.Doubt.Ends(load.Batch.Heeded()))
 	if w.opts.Version != nil {
 		behind := !l.NotFound && l.floor.Excludes(l.version)
 		if mayJustExist := l.NotFound && l.floor.Set && !l.floor.Deleted; mayJustExist || behind {
@@ -84,11 +94,7 @@ func (w *loadWork[K, V]) Store(b *loads.Batch[loading[K, V]]) {
 	fills := make([]remote.Fill, len(b.Loads))
 	var online []*remote.Fill
 	for i, load := range b.Loads {
-		l := &load.Data
-		fills[i] = remote.Fill{Query: &l.query, Payload: l.Payload, Versioned: w.opts.Version != nil && l.err == nil, Version: l.version, Failed: l.err != nil}
-		if l.err != nil && !l.voided && l.hasFallback {
-			fills[i].Backoff = w.opts.MaxWait
-		}
+		fills[i] = w.fillFor(&load.Data)
 		if load.Online() {
 			online = append(online, &fills[i])
 		}
@@ -109,6 +115,18 @@ func (w *loadWork[K, V]) Store(b *loads.Batch[loading[K, V]]) {
 	if failure != nil && !w.mode.closed.Load() {
 		w.redisFailed(failure)
 	}
+}
+
+// fillFor only frees the lease of a load that has nothing for others.
+func (w *loadWork[K, V]) fillFor(l *loading[K, V]) remote.Fill {
+	if l.err == nil && !l.private {
+		return remote.Fill{Query: &l.query, Payload: l.Payload, Versioned: w.opts.Version != nil, Version: l.version}
+	}
+	fill := remote.Fill{Query: &l.query, Failed: true}
+	if originFailed := !l.private && !l.voided; originFailed && l.hasFallback {
+		fill.Backoff = w.opts.MaxWait
+	}
+	return fill
 }
 
 func (w *loadWork[K, V]) keep(load *loads.Load[loading[K, V]], fill *remote.Fill) {

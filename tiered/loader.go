@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
+	"github.com/nearcache/nearcache/internal/reads/dbtx"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/logs"
@@ -19,13 +19,7 @@ type loaded[V any] struct {
 	version    int64
 	err        error
 	voided     bool // the error is that it may be another key's or tenant's
-}
-
-func (l *loaded[V]) entry(behind bool) (Entry[V], error) {
-	if l.NotFound {
-		return Entry[V]{Source: SourceOrigin}, ErrNotFound
-	}
-	return Entry[V]{Value: l.value, Version: l.version, Source: SourceOrigin, Behind: behind}, nil
+	private    bool // it is for the call that started the load, and for no other call or tier
 }
 
 // loader calls a cache's Load and LoadMany.
@@ -36,6 +30,16 @@ type loader[K comparable, V any] struct {
 	counts *counts
 	hooks  *observers
 	log    *logs.Logger
+
+	notFound *notFoundError
+	strays   strayTxs
+}
+
+func (ld *loader[K, V]) entry(l *loaded[V], behind bool) (Entry[V], error) {
+	if l.NotFound {
+		return Entry[V]{Source: SourceOrigin}, ld.notFound
+	}
+	return Entry[V]{Value: l.value, Version: l.version, Source: SourceOrigin, Behind: behind}, nil
 }
 
 // counted makes a loader call known to the hooks and the counts. It returns a result for each key.
@@ -63,17 +67,38 @@ func (ld *loader[K, V]) counted(ctx context.Context, keys int, call func(context
 
 // run is call under a permit. It stops waiting when ctx ends.
 func (ld *loader[K, V]) run(ctx context.Context, permit *loads.Permit, q *request[K, V], targets []*target[K], primary bool) ([]loaded[V], error) {
+	watch := &dbtx.Watch{Context: ctx}
+	results, err := ld.runGuarded(watch, permit, q, targets, primary)
+	if !ld.tookTx(q, watch) {
+		return results, err
+	}
+	if err != nil { // it may be the transaction's alone
+		results = slices.Repeat([]loaded[V]{{err: err}}, len(targets))
+	}
+	for i := range results {
+		results[i].private = true
+	}
+	return results, nil
+}
+
+func (ld *loader[K, V]) runGuarded(ctx context.Context, permit *loads.Permit, q *request[K, V], targets []*target[K], primary bool) ([]loaded[V], error) {
 	var results []loaded[V]
 	timedOut, err := permit.Run(ctx, namesOf(targets), primary, func(ctx context.Context) (err error) {
+		if err := q.tie.Err(); err != nil {
+			return err // what the closure has captured may be another request's by now
+		}
 		defer func() { results, err = ld.voidIfReused(q, targets, results, err) }()
 		defer guard.Recover("loader", &err)
 		results, err = ld.call(ctx, q, targets)
 		return err
 	})
-	if timedOut {
-		return nil, ld.keys.Errorf("load abandoned after LoadTimeout (%v): %w", ld.opts.LoadTimeout, err)
+	switch {
+	case !timedOut:
+		return results, err
+	case q.tie.Err() != nil:
+		return nil, err
 	}
-	return results, err
+	return nil, ld.keys.Errorf("load abandoned after LoadTimeout (%v): %w", ld.opts.LoadTimeout, err)
 }
 
 func namesOf[K comparable](targets []*target[K]) []string {
@@ -87,6 +112,9 @@ func namesOf[K comparable](targets []*target[K]) []string {
 // voidIfReused checks, after a load, what could not be copied for it. The load's error is voided too: it may be
 // another tenant's, or have come of a context that was cleared.
 func (ld *loader[K, V]) voidIfReused(q *request[K, V], targets []*target[K], results []loaded[V], err error) ([]loaded[V], error) {
+	if q.tie.Err() != nil {
+		return results, err // nobody gets them anyway
+	}
 	cause := q.lent.Check()
 	for _, t := range targets {
 		if t.custody == keyShared && !ld.keys.names(t.tenant, t.key, t.query.Key) {
@@ -101,53 +129,19 @@ func (ld *loader[K, V]) voidIfReused(q *request[K, V], targets []*target[K], res
 }
 
 func (ld *loader[K, V]) call(ctx context.Context, q *request[K, V], targets []*target[K]) ([]loaded[V], error) {
-	keys := make([]K, len(targets))
-	for i, t := range targets {
-		keys[i] = t.key
-	}
 	load := q.load
-	if load == nil && (ld.opts.LoadMany == nil || len(keys) == 1 && !q.many) {
+	if load == nil && (ld.opts.LoadMany == nil || len(targets) == 1 && !q.many) {
 		load = ld.opts.Load
 	}
-	if load != nil {
-		value, err := load(ctx, keys[0])
-		if err != nil && !ld.isNotFound(err) {
-			return nil, err
-		}
-		return []loaded[V]{ld.digest(keys[0], value, err == nil)}, nil
+	if load == nil {
+		return ld.callMany(ctx, q.tenant, targets)
 	}
-	values, err := ld.opts.LoadMany(ctx, slices.Clone(keys)) // a loader may sort its argument
-	if err != nil && !ld.isNotFound(err) {
+	key := targets[0].key
+	value, err := load(ctx, key)
+	if err != nil && !ld.notFound.means(err) {
 		return nil, err
 	}
-	results := make([]loaded[V], len(keys))
-	spelled := sync.OnceValue(func() map[string]V { return ld.bySpelling(q.tenant, values) })
-	for i, key := range keys {
-		value, found := values[key]
-		if !found {
-			value, found = spelled()[targets[i].query.Key]
-		}
-		if results[i] = ld.digest(key, value, found); err != nil && !found && len(keys) > 1 {
-			// It may have stopped at the first key that is missing, so this says nothing of the others.
-			results[i] = loaded[V]{err: ld.keys.Errorf("LoadMany must leave missing keys out, not fail with %q", err)}
-		}
-	}
-	return results, nil
-}
-
-// bySpelling finds the rows that LoadMany returned under another key of the same record, such as "anna" for "Anna".
-func (ld *loader[K, V]) bySpelling(tenant string, values map[K]V) map[string]V {
-	spelled := make(map[string]V, len(values))
-	for key, value := range values {
-		if redisKey, err := ld.keys.redisKey(tenant, key); err == nil {
-			spelled[redisKey] = value
-		}
-	}
-	return spelled
-}
-
-func (ld *loader[K, V]) isNotFound(err error) bool {
-	return errors.Is(err, ErrNotFound) || ld.opts.IsNotFound(err)
+	return []loaded[V]{ld.digest(key, value, err == nil)}, nil
 }
 
 // digest takes a loaded value through the codec and back, so that a miss and a hit give the same.

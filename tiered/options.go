@@ -59,8 +59,10 @@ type CacheOptions[K comparable, V any] struct {
 	// Its key is a copy, also of what the key points to, since the load may outlive the call.
 	Load func(ctx context.Context, key K) (V, error)
 	// LoadMany reads several; a key left out of the result is not found. Either loader stands in for the other.
+	// If the origin ignores case, Key must too: a row that comes back as "DEF" for "def" is an error.
 	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
 	// IsNotFound says which loader errors mean "no such key". Default: ErrNotFound and sql.ErrNoRows.
+	// A read's error then matches ErrNotFound under errors.Is, and every sentinel that this accepts.
 	IsNotFound func(error) bool
 	// Version reads a value's row version, which grows with each write. It turns the version fence on.
 	Version func(V) int64
@@ -97,8 +99,10 @@ type CacheOptions[K comparable, V any] struct {
 	NotFoundTTL time.Duration
 	// FenceTTL is how long an invalidation keeps older versions out. It must outlast replica lag. Default 10 s.
 	FenceTTL time.Duration
-	// ReplicaLag guards writes that carry no version, such as Delete and Bump: what is loaded within this long of one
-	// expires when that time is up. Default off.
+	// ReplicaLag is how far behind a replica that loaders read may be. It guards writes that carry no version, such as
+	// Delete and Bump: what is loaded within this long of one expires when that time is up. By default such a value
+	// expires MaxStaleness after the write, and its successor FenceTTL after it, unless the loader heeds NeedsPrimary.
+	// Negative says that loaders read the primary, which saves those two loads.
 	ReplicaLag time.Duration
 	// StaleWhileRevalidate serves a value this long past its TTL while one load replaces it. Default off.
 	StaleWhileRevalidate time.Duration

@@ -2,7 +2,10 @@ package tiered
 
 import (
 	"context"
+	"log/slog"
+	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/internal/reads/lent"
@@ -14,14 +17,16 @@ import (
 // origin gives reads their loads, shared and capped.
 type origin[K comparable, V any] struct {
 	*parts[K, V]
-	limiter *loads.Limiter
-	pacer   *loads.Pacer
-	group   *loads.Group[loading[K, V]]
+	limiter    *loads.Limiter
+	pacer      *loads.Pacer
+	shortfalls *loads.Shortfalls[loaded[V]]
+	group      *loads.Group[loading[K, V]]
 }
 
 func newOrigin[K comparable, V any](p *parts[K, V]) *origin[K, V] {
 	limiter := loads.NewLimiter(p.opts.MaxLoads, p.tasks)
-	return &origin[K, V]{p, limiter, loads.NewPacer(p.opts.MaxWait), loads.NewGroup[loading[K, V]](loads.Options{
+	shortfalls := loads.NewShortfalls[loaded[V]](min(p.opts.MaxWait, p.service.opts.MaxStaleness), p.opts.FenceTTL)
+	return &origin[K, V]{p, limiter, loads.NewPacer(p.opts.MaxWait), shortfalls, loads.NewGroup[loading[K, V]](loads.Options{
 		Limiter: limiter, Timeout: p.opts.LoadTimeout,
 		Strict: p.opts.Admit == AdmitNone, MaxStaleness: p.service.opts.MaxStaleness, Tier: p.tier,
 	})}
@@ -29,7 +34,20 @@ func newOrigin[K comparable, V any](p *parts[K, V]) *origin[K, V] {
 
 // NeedsPrimary tells a loader that a replica may be too old for this load: one of its keys was invalidated
 // within FenceTTL, by any kind of write, or a read has met a version that is too old for it.
-func NeedsPrimary(ctx context.Context) bool { return loads.NeedsPrimary(ctx) }
+//
+// A loader that asks, and is told yes, must read the primary. Its value is taken to be current: it gets its whole TTL,
+// and no read waits for a newer one.
+func NeedsPrimary(ctx context.Context) bool {
+	needs := loads.NeedsPrimary(ctx)
+	if needs {
+		loads.Heed(ctx)
+	}
+	return needs
+}
+
+func (p *parts[K, V]) lag() reads.Lag {
+	return reads.Lag{Stated: p.opts.ReplicaLag, MaxStaleness: p.service.opts.MaxStaleness, Fence: p.opts.FenceTTL}
+}
 
 func (o *origin[K, V]) batchSize(q *request[K, V]) int {
 	if q.load == nil && o.opts.LoadMany != nil {
@@ -54,32 +72,38 @@ func (o *origin[K, V]) enter(q *request[K, V], due []*read[K, V]) {
 	work := &loadWork[K, V]{parts: o.parts, due: due, owned: make([]target[K], len(due))}
 	for i, r := range due {
 		if r.state.Start != reads.StartNever { // users' code runs here, and not under the group's lock
-			if o.borrow(q); work.ctx == nil {
-				work.ctx, work.q = q.loadContext(), *q
+			if work.ctx == nil {
+				o.borrow(q)
+				work.ctx = q.loadContext()
+				work.q = *q
 			}
 			work.owned[i] = o.ownTarget(q, &r.target)
 		}
 		wants[i] = loads.Want{Key: r.query.Key, Began: q.Began, State: &r.state, Terms: o.terms(q, r), Keep: r.admitted}
 	}
 	for i, l := range o.group.Enter(wants, o.batchSize(q), work) {
-		due[i].load = l
+		due[i].load, due[i].started = l, wants[i].Started
 	}
 }
 
 func (o *origin[K, V]) terms(q *request[K, V], r *read[K, V]) loads.Terms {
-	marks := append(o.keys.GroupMarks(r.namespaces), o.keys.RecordMark(r.query.Key))
-	heardAt, now := o.tier.LastDrop(marks...), mono.Now()
+	groups, record := o.keys.GroupMarks(r.namespaces), o.keys.RecordMark(r.query.Key)
+	heard := reads.Heard{Write: o.recent.Last(record), Bump: o.recent.Last(groups...)}
+	marks := append(groups, record) //nolint:gocritic // groups is not used again
+	heard.NoLaterThan = o.tier.LastDrop(marks...)
+	lag, now := o.lag(), mono.Now()
+	jitter := time.Duration(rand.Float64() * o.opts.Jitter * float64(lag.Fence))
 	return loads.Terms{
 		Lease: loads.LeaseOf(&r.state), LeaseUntil: r.state.Seen.LeaseUntil, Ticket: r.ticket, Marks: marks,
-		Primary: r.state.NeedsPrimary(o.opts.FenceTTL, heardAt, now),
-		LagEnds: r.state.LagEnds(&q.Call, o.opts.ReplicaLag, heardAt, now),
+		Primary: r.state.NeedsPrimary(lag, heard, now),
+		Doubt:   r.state.Doubt(&q.Call, lag, heard, now, jitter),
 	}
 }
 
 // pace screens a read for a version that the origin may never have.
 func (o *origin[K, V]) pace(q *request[K, V], r *read[K, V]) reads.Kind {
 	if !r.state.Unproven(&q.Call) {
-		return reads.Passed
+		return o.recall(q, r)
 	}
 	switch paced, allowed := o.pacer.Ask(r.query.Key, q.AtLeast, max(r.state.Seen.WroteAt, r.state.Seen.BumpedAt), mono.Now()); {
 	case !allowed:
@@ -88,6 +112,38 @@ func (o *origin[K, V]) pace(q *request[K, V], r *read[K, V]) reads.Kind {
 		return reads.Paced
 	}
 	return reads.Passed
+}
+
+// recall spares the origin a load of a key whose floor it has just failed to reach.
+func (o *origin[K, V]) recall(q *request[K, V], r *read[K, V]) reads.Kind {
+	floor := r.state.Owed
+	if !floor.Set || q.InTx {
+		return reads.Passed
+	}
+	switch last := o.shortfalls.Recall(r.query.Key, floor, loads.LeaseOf(&r.state), mono.Now()); {
+	case last == nil:
+	case q.Accepts(last.version, false):
+		r.result = last
+		return reads.Recalled
+	case q.AtLeast == floor.Version:
+		return reads.Refused
+	}
+	return reads.Passed
+}
+
+// noteShortfall follows a read whose load has stayed below the floor.
+func (o *origin[K, V]) noteShortfall(r *read[K, V]) {
+	b := r.load.Batch
+	// A caller in a hurry may give up on a replica that is only a little behind.
+	tooSoon := !b.Heeded() && r.state.Seen.WroteAt.Within(o.opts.MaxWait/2, mono.Now())
+	if tooSoon || r.result.private {
+		return
+	}
+	floor, result := r.state.Owed, *r.result // a copy, which does not keep the whole batch alive
+	o.shortfalls.Note(r.query.Key, loads.Shortfall[loaded[V]]{Floor: floor, Lease: r.load.Lease, LoadedAt: b.LoadedAt, Result: &result})
+	o.log.Log(slog.LevelWarn, "the origin stays below the version that a write gave, so the key is not cached; "+
+		"that version is too high, as in another unit than Version's, or a replica is far behind", o.keys.Subject(),
+		slog.String("key", r.query.Key), slog.Int64("written", floor.Version), slog.Int64("loaded", result.version))
 }
 
 func (o *origin[K, V]) leave(due []*read[K, V]) {
@@ -108,7 +164,11 @@ func (o *origin[K, V]) loadedBy(q *request[K, V], r *read[K, V], until mono.Time
 // wait says what came of a read's load. If that is an error, the read gets it.
 func (o *origin[K, V]) wait(q *request[K, V], r *read[K, V]) reads.Event {
 	b, l := r.load.Batch, &r.load.Data
-	if r.err = r.load.Wait(q.ctx); r.err != nil {
+	r.err = r.load.Wait(q.ctx)
+	switch {
+	case r.err != nil && q.Closure && r.started:
+		return reads.Event{Kind: reads.LoadFailed, Now: mono.Now()} // it has put off falling back until now
+	case r.err != nil:
 		return reads.Event{Kind: reads.Failed}
 	}
 	// Redis gets its usual time to take or refuse the value, so that the next read finds it there.
@@ -118,6 +178,7 @@ func (o *origin[K, V]) wait(q *request[K, V], r *read[K, V]) reads.Event {
 	r.result = &l.loaded
 	e := r.outcome()
 	e.Result.Primary, e.Result.Began, e.Result.Floor = b.Primary, b.Began(), l.floor
+	e.Result.Heeded, e.Result.Short = b.Heeded(), r.state.Owed.Set && o.shortfalls.Has(r.query.Key, r.state.Owed, e.Now)
 	return e
 }
 

@@ -23,6 +23,7 @@ type request[K comparable, V any] struct {
 	warm   bool
 	tx     *Tx           // nil unless one is open
 	lent   *lent.Context // nil until a load needs it
+	tie    *lent.Tie     // nil until a load runs its closure
 
 	waits
 }
@@ -79,6 +80,7 @@ type read[K comparable, V any] struct {
 	state    reads.State
 	answer   answer
 	load     *loads.Load[loading[K, V]] // that it shares, from Load to the end of Await
+	started  bool                       // that load is its own
 	result   *loaded[V]                 // of its last load
 
 	entry Entry[V]
@@ -96,10 +98,16 @@ func (r *read[K, V]) memo() *link.Memo {
 
 // outcome describes the read's result. If that is an error, the read gets it.
 func (r *read[K, V]) outcome() reads.Event {
-	e := reads.Event{Kind: reads.Loaded, Now: mono.Now(), Result: reads.Result{Version: r.result.version, NotFound: r.result.NotFound}}
-	if r.err = r.result.err; r.result.voided {
+	l := r.result
+	if l.private && !r.started {
+		r.result = nil
+		return reads.Event{Kind: reads.Orphaned}
+	}
+	e := reads.Event{Kind: reads.Loaded, Now: mono.Now(), Result: reads.Result{Version: l.version, NotFound: l.NotFound, Private: l.private}}
+	r.err = l.err
+	if l.voided {
 		e.Kind = reads.Voided
-	} else if r.err != nil {
+	} else if l.err != nil {
 		e.Kind = reads.LoadFailed
 	}
 	return e

@@ -17,6 +17,8 @@ const (
 	firstPoll = 2 * time.Millisecond
 	lastPoll  = 50 * time.Millisecond
 	minWindow = 1000
+	// clockSlack is how far the clocks of servers behind one address may differ, beyond a tenth of the TTL.
+	clockSlack = time.Second
 )
 
 // reader takes the steps that package reads asks for, for the keys that the local tier could not answer.
@@ -30,10 +32,25 @@ type reader[K comparable, V any] struct {
 	keyCopies *keyCopies[K, V] // nil without Copies
 }
 
+// readRules is for completed options.
+func (o *CacheOptions[K, V]) readRules() reads.Rules {
+	rules := reads.Rules{
+		Versioned: o.Version != nil, Strict: o.Admit == AdmitNone,
+		StaleWhileRevalidate: o.StaleWhileRevalidate, StaleIfError: o.StaleIfError,
+		LongestNotFound: withSlack(max(o.NotFoundTTL, 0)),
+	}
+	if o.TTLFor == nil { // which may choose any
+		rules.LongestLife = withSlack(time.Duration(float64(o.TTL) * (1 + o.Jitter)))
+	}
+	return rules
+}
+
+func withSlack(life time.Duration) time.Duration { return life + life/10 + clockSlack }
+
 // begin completes a request that is about to leave the local tier.
 func (rd *reader[K, V]) begin(q *request[K, V], now mono.Time) {
 	q.Rules, q.Began, q.CanLoad, q.InTx, q.Deadline = &rd.rules, now, rd.canLoad(q), q.tx != nil, 0
-	q.WaitUntil, q.waits = 0, waits{}
+	q.Closure, q.WaitUntil, q.waits = q.load != nil, 0, waits{}
 	if deadline, ok := q.ctx.Deadline(); ok {
 		q.Deadline = now.Add(min(time.Until(deadline), longest))
 	}
@@ -114,12 +131,12 @@ func (rd *reader[K, V]) tell(q *request[K, V], r *read[K, V], e *reads.Event) {
 			rd.note(q, r, reads.Undecodable)
 		}
 	case reads.ServeLoaded:
-		r.entry, r.err = r.result.entry(r.state.Behind)
+		r.entry, r.err = rd.loader.entry(r.result, r.state.Behind)
 		rd.handOut(q, r)
 	case reads.Absent:
-		r.err = ErrNotFound
+		r.err = rd.loader.notFound
 		rd.counts.filtered.Add(1)
-		if r.admitted {
+		if r.admitted && !r.state.Seen.BumpedAt.Within(rd.lag().Window(), mono.Now()) { // or the scan may be short-lived
 			rd.copies.keepAbsent(&r.target)
 		}
 	case reads.Miss:
@@ -129,7 +146,8 @@ func (rd *reader[K, V]) tell(q *request[K, V], r *read[K, V], e *reads.Event) {
 			r.err = errors.Join(ErrBehind, ErrMiss)
 		}
 	case reads.TooOld:
-		if r.err = ErrBehind; r.result != nil && r.state.Unproven(&q.Call) {
+		r.err = ErrBehind
+		if r.result != nil && !r.result.private && r.state.Unproven(&q.Call) {
 			rd.origin.pacer.Missing(r.query.Key, q.AtLeast, mono.Now())
 		}
 	}
@@ -186,6 +204,7 @@ func (rd *reader[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.St
 }
 
 func (rd *reader[K, V]) screen(q *request[K, V], r *read[K, V]) reads.Kind {
+	q.InTx = q.InTx || rd.bringsTx(q)
 	switch key := r.query.Key; {
 	case q.ctx.Err() != nil:
 		r.err = q.ctx.Err()
@@ -206,7 +225,7 @@ func (rd *reader[K, V]) screen(q *request[K, V], r *read[K, V]) reads.Kind {
 func (rd *reader[K, V]) serve(q *request[K, V], r *read[K, V]) bool {
 	held, fresh := &r.state.Value, r.state.Step == reads.ServeFresh
 	keep := fresh && r.admitted && rd.opts.Admit != AdmitNone
-	d, err := decoded[V]{}, ErrNotFound
+	d, err := decoded[V]{}, error(rd.loader.notFound)
 	if !held.NotFound {
 		if d, err = rd.values.decodeShared(r.memo(), held.Bytes, keep); err != nil {
 			rd.counts.decodeErrors.Add(1)
@@ -255,13 +274,19 @@ func (rd *reader[K, V]) await(q *request[K, V], due []*read[K, V]) {
 		q.slowAt = cmp.Or(q.WaitUntil, mono.Now().Add(q.halfOfDeadline(rd.opts.MaxWait)))
 	}
 	for _, r := range due {
-		if !q.Refresh && r.state.CanFallBack(&q.Call, mono.Now()) && !rd.origin.loadedBy(q, r, q.slowAt) {
-			if rd.note(q, r, reads.Slow); r.state.Step.Ended() {
+		// To leave its own closure would end that, and a slow origin's value would never be replaced.
+		mayLeave := !q.Refresh && (!q.Closure || !r.started)
+		if mayLeave && r.state.CanFallBack(&q.Call, mono.Now()) && !rd.origin.loadedBy(q, r, q.slowAt) {
+			rd.note(q, r, reads.Slow)
+			if r.state.Step.Ended() {
 				continue
 			}
 		}
 		e := rd.origin.wait(q, r)
 		rd.tell(q, r, &e)
+		if r.state.Behind {
+			rd.origin.noteShortfall(r)
+		}
 	}
 }
 

@@ -38,7 +38,7 @@ func (a *answer) fail() {
 // fenced reports whether what a record tells of writes can hold back a call's loads. A read then wants it even where
 // a deferred write rules out the record's value, since later writes may have landed.
 func (rs *records[K, V]) fenced(q *request[K, V]) bool {
-	return q.CanLoad && (q.Versioned || rs.opts.ReplicaLag > 0)
+	return q.CanLoad && (q.Versioned || rs.opts.ReplicaLag >= 0)
 }
 
 // redisPatience leaves the loader at least half of the caller's time, after a fetch and a lease together. The
@@ -77,7 +77,7 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 		} else if floor, covered := s.writes.Covers(&query.Ref, r.namespaces); covered {
 			r.answer = answer{reads.Covered, floor, online && step == reads.Fetch && rs.fenced(q)}
 		} else if online {
-			query.Rejected, query.Discard, query.HeedsBackoff = state.Rejected, state.Undecodable, state.DefersToBackoff(&q.Call, began)
+			query.Rejected, query.Discard, query.HeedsBackoff = state.Rejected, state.Discard, state.DefersToBackoff(&q.Call, began)
 			r.answer = answer{kind: reads.Answered, heard: true}
 		} else {
 			r.answer = answer{kind: reads.Unanswered}

@@ -68,7 +68,7 @@ func NewCacheWriter[K comparable](w *Writer, opts CacheWriterOptions[K]) (*Cache
 	check.require(opts.Name != "", "Name is required")
 	check.scope(opts.Scope, &w.service.opts)
 	check.duration("FenceTTL", &opts.FenceTTL, defaultFenceTTL)
-	check.duration("ReplicaLag", &opts.ReplicaLag, 0)
+	check.durationOrOff("ReplicaLag", &opts.ReplicaLag, 0)
 	check.copies(&opts.Copies)
 	keys, err := newKeyspace(w.service, opts.Name, opts.Scope, opts.Key)
 	if err = errors.Join(check.err, err); err != nil {

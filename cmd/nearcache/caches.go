@@ -64,6 +64,7 @@ func features(d describe.Cache) (words []string) {
 	add(d.Namespaces, "namespaces")
 	add(d.Copies > 0, strconv.Itoa(d.Copies)+" key copies")
 	add(d.ReplicaLag > 0, "replica lag "+d.ReplicaLag.String())
+	add(d.NoReplica, "loads from the primary")
 	add(d.StaleWhileRevalidate > 0, "stale while revalidate "+d.StaleWhileRevalidate.String())
 	add(d.StaleIfError > 0, "stale if error "+d.StaleIfError.String())
 	return words

@@ -169,7 +169,7 @@ func compile(given Rule) (*rule, error) {
 	if len(given.Columns) > 0 {
 		r.watched = including(r.spelled, given.Columns...)
 	}
-	return r, cmp.Or(checkDuration("FenceTTL", given.FenceTTL), checkDuration("ReplicaLag", given.ReplicaLag))
+	return r, cmp.Or(checkDuration("FenceTTL", given.FenceTTL), checkDuration("ReplicaLag", max(given.ReplicaLag, 0)))
 }
 
 // braced makes a template of a column's name.

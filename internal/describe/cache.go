@@ -34,6 +34,8 @@ type Cache struct {
 	StaleIfError         Millis `json:"stale_if_error_ms,omitempty"`
 	FenceTTL             Millis `json:"fence_ttl_ms"`
 	ReplicaLag           Millis `json:"replica_lag_ms,omitempty"`
+	// NoReplica is a negative ReplicaLag. It changes no write, so a writer need not agree with it.
+	NoReplica bool `json:"no_replica,omitempty"`
 }
 
 // Millis is a duration in milliseconds.

@@ -19,6 +19,7 @@ const (
 	Passed                      // Screen
 	Paced                       // Screen: the origin has lacked such a version lately, so it gets one try
 	Refused                     // Screen: and has been asked too often
+	Recalled                    // Screen: it has lacked the floor's version lately, so what it gave then stands in
 	Excluded                    // Screen
 	Joined                      // Load: it has joined or started one
 	NoLoad                      // Load: it could do neither
@@ -26,6 +27,7 @@ const (
 	Loaded                      // Await, LoadAlone: with Result
 	LoadFailed                  // Await, LoadAlone
 	Voided                      // Await: what the load's caller lent it has changed, so its result may be another key's
+	Orphaned                    // Await: the load is another call's, and serves that call alone or nobody
 	Woke                        // Pause
 	Failed                      // any: the caller has given up, or the read can never end
 )
@@ -45,6 +47,9 @@ type Result struct {
 	Version  int64
 	NotFound bool
 	Primary  bool // the loader was told to use the primary
+	Heeded   bool // and it asked, so no replica is to blame for an old version
+	Short    bool // an earlier read has found that the origin falls short of this floor
+	Private  bool // the loader took its caller's transaction
 	Began    mono.Time
 	Floor    remote.Floor // that it began under
 }

@@ -5,8 +5,12 @@ import (
 	"github.com/nearcache/nearcache/remote"
 )
 
-// LagRetries is how often a read asks a lagging origin again.
-const LagRetries = 3
+const (
+	// LagRetries is how often a read asks a lagging origin again.
+	LagRetries = 3
+	// maxOrphaned keeps a stream of impatient callers from starving a patient one, which would join each one's load.
+	maxOrphaned = 2
+)
 
 // Next returns the state that follows s, once its step has led to e. It changes none of its arguments.
 func Next(c *Call, s State, e *Event) State {
@@ -27,12 +31,14 @@ func Next(c *Call, s State, e *Event) State {
 		if s.copied {
 			return State{} // that says nothing of the record
 		}
-		s.Undecodable, s.Value, s.Revalidate, s.Step = true, remote.Value{}, false, s.ifUndecoded
+		s.Discard, s.Value, s.Revalidate, s.Step = true, remote.Value{}, false, s.ifUndecoded
 		if s.Step == Fetch || s.Step == Lease {
 			s.missed(c, e.Now)
 		}
 	case Refused:
 		s.Step = TooOld
+	case Recalled:
+		s.Step, s.Behind = ServeLoaded, true
 	case Paced:
 		s.SawTooOld, s.Retries = true, LagRetries
 		fallthrough
@@ -57,6 +63,9 @@ func Next(c *Call, s State, e *Event) State {
 		} else {
 			s.pause(c)
 		}
+	case Orphaned:
+		s.orphaned++
+		s.pause(c)
 	case Loaded:
 		s.loaded(c, &e.Result)
 	case Woke:
@@ -73,29 +82,33 @@ func (s *State) answered(c *Call, e *Event) {
 	s.Seen, s.Floor = *seen, seen.FloorAt(now)
 	value := &seen.Value
 	if !s.screened {
-		if s.Owed, s.OwedAt, s.heardFirst = s.Floor, now, true; seen.Valid(now) && !value.NotFound {
+		s.Owed, s.OwedAt, s.heardFirst = s.Floor, now, true
+		if seen.Valid(now) && !value.NotFound && !c.outlives(value, now) {
 			s.Owed = s.Owed.Max(remote.Floor{Set: true, Version: value.Version})
 		}
 	}
-	if s.Undecodable && value.ID == s.Rejected {
+	if s.Discard && value.ID == s.Rejected {
 		s.missed(c, now)
 		return
 	}
-	s.Rejected, s.Undecodable, s.Value = value.ID, false, remote.Value{}
+	s.Rejected, s.Discard, s.Value = value.ID, c.outlives(value, now), remote.Value{}
 	switch {
 	case c.Hit(seen, now) && !seen.Granted:
 		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeFresh
 		return
-	case !seen.Valid(now):
+	case s.Discard, !seen.Valid(now):
 	case !c.Accepts(value.Version, value.NotFound):
 		s.SawTooOld = true
 	case seen.Granted:
 		// The value may look fresh again, if Redis's clock has just been learned better. The lease must still be used.
 		s.Value = *value
 	case now < value.Expires.Add(c.StaleWhileRevalidate) && c.CanLoad && !c.Refresh:
-		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeExpired
-		s.Revalidate = !seen.Leased(now) && !seen.BackingOff(now) && !c.InTx
-		return
+		due := !seen.Leased(now) && !seen.BackingOff(now) && !c.InTx
+		s.Value, s.replacing = *value, due && c.Closure // a closure cannot run in the background
+		if !s.replacing {
+			s.ifUndecoded, s.Step, s.Revalidate = s.Step, ServeExpired, due
+			return
+		}
 	default:
 		s.Value = *value
 	}
@@ -145,20 +158,22 @@ func (s *State) wantLoad(c *Call, now mono.Time) {
 	case c.Refresh:
 		s.Start = StartNever
 	case !online:
-		if c.Strict && !s.lastTry && !c.hurried(now) {
+		if c.Strict && !s.lastTry && !s.Wary() && !c.hurried(now) {
 			s.Start = StartIfFirst // reads that arrive during a load share the next one, if they have time for both
 		}
-	case !s.lastTry:
+	case !s.lastTry && !s.Wary():
 		s.Start = StartNever // another instance is loading
 	case s.Seen.Nonce == "" || !s.Seen.Stamped:
 		s.Trust = Offline // there is no lease to load under
 	}
-	if s.Trust == Online && s.Seen.BackingOff(now) && !c.Refresh {
+	// A closure would keep its read waiting, so it leaves a slow origin to the holder of the lease.
+	slow := c.Closure && s.lastTry && !s.Seen.Granted && s.Seen.Leased(now)
+	if s.Trust == Online && (s.Seen.BackingOff(now) || slow) && !c.Refresh {
 		s.fallBack(c, now, Load)
 	}
 }
 
-// fallBack serves the expired value if StaleIfError allows, and otherwise takes another step.
+// fallBack serves the expired value if a stale window allows, and otherwise takes another step.
 func (s *State) fallBack(c *Call, now mono.Time, otherwise Step) {
 	if s.Step = otherwise; s.CanFallBack(c, now) && !c.Refresh {
 		s.Step, s.ifUndecoded = ServeExpired, otherwise
@@ -178,23 +193,25 @@ func (s *State) loaded(c *Call, r *Result) {
 	}
 	behind := c.Versioned && !r.NotFound && s.Owed.Excludes(r.Version)
 	accepted := c.Accepts(r.Version, r.NotFound)
+	inTx := c.InTx || r.Private // a transaction sees what its snapshot has
 	switch {
-	case accepted && (!behind || c.InTx): // a transaction sees what its snapshot has
+	case accepted && (!behind || inTx):
 		s.Step, s.Behind = ServeLoaded, behind
 		return
-	case c.InTx:
+	case inTx:
 		s.Step = TooOld
 		return
 	}
 	s.Retries++
-	outOfTries := s.Retries > LagRetries || s.lastTry
+	hopeless := r.Heeded || behind && r.Short
+	outOfTries := s.Retries > LagRetries || s.lastTry || hopeless
 	switch {
 	case outOfTries && accepted:
 		s.Step, s.Behind = ServeLoaded, true
 	case outOfTries && r.Primary && r.Began > c.Began: // no other load shows that a version is not there
-		s.Step = TooOld
+		s.Step, s.Behind = TooOld, behind
 	default:
-		s.SawTooOld, s.OriginLags = true, r.Primary
+		s.SawTooOld, s.OriginLags = true, r.Primary && !hopeless
 		s.pause(c)
 	}
 }

@@ -49,6 +49,8 @@ func gave(version int64) Event {
 	return Event{Kind: Loaded, Result: Result{Version: version, Primary: true, Began: now}}
 }
 
+func gaveAs(r Result) Event { return Event{Kind: Loaded, Result: r} }
+
 func gaveUnder(version, floor int64) Event {
 	return Event{Kind: Loaded, Result: Result{Version: version, Floor: remote.Floor{Set: true, Version: floor}}}
 }
@@ -76,16 +78,20 @@ func then(history []Event, more ...Event) []Event {
 func TestNext(t *testing.T) {
 	type tweak = func(*Call)
 	var (
-		noLoader   = func(c *Call) { c.CanLoad = false }
-		revalidate = func(c *Call) { c.StaleWhileRevalidate = time.Minute }
-		ifError    = func(c *Call) { c.StaleIfError = time.Minute }
-		atLeast6   = func(c *Call) { c.AtLeast, c.HasAtLeast = 6, true }
-		waitedOut  = func(c *Call) { c.WaitUntil = now }
-		strict     = func(c *Call) { c.Strict = true }
-		hurried    = func(c *Call) { c.Strict, c.Deadline = true, now+second }
-		refresh    = func(c *Call) { c.Refresh = true }
-		inTx       = func(c *Call) { c.InTx, c.StaleWhileRevalidate = true, time.Minute }
-		tooLate    = func(c *Call) { atLeast6(c); waitedOut(c) }
+		noLoader    = func(c *Call) { c.CanLoad = false }
+		revalidate  = func(c *Call) { c.StaleWhileRevalidate = time.Minute }
+		ifError     = func(c *Call) { c.StaleIfError = time.Minute }
+		atLeast6    = func(c *Call) { c.AtLeast, c.HasAtLeast = 6, true }
+		waitedOut   = func(c *Call) { c.WaitUntil = now }
+		strict      = func(c *Call) { c.Strict = true }
+		hurried     = func(c *Call) { c.Strict, c.Deadline = true, now+second }
+		refresh     = func(c *Call) { c.Refresh = true }
+		inTx        = func(c *Call) { c.InTx, c.StaleWhileRevalidate = true, time.Minute }
+		closure     = func(c *Call) { c.Closure, c.StaleWhileRevalidate = true, time.Minute }
+		slowClosure = func(c *Call) { ifError(c); waitedOut(c); c.Closure = true }
+		shortTTL    = func(c *Call) { c.LongestLife = time.Second }
+		onlyCopy    = func(c *Call) { shortTTL(c); noLoader(c) }
+		tooLate     = func(c *Call) { atLeast6(c); waitedOut(c) }
 	)
 	// The fields of a State that tell its loop what to do.
 	type outcome struct {
@@ -94,6 +100,7 @@ func TestNext(t *testing.T) {
 		Start                                     Start
 		Behind, Revalidate, SawTooOld, OriginLags bool
 	}
+	orphaned := []Event{answer(leased), is(Passed), is(Joined), is(Orphaned), is(Woke), answer(leased)}
 	lagging := then(loading(floor(6)), gave(5))
 	for range LagRetries - 1 {
 		lagging = then(then(lagging, again(floor(6))...), gave(5))
@@ -186,6 +193,20 @@ func TestNext(t *testing.T) {
 		"and takes no lease":        {inTx, []Event{answer(), is(Passed)}, outcome{Step: LoadAlone}},
 		"its own write is a miss":   {inTx, []Event{is(Held), is(Passed), gave(5)}, outcome{Step: ServeLoaded}},
 		"a voided load is repeated": {nil, then(loading(), is(Voided)), outcome{Step: Pause, Start: StartAlways}},
+
+		"a closure replaces an expired value itself": {closure, loading(expired), outcome{Step: Await, Start: StartAlways}},
+		"unless another read is at it":               {closure, []Event{answer(expired), is(Passed), answer(expired, leased)}, outcome{Step: ServeExpired}},
+		"and falls back on that value":               {closure, then(loading(expired), is(LoadFailed)), outcome{Step: ServeExpired, Start: StartAlways}},
+		"it is not run beside a slow load":           {slowClosure, []Event{answer(expired, leased), is(Passed)}, outcome{Step: ServeExpired, Start: StartAlways}},
+		"an orphaned read waits for the next load":   {nil, orphaned, outcome{Step: Load, Start: StartNever}},
+		"but not for ever":                           {nil, then(orphaned, is(Joined), is(Orphaned), is(Woke), answer(leased)), outcome{Step: Load, Start: StartAlways}},
+
+		"a value that outlives the TTL is a miss": {shortTTL, []Event{answer(fresh)}, outcome{Step: Screen}},
+		"but not if it is the only copy":          {onlyCopy, []Event{answer(fresh)}, outcome{Step: ServeFresh}},
+
+		"the primary is not waited for":             {nil, then(loading(floor(6)), gaveAs(Result{Heeded: true})), outcome{Step: ServeLoaded, Start: StartAlways, Behind: true}},
+		"nor an origin that is known to fall short": {nil, then(loading(floor(6)), gaveAs(Result{Short: true})), outcome{Step: ServeLoaded, Start: StartAlways, Behind: true}},
+		"nor a transaction's snapshot":              {nil, then(loading(floor(6)), gaveAs(Result{Private: true})), outcome{Step: ServeLoaded, Start: StartAlways, Behind: true}},
 
 		"GetAtLeast passes over a hit": {atLeast6, []Event{answer(fresh)}, outcome{Step: Screen, SawTooOld: true}},
 		"and gives up in the end":      {tooLate, then(loading(), gave(5)), outcome{Step: TooOld, Start: StartAlways}},

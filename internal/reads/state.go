@@ -12,6 +12,7 @@
 //   - Only Next changes a State.
 //   - Only Call.Hit says that a value in Redis is fresh. Fetch may try a key copy and a replica before the record on
 //     the primary, and takes nothing but a Hit from them.
+//   - A load that may have missed a commit which no floor stands for has a Doubt, and its value is short-lived.
 package reads
 
 import (
@@ -72,6 +73,8 @@ type Rules struct {
 	Strict               bool // AdmitNone
 	StaleWhileRevalidate time.Duration
 	StaleIfError         time.Duration
+	// The longest that a value and a not-found marker can have left to live. Zero is no bound.
+	LongestLife, LongestNotFound time.Duration
 }
 
 // Call is what one call asks of all its keys.
@@ -84,6 +87,7 @@ type Call struct {
 	AtLeast    int64
 	HasAtLeast bool
 	CanLoad    bool
+	Closure    bool // its loader is its own, and ends with it
 	InTx       bool // its loader may see rows that are not committed
 	Refresh    bool // nobody waits for it: it is there to replace an expired value
 }
@@ -96,7 +100,22 @@ func (c *Call) Accepts(version int64, notFound bool) bool {
 // Hit reports whether a view answers the call by itself: its value is fresh, and new enough. Only the record on the
 // primary may say anything else, since a load follows from that.
 func (c *Call) Hit(view *remote.View, now mono.Time) bool {
-	return view.Err == nil && view.Fresh(now) && c.Accepts(view.Value.Version, view.Value.NotFound)
+	return c.Fresh(view, now) && c.Accepts(view.Value.Version, view.Value.NotFound)
+}
+
+// Fresh is Hit, whatever the value's version.
+func (c *Call) Fresh(view *remote.View, now mono.Time) bool {
+	return view.Err == nil && view.Fresh(now) && !c.outlives(&view.Value, now)
+}
+
+// outlives reports whether a value expires later than any that is stored now could: Redis's clock has been put back,
+// or the value is from an instance with a longer TTL. A call that cannot load takes it, since it may be the only copy.
+func (c *Call) outlives(value *remote.Value, now mono.Time) bool {
+	longest := c.LongestLife
+	if value.NotFound {
+		longest = c.LongestNotFound
+	}
+	return c.CanLoad && longest != 0 && value.ID != "" && value.Expires > now.Add(longest)
 }
 
 // hurried reports whether the call has waited so much of its time that it had better keep the rest for a load.
@@ -117,15 +136,17 @@ type State struct {
 	// Value is what to serve, or an expired value to fall back on. Its ID is empty if there is neither.
 	Value remote.Value
 	// Rejected is the ID of the value that did not answer the read, so that Lease does not return it again.
-	Rejected    string
-	Undecodable bool // Rejected is of no use to anyone
+	Rejected string
+	Discard  bool // Rejected is of no use, and must not stand in the way of a fill
 
 	Start       Start
 	SawTooOld   bool // something older than wanted has turned up, so only the origin's primary will do
 	Retries     int  // loads that were too old
 	OriginLags  bool // the last of them came from the primary, so the next had better wait
-	Behind      bool // for ServeLoaded
+	Behind      bool // for ServeLoaded and TooOld: the load's version is below Owed
 	Revalidate  bool // for ServeExpired: nobody is replacing the value yet
+	replacing   bool // Value is within StaleWhileRevalidate, and the read's own closure is to replace it
+	orphaned    int  // loads that it has waited for in vain
 	screened    bool
 	copied      bool // Value is a key copy's, and the record has not been read
 	heardFirst  bool // Owed has the record's floor; if not, that of its load stands in
@@ -133,9 +154,16 @@ type State struct {
 	ifUndecoded Step // what follows if an expired value cannot stand in after all
 }
 
-// CanFallBack reports whether StaleIfError lets Value stand in for a load.
+// Wary reports whether the read has waited in vain for so many of other calls' loads that it now loads for itself.
+func (s *State) Wary() bool { return s.orphaned >= maxOrphaned }
+
+// CanFallBack reports whether a stale window lets Value stand in for a load.
 func (s *State) CanFallBack(c *Call, now mono.Time) bool {
-	return s.Value.ID != "" && now < min(s.Value.Ends, s.Value.Expires.Add(c.StaleIfError))
+	window := c.StaleIfError
+	if s.replacing {
+		window = max(window, c.StaleWhileRevalidate)
+	}
+	return s.Value.ID != "" && now < min(s.Value.Ends, s.Value.Expires.Add(window))
 }
 
 // DefersToBackoff reports whether the read can do without a load, and so starts none soon after one has failed.

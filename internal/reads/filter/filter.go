@@ -10,6 +10,7 @@ import (
 
 	"github.com/bits-and-blooms/bloom/v3"
 
+	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/local"
@@ -34,6 +35,7 @@ type Options struct {
 	Cache   local.Mark
 	Grouped bool // its keys have namespaces
 	Timing
+	Lag reads.Lag
 	// Margin is how much further than now the bus must vouch.
 	Margin time.Duration
 
@@ -82,8 +84,9 @@ func (f *Filter) Excludes(key local.Mark, groups []local.Mark, bumpedAt mono.Tim
 	if f.bloom == nil || now >= f.expires {
 		return false
 	}
-	// A broken chain, Clear or Bump may stand for new rows.
-	if !f.opts.Tier.Valid(f.ticket, groups...) || bumpedAt.Within(f.opts.ReplicaLag+clockError, f.ticket.At) {
+	// A broken chain, Clear or Bump may stand for new rows. A scan that came soon after is short-lived, as a load is.
+	ends := f.opts.Lag.After(bumpedAt, f.ticket.At, 0).Ends(false)
+	if !f.opts.Tier.Valid(f.ticket, groups...) || bumpedAt.Within(f.opts.ReplicaLag+clockError, f.ticket.At) || ends != 0 && now >= ends {
 		f.askForScan()
 		return false
 	}

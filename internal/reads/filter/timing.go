@@ -39,7 +39,7 @@ func (t Timing) expiry(h history) mono.Time {
 	return expires
 }
 
-// lagEnds covers a recent bump, which leaves no tombstones: only ReplicaLag says how long a replica may miss its rows.
+// lagEnds covers a recent bump, which leaves no tombstones: a stated ReplicaLag says how long a replica may miss its rows.
 func (t Timing) lagEnds(h history) mono.Time {
 	if h.bumpedAt.Within(t.ReplicaLag, h.began) {
 		return h.bumpedAt.Add(t.ReplicaLag)

@@ -1,4 +1,7 @@
 // Package lent makes a loader's context from its caller's, which a framework may reuse as soon as the call returns.
+//
+// Invariants: a load whose context may have moved on to another tenant fails Check, and a closure whose call has ended
+// fails its Tie.
 package lent
 
 import (

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -23,6 +24,7 @@ type Batch[T any] struct {
 
 	limiter *Limiter
 	waiter  waiter
+	heeded  atomic.Bool
 	ctx     context.Context
 	cancel  context.CancelFunc
 
@@ -49,8 +51,11 @@ func newBatch[T any](ctx context.Context, opts *Options) *Batch[T] {
 // Began follows Wait. It is when the loader was called.
 func (b *Batch[T]) Began() mono.Time { return b.began }
 
+// Heeded reports whether its loader has asked NeedsPrimary, and was told yes.
+func (b *Batch[T]) Heeded() bool { return b.heeded.Load() }
+
 func (b *Batch[T]) progress() progress {
-	return progress{abandoned: b.abandoned, primary: b.Primary, began: b.began, loaded: closed(b.loaded)}
+	return progress{abandoned: b.abandoned, primary: b.Primary, heeded: b.Heeded(), began: b.began, loaded: closed(b.loaded)}
 }
 
 // awaitPermit returns nil if the batch's time runs out first.
@@ -103,7 +108,7 @@ func (l *Load[T]) Wait(ctx context.Context) error {
 
 // borrowFrom offers the batch the permit of a loader that waits for it, unless the batch gets another first.
 func (b *Batch[T]) borrowFrom(ctx context.Context, lender *call) {
-	permit := &Permit{b.limiter, func() { <-lender.lent }, nil}
+	permit := &Permit{limiter: b.limiter, release: func() { <-lender.lent }}
 	select {
 	case lender.lent <- struct{}{}:
 	case <-b.permitted:

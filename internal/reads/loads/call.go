@@ -12,6 +12,7 @@ type call struct {
 	waiter  *waiter
 	keys    []string
 	primary bool
+	heeded  *atomic.Bool  // of its batch; nil if it has none
 	lent    chan struct{} // full while another call runs on its permit, and once it has given that up
 	ended   atomic.Bool
 }
@@ -47,6 +48,13 @@ func (l *Limiter) Uncapped(ctx context.Context, keys []string, primary bool) (_ 
 func NeedsPrimary(ctx context.Context) bool {
 	c := callOf(ctx)
 	return c != nil && c.primary
+}
+
+// Heed notes that the loader of ctx, which needs the primary, has been told so.
+func Heed(ctx context.Context) {
+	if c := callOf(ctx); c != nil && c.heeded != nil {
+		c.heeded.Store(true)
+	}
 }
 
 // vacate releases the call's permit, once no other call runs on it.

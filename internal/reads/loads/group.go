@@ -63,8 +63,8 @@ type Group[T any] struct {
 	keys map[string]*keyLoads[T]
 }
 
-// keyLoads is one key's loads. It has several when a write came between their starts, but only one that has not begun,
-// since any read may join that.
+// keyLoads is one key's loads. It has several when a write came between their starts, but seldom more than one that
+// has not begun, since any read but a wary one may join that.
 type keyLoads[T any] struct {
 	loads   []*Load[T]
 	running []*Batch[T]   // whose loaders have not returned, even if they have timed out
@@ -115,6 +115,7 @@ func (g *Group[T]) Enter(wants []Want, batchSize int, work Work[T]) []*Load[T] {
 				}
 			}
 			l = &Load[T]{Key: w.Key, Terms: w.Terms, Data: work.Data(i), Batch: filling[by]}
+			w.Started = true
 			l.Batch.Loads, k.loads, g.keys[w.Key] = append(l.Batch.Loads, l), append(k.loads, l), k
 		} else {
 			continue
@@ -197,7 +198,7 @@ func (g *Group[T]) begin(b *Batch[T], permit *Permit) *Permit {
 		k := g.keys[l.Key]
 		k.running = append(k.running, b)
 	}
-	return &Permit{permit.limiter, func() { permit.release(); g.returned(b) }, &b.waiter}
+	return &Permit{permit.limiter, func() { permit.release(); g.returned(b) }, &b.waiter, &b.heeded}
 }
 
 func (g *Group[T]) returned(b *Batch[T]) {

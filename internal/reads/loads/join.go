@@ -19,7 +19,7 @@ type Terms struct {
 	Ticket     local.Ticket
 	Marks      []local.Mark // of all that can void the ticket
 	Primary    bool
-	LagEnds    mono.Time // if not zero, when the replica will have a write that the load may miss
+	Doubt      reads.Doubt
 }
 
 // Online reports whether the load has a lease to fill under.
@@ -28,14 +28,12 @@ func (t *Terms) Online() bool { return t.Lease.Nonce != "" }
 // merge makes the terms of a load that has not begun do for w too. It reports whether the load has taken over w's
 // lease, which would otherwise keep other instances waiting for nothing.
 func (t *Terms) merge(w *Want) (tookLease bool) {
-	primary, lagEnds := t.Primary || w.Terms.Primary, t.LagEnds
-	if lagEnds == 0 || w.Terms.LagEnds != 0 && w.Terms.LagEnds < lagEnds {
-		lagEnds = w.Terms.LagEnds
-	}
-	if tookLease = w.granted() && (!t.Online() || w.Terms.LeaseUntil >= t.LeaseUntil); tookLease {
+	primary, doubt := t.Primary || w.Terms.Primary, t.Doubt.And(w.Terms.Doubt)
+	tookLease = w.granted() && (!t.Online() || w.Terms.LeaseUntil >= t.LeaseUntil)
+	if tookLease {
 		*t = w.Terms
 	}
-	t.Primary, t.LagEnds = primary, lagEnds
+	t.Primary, t.Doubt = primary, doubt
 	return tookLease
 }
 
@@ -46,6 +44,8 @@ type Want struct {
 	State *reads.State
 	Terms Terms // of a load of its own
 	Keep  bool  // it has earned a local copy
+
+	Started bool // set by Enter: its load is a new one, and runs its own call's Work
 }
 
 // LeaseOf is what a read would load under, or zero.
@@ -75,20 +75,21 @@ func (w *Want) mayStart(others int) bool {
 type progress struct {
 	abandoned bool
 	primary   bool
+	heeded    bool
 	began     mono.Time // zero until its loader is called
 	loaded    bool
 }
 
 // mayJoin sees to it that no read gets a load that began before a write that the read follows.
 func (o *Options) mayJoin(w *Want, load *Terms, p progress) bool {
-	return !p.abandoned && (p.began == 0 || useful(w, load, p) && o.missesNoWrite(w, load, p))
+	return !p.abandoned && !w.State.Wary() && (p.began == 0 || useful(w, load, p) && o.missesNoWrite(w, load, p))
 }
 
 // useful reports whether the load can still do what the read needs of it.
 func useful(w *Want, load *Terms, p progress) bool {
-	s := w.State
+	s, ends := w.State, load.Doubt.Ends(p.heeded)
 	switch {
-	case load.LagEnds != 0 && w.Began >= load.LagEnds:
+	case ends != 0 && w.Began >= ends:
 		return false // its value will have expired
 	case s.Retries > 0 && (p.loaded || s.SawTooOld && !p.primary):
 		return false // it may be the load that was too old, or no better

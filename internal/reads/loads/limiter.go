@@ -2,6 +2,7 @@ package loads
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/puzpuzpuz/xsync/v4"
 
@@ -26,7 +27,9 @@ func NewLimiter(n int, running *tasks.Group) *Limiter {
 type Permit struct {
 	limiter *Limiter
 	release func()
-	waiter  *waiter // of the batch that it is for
+	// These are of the batch that it is for.
+	waiter *waiter
+	heeded *atomic.Bool
 }
 
 // TryAcquire returns a permit if one is free, and otherwise nil.
@@ -39,7 +42,9 @@ func (l *Limiter) TryAcquire() *Permit {
 	}
 }
 
-func (l *Limiter) permit() *Permit { return &Permit{l, func() { <-l.taken }, new(waiter)} }
+func (l *Limiter) permit() *Permit {
+	return &Permit{limiter: l, release: func() { <-l.taken }, waiter: new(waiter)}
+}
 
 // goTracked goes on working after the client has closed, when reads go straight to the loader.
 func (l *Limiter) goTracked(work func()) {
@@ -65,7 +70,7 @@ func (l *Limiter) waitsFor(other *Limiter, seen map[*Limiter]bool) bool {
 // Run calls a loader of keys, and waits for it until ctx ends, which it reports as timedOut. A loader that ignores
 // that keeps its permit, so a stuck origin cannot gather more calls than there are permits.
 func (p *Permit) Run(ctx context.Context, keys []string, primary bool, loader func(context.Context) error) (timedOut bool, err error) {
-	c := &call{parent: callOf(ctx), limiter: p.limiter, waiter: p.waiter, keys: keys, primary: primary, lent: make(chan struct{}, 1)}
+	c := &call{parent: callOf(ctx), limiter: p.limiter, waiter: p.waiter, heeded: p.heeded, keys: keys, primary: primary, lent: make(chan struct{}, 1)}
 	defer c.ended.Store(true)
 	failure := make(chan error, 1)
 	p.limiter.goTracked(func() {

@@ -14,6 +14,28 @@ const (
 	maxPaced   = 4096
 )
 
+// allowance permits paceBurst loads at once, and then one in every interval. It is the time when it is whole again.
+type allowance mono.Time
+
+func (a *allowance) take(every time.Duration, now mono.Time) bool {
+	whole := mono.Time(*a)
+	if whole.Sub(now) > (paceBurst-1)*every {
+		return false
+	}
+	*a = allowance(max(whole, now).Add(every))
+	return true
+}
+
+// makeRoom forgets any keys, until one more may be paced.
+func makeRoom[T any](keys map[string]T) {
+	for key := range keys {
+		if len(keys) < maxPaced {
+			return
+		}
+		delete(keys, key)
+	}
+}
+
 // Pacer bounds the loads that reads cause by asking for a version which the origin has been seen not to have. Such a
 // version usually comes from a client, so anyone can make one up.
 type Pacer struct {
@@ -26,8 +48,8 @@ type Pacer struct {
 type paced struct {
 	missing           int64 // the lowest version that the origin did not have
 	askedAt, loadedAt mono.Time
-	// When each allowance is whole again. Lower versions have their own, so that a forged one cannot use it up.
-	full, fullBelow mono.Time
+	// Lower versions have an allowance of their own, so that a forged one cannot use it up.
+	loads, loadsBelow allowance
 }
 
 // NewPacer allows a key a few loads at once, and then one in every interval.
@@ -44,12 +66,7 @@ func (p *Pacer) Missing(key string, version int64, now mono.Time) {
 	if p.keys == nil {
 		p.keys = map[string]*paced{}
 	}
-	for other := range p.keys {
-		if len(p.keys) < maxPaced {
-			break
-		}
-		delete(p.keys, other)
-	}
+	makeRoom(p.keys)
 	p.keys[key] = &paced{missing: version, askedAt: now, loadedAt: now}
 }
 
@@ -64,13 +81,11 @@ func (p *Pacer) Ask(key string, version int64, wroteAt, now mono.Time) (isPaced,
 		return false, true
 	}
 	known.askedAt = now
-	full := &known.full
+	loads := &known.loads
 	if version < known.missing {
-		full = &known.fullBelow
+		loads = &known.loadsBelow
 	}
-	if full.Sub(now) <= (paceBurst-1)*p.every {
-		*full = max(*full, now).Add(p.every)
-	} else if wroteAt <= known.loadedAt {
+	if !loads.take(p.every, now) && wroteAt <= known.loadedAt {
 		return true, false
 	}
 	known.loadedAt = now

@@ -91,7 +91,8 @@ func TestFaultCoveredReadHeedsReplicaLag(t *testing.T) {
 }
 
 func TestFaultCoveredReadAsksRedisOnlyForWhatItCanUse(t *testing.T) {
-	for name, tweak := range map[string]tweak{"no Version": unversioned, "no loader": noLoader} {
+	primaryOnly := func(c *config) { c.Cache.Version, c.Cache.ReplicaLag = nil, -1 }
+	for name, tweak := range map[string]tweak{"no Version and no replica": primaryOnly, "no loader": noLoader} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, 1, func(t *testing.T, f *fleet) {
 				in := f.instances[0]

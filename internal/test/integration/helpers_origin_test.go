@@ -7,6 +7,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -36,7 +37,7 @@ type rowID struct {
 type loadCall struct {
 	tenant  string
 	ids     []int
-	primary bool // what NeedsPrimary said
+	primary bool // what NeedsPrimary would say; to ask it is a promise to obey
 }
 
 // origin is a fake database that records its calls, and can gate, lag or fail them.
@@ -165,7 +166,7 @@ func (o *origin) load(ctx context.Context, id int) (product, error) {
 }
 
 func (o *origin) loadMany(ctx context.Context, ids []int) (map[int]product, error) {
-	rows, gates, err := o.read(loadCall{tenantOf(ctx), slices.Clone(ids), tiered.NeedsPrimary(ctx)})
+	rows, gates, err := o.read(ctx, loadCall{tenantOf(ctx), slices.Clone(ids), loads.NeedsPrimary(ctx)})
 	defer o.change(func() { o.running-- })
 	for _, g := range gates {
 		if err := g.pass(ctx); err != nil {
@@ -175,7 +176,7 @@ func (o *origin) loadMany(ctx context.Context, ids []int) (map[int]product, erro
 	return rows, err
 }
 
-func (o *origin) read(call loadCall) (map[int]product, []*gate, error) {
+func (o *origin) read(ctx context.Context, call loadCall) (map[int]product, []*gate, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.log = append(o.log, call)
@@ -187,7 +188,7 @@ func (o *origin) read(call loadCall) (map[int]product, []*gate, error) {
 		return nil, gates, o.failure
 	}
 	source := o.replica
-	if source == nil || o.obeysPrimary && call.primary {
+	if o.obeysPrimary && tiered.NeedsPrimary(ctx) || source == nil {
 		source = o.rows
 	}
 	rows := map[int]product{}

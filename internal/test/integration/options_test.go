@@ -56,7 +56,7 @@ func TestBadCacheOptionIsNamed(t *testing.T) {
 	type options = tiered.CacheOptions[int, product]
 	f := newFleet(t, testbed.RunEmbedded(t), 1)
 	plain, withTenants := f.instances[0].client, f.add(tenanted).client
-	wantBadNumbersNamed(t, options{Name: "c"}, map[string]bool{"Jitter": true, "NotFoundTTL": true},
+	wantBadNumbersNamed(t, options{Name: "c"}, map[string]bool{"Jitter": true, "NotFoundTTL": true, "ReplicaLag": true},
 		func(o options) error { return errOf(tiered.NewCache(plain, o)) })
 
 	listKeys := func(context.Context) iter.Seq2[int, error] { return nil }
@@ -86,7 +86,7 @@ func TestBadCacheWriterOptionIsNamed(t *testing.T) {
 	type options = tiered.CacheWriterOptions[int]
 	w := newFleet(t, testbed.RunEmbedded(t), 0).outsider(tiered.Options{}).Writer
 	build := func(o options) error { return errOf(tiered.NewCacheWriter(w, o)) }
-	wantBadNumbersNamed(t, options{Name: "c"}, nil, build)
+	wantBadNumbersNamed(t, options{Name: "c"}, map[string]bool{"ReplicaLag": true}, build)
 	wantErrNaming(t, build(options{}), "Name")
 	wantErrNaming(t, build(options{Name: "c", Scope: tiered.ScopeTenant}), "Options.Tenant")
 	wantErrNaming(t, errOf(tiered.NewCacheWriter(nil, options{Name: "c"})), "nil")

@@ -124,13 +124,14 @@ func TestOnPostgres(t *testing.T) {
 		s.want(s.ctx, s.here, oldPrice)
 		s.want(s.ctx, s.there, oldPrice)
 	})
-	t.Run("with neither, it is cached", func(t *testing.T) {
+	t.Run("with neither, the load is private", func(t *testing.T) {
 		s := newShop(t, pool, nil)
 		s.rollBack(s.withoutBegin, func(ctx context.Context) {
 			s.setPrice(ctx)
 			s.want(ctx, s.here, newPrice)
 		})
-		s.want(s.ctx, s.there, newPrice)
+		s.want(s.ctx, s.here, oldPrice)
+		s.want(s.ctx, s.there, oldPrice)
 	})
 	t.Run("a batch of views counts once", func(t *testing.T) { saveTwice(newShop(t, pool, nil)) })
 }

@@ -1,0 +1,43 @@
+package loads
+
+import (
+	"sync"
+
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/local"
+)
+
+// recentMarks is how many marks Recent remembers at least. It holds twice as many at most.
+const recentMarks = 4096
+
+// Recent remembers when an instance heard its latest writes, so that a load can tell when Redis has lost one. Unlike
+// the local tier's stripes it never takes one key for another, which in a busy service would put every load in doubt.
+// The zero Recent is ready, and safe for concurrent use.
+type Recent struct {
+	mu           sync.Mutex // guards both maps
+	newer, older map[local.Mark]mono.Time
+}
+
+// Wrote takes a write to any cache, this instance's or another's.
+func (r *Recent) Wrote(m local.Mark, now mono.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.newer) >= recentMarks {
+		clear(r.older)
+		r.newer, r.older = r.older, r.newer
+	}
+	if r.newer == nil {
+		r.newer = map[local.Mark]mono.Time{}
+	}
+	r.newer[m] = now
+}
+
+// Last is when any of marks was last written, or zero if none is remembered.
+func (r *Recent) Last(marks ...local.Mark) (last mono.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, m := range marks {
+		last = max(last, r.newer[m], r.older[m])
+	}
+	return last
+}
