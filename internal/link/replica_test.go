@@ -36,7 +36,9 @@ func TestABatchForAReplicaIsItsCallersReadsBetweenFirstAndLast(t *testing.T) {
 		return texts
 	}
 	read(Op{Key: "handshake"})
-	<-trips
+	if err := <-trips; err != nil {
+		t.Fatal(err)
+	}
 	lane, ahead := &replica.server.lanes[Read], make(chan struct{})
 	lane.mu.Lock()
 	lane.newest = ahead
