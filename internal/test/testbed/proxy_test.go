@@ -19,12 +19,14 @@ func TestMain(m *testing.M) { leaktest.Main(m) }
 func onProxy(t *testing.T, test func(t *testing.T, p *testbed.Proxy, proxied, direct redis.UniversalClient)) {
 	for _, protocol := range []int{2, 3} {
 		t.Run(fmt.Sprint("RESP", protocol), func(t *testing.T) {
-			testbed.OnEach(t, func(t *testing.T, r testbed.Redis) {
+			run := func(t *testing.T, r testbed.Redis) {
 				p := testbed.RunProxy(t)
 				proxied := testbed.Connect(t, r, testbed.ClientOptions{Proxy: p, Protocol: protocol})
 				check(t, proxied.Ping(t.Context()).Err())
 				test(t, p, proxied, testbed.Connect(t, r, testbed.ClientOptions{}))
-			})
+			}
+			testbed.OnEach(t, run)
+			t.Run("pipes", func(t *testing.T) { testbed.InBubble(t, run) })
 		})
 	}
 }
