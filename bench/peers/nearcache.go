@@ -19,10 +19,9 @@ type near struct {
 	cache  *tiered.Cache[string, *product]
 }
 
-// near opens an instance on the bus of all that share its origin. Options left out are nearcache's defaults, but for
-// TTL and the timeouts: a stall of the machine must not turn Redis hits into loads. LoadTimeout stays well above
-// RedisTimeout, as it is by default; otherwise each read would need a timer.
-func (r *rig) near(o *origin, service tiered.Options, opts cacheOptions) (*near, error) {
+// client opens an instance on the bus of all that share its origin. A stall of the machine must not turn Redis hits into
+// loads, so its RedisTimeout is long.
+func (r *rig) client(o *origin, service tiered.Options) (*tiered.Client, error) {
 	service.Service, service.RedisTimeout = o.keys[0][:len("item-a")], 10*time.Second
 	service.MaxStaleness = r.staleness
 	service.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
@@ -31,6 +30,16 @@ func (r *rig) near(o *origin, service tiered.Options, opts cacheOptions) (*near,
 		return nil, err
 	}
 	r.onClose(func() { client.Close() })
+	return client, nil
+}
+
+// near is client with a cache. Options left out are nearcache's defaults, but for TTL and LoadTimeout. That stays well
+// above RedisTimeout, as it is by default; otherwise each read would need a timer.
+func (r *rig) near(o *origin, service tiered.Options, opts cacheOptions) (*near, error) {
+	client, err := r.client(o, service)
+	if err != nil {
+		return nil, err
+	}
 	opts.Name, opts.Load, opts.TTL, opts.LoadTimeout = "product", o.load, ttl, time.Minute
 	opts.Version = func(p *product) int64 { return p.Version }
 	cache, err := tiered.NewCache(client, opts)

@@ -31,7 +31,7 @@ type trial struct {
 func (t trial) caseName(cores int) string { return fmt.Sprintf("%s/%dcpu", t.name, cores) }
 
 func choose(c config) (chosen []trial) {
-	for _, t := range slices.Concat(hitTrials(), writeTrials(), mixedTrials(), traceTrials(c.traces), hitRatioTrials(), growthTrials(), memoryTrials(), admissionTrials(), busTrials()) {
+	for _, t := range slices.Concat(hitTrials(), keyedTrials(), writeTrials(), callTrials(), mixedTrials(), traceTrials(c.traces), hitRatioTrials(), growthTrials(), memoryTrials(), admissionTrials(), busTrials()) {
 		t.cores = slices.DeleteFunc(slices.Clone(t.cores), func(cores int) bool { return !c.only.MatchString(t.caseName(cores)) })
 		if len(t.cores) > 0 {
 			chosen = append(chosen, t)

@@ -3,12 +3,12 @@
 groups:
   - name: nearcache
     rules:
-      - alert: NearcacheWritesDropped
-        expr: sum by (cache_service) (increase(nearcache_dropped_writes_total[10m])) > 0
+      - alert: NearcacheOutboxFull
+        expr: max by (cache_service) (nearcache_outbox_depth) > 131072
         labels: {severity: page}
         annotations:
-          summary: "{{ $labels.cache_service }} has lost invalidations"
-          description: What they cover is stale until its TTL. Restore Redis, then Clear the caches.
+          summary: "{{ $labels.cache_service }} has more deferred invalidations than it can hold"
+          description: If Redis is not answering, the caches of further writes will be cleared once it does. Expect a cold cache.
 
       - alert: NearcacheWritesDeferred
         expr: max by (cache_service) (min_over_time(nearcache_outbox_depth[2m])) > 0

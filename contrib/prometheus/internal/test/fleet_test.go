@@ -23,7 +23,7 @@ import (
 
 // causes names, for each alert, the service that has its fault. The service "shop" has none.
 var causes = map[string]string{
-	"NearcacheWritesDropped": "cut-off", "NearcacheWritesDeferred": "cut-off", "NearcacheRedisDown": "cut-off",
+	"NearcacheOutboxFull": "cut-off", "NearcacheWritesDeferred": "cut-off", "NearcacheRedisDown": "cut-off",
 	"NearcacheRedisErrors": "cut-off", "NearcacheBusNotVouching": "cut-off",
 	"NearcacheSheddingLoads": "misused", "NearcacheLoadsFailing": "misused", "NearcacheAuditMismatch": "misused",
 	"NearcacheOriginBehind": "misused", "NearcacheDecodeErrors": "misused", "NearcacheModeLeftOn": "misused",
@@ -120,15 +120,16 @@ func (f *fleet) healthy(r testbed.Redis) {
 
 func (f *fleet) cutOff(r testbed.Redis) {
 	proxy := testbed.RunProxy(f.t)
-	products := newCache(f.instance(r, proxy, "cut-off", time.Second), options{Name: "product"})
+	client := f.instance(r, proxy, "cut-off", time.Second)
+	products := newCache(client, options{Name: "product"})
 	_, _ = products.Get(f.t.Context(), 0)
 	proxy.Refuse()
 	keys := make([]int, 10_000)
-	for next, err := 0, error(nil); !errors.Is(err, tiered.ErrDropped); { // fills the outbox
+	for next := 0; client.Stats().Outbox <= 1<<17; { // fills the outbox
 		for i := range keys {
 			keys[i], next = next, next+1
 		}
-		if err = products.DeleteMany(f.t.Context(), keys); next > 5_000_000 {
+		if err := products.DeleteMany(f.t.Context(), keys); next > 5_000_000 {
 			f.t.Fatalf("the outbox never fills: %v", err)
 		}
 	}
