@@ -89,7 +89,7 @@ func (c dropCmd) Run(s *session) error {
 					records[i] = names.Record(tenant, string(key))
 				}
 				result.Held += s.countValues(records)
-				if err := h.DeleteMany(s.ctx, batch); err != nil {
+				if err := judged(h.DeleteMany(s.ctx, batch)); err != nil {
 					return err
 				}
 				result.Records = append(result.Records, records...)

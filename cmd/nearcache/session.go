@@ -75,7 +75,7 @@ func (s *session) undescribed(catalog describe.Catalog, what string) error {
 }
 
 func (s *session) noCaches() string {
-	return fmt.Sprintf("Service %q describes no cache in database %d: check both, and that an instance runs which is new enough to describe its caches.",
+	return fmt.Sprintf("Service %q describes no cache in database %d: check both, and that an instance runs.",
 		s.line.Target.Service, s.link.DB())
 }
 

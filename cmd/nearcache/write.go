@@ -31,6 +31,14 @@ func (w warnings) WithAttrs(attrs []slog.Attr) slog.Handler {
 	return warnings{w.Handler.WithAttrs(attrs)}
 }
 
+// judged leaves out ErrMismatch. The command has chosen its cache and scope from the descriptions itself, or been forced.
+func judged(err error) error {
+	if errors.Is(err, tiered.ErrMismatch) && !errors.Is(err, tiered.ErrDeferred) {
+		return nil
+	}
+	return err
+}
+
 // write returns nil only if Redis has confirmed all that do wrote. Its handle keeps a write in mind for as long as any
 // of caches would.
 func (s *session) write(name, tenant string, caches describe.Catalog, do func(*tiered.Writer, *handle) error) error {
@@ -52,7 +60,7 @@ func (s *session) write(name, tenant string, caches describe.Catalog, do func(*t
 	}
 	h, err := tiered.NewCacheWriter(w, opts)
 	if err == nil {
-		err = do(w, h)
+		err = judged(do(w, h))
 	}
 	if closing := w.Close(); err == nil {
 		err = closing

@@ -77,6 +77,7 @@ func (s *sink) close() {
 }
 
 // confirm sends writes until Redis has confirmed them all. ErrDeferred will not do: the outbox dies with the process.
+// Nor will ErrMismatch: the slot keeps the changes until the rule is mended, or the instances agree with it.
 func (s *sink) confirm(ctx context.Context, writes writeSet) error {
 	return poll(ctx, func() (bool, error) {
 		err := s.send(ctx, writes)

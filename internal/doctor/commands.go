@@ -51,7 +51,6 @@ func (e *exam) tryCommands(ctx context.Context) error {
 	cmds := []*redis.Cmd{
 		pipe.Do(ctx, "set", key, "", "px", probeLife), pipe.Do(ctx, "get", key), pipe.Do(ctx, "mget", key),
 		pipe.Do(ctx, "getex", key), pipe.Do(ctx, "getrange", key, 0, 0),
-		pipe.Do(ctx, "setrange", key, 0, ""), // which makes no key
 		pipe.Do(ctx, "pttl", key), pipe.Do(ctx, "pexpire", key, probeLife), pipe.Do(ctx, "del", key), pipe.Do(ctx, "time"),
 		pipe.Do(ctx, "eval", plainScript, 1, key), pipe.Do(ctx, "evalsha", plainSHA, 1, key),
 		// Not on the bus itself, where a message that is not understood drops every local copy.

@@ -300,7 +300,7 @@ func TestARepairReachesKeyCopies(t *testing.T) {
 	equal(t, "copies with the old price", f.copiesHolding(id, priced(1)), 0)
 }
 
-// The first release writes the record alone.
+// A writer that cannot read the descriptions writes the record alone.
 func TestAKeyCopyThatAWriteMissesEndsWithinMaxStaleness(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]

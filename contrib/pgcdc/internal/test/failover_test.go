@@ -12,8 +12,8 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-// leastACL is the one that the first release documents.
-const leastACL = "ACL SETUSER shop on >secret ~shop:* resetchannels &shop:#bus:* -@all +mget +get +getex +getrange +set +setrange " +
+// leastACL is the one that docs/failure-modes.md gives.
+const leastACL = "ACL SETUSER shop on >secret ~shop:* resetchannels &shop:#bus:* -@all +mget +get +getex +getrange +set " +
 	"+del +pttl +pexpire +time +eval +evalsha +publish +subscribe +select +cluster|slots +cluster|shards +asking +command"
 
 func do(t *testing.T, s *testbed.Server, command string) {
@@ -270,7 +270,7 @@ func TestWhatBefallsAReceipt(t *testing.T) {
 	rows.lost(five...)
 
 	f.stop()
-	do(t, server, "DEL "+key) // as under a follower of the first release
+	do(t, server, "DEL "+key) // as if Redis had evicted it
 	w.follow(productRule)
 	w.change("")
 	rows.lost(five...)

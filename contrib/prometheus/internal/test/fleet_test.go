@@ -2,7 +2,6 @@ package nearcacheprom_test
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"net/http/httptest"
 	"sync"
