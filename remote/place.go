@@ -39,7 +39,7 @@ func (s *Store) suffixes() []string {
 }
 
 // Place returns the keys of the tokens that a record is checked against. Any copy is safe, since a bump replaces
-// them all; a change of copy, after resharding, costs a miss.
+// them all; a change of copy, after resharding, costs a miss or a call of FindMoved.
 func (s *Store) Place(record string, namespaces []string) []string {
 	if !s.link.Sharded() {
 		return namespaces

@@ -2,7 +2,8 @@
 -- if need be, and "bump" to replace it.
 --
 -- A bump leaves alone a token that it has made itself, and one made at the time since or later, which it returns after
--- an "L". A token's id is its maker's random text, and then the microsecond that it was made.
+-- an "L". One that it makes where there was none comes after an "N".
+-- A token's id is its maker's random text, and then the microsecond that it was made.
 local replies, extended = {}, {}
 for i, key in ipairs(KEYS) do
   local mode, random, life, since = unpack(ARGV, 4 * i - 3, 4 * i)
@@ -16,6 +17,7 @@ for i, key in ipairs(KEYS) do
     else
       token = 'nc1|' .. random .. micros .. '|' .. string.sub(micros, 1, -4)
       force(key, token, string.format('%d', math.max(ttl, tonumber(life)))) -- rule: bump-replaces-token
+      token = id and token or 'N' .. token
     end
   elseif id then
     if ttl < tonumber(life) then

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -51,6 +52,7 @@ type Write struct {
 	shard    link.ShardID // that confirmed it; zero if any part was redirected
 	began    mono.Time    // zero once Redis has confirmed it
 	since    int64        // like began, but in microseconds of Redis's clock; the later of the two counts
+	firstAt  int64        // when the oldest of the tokens in replaced was made
 	id       uint64       // begins each token that a bump makes
 }
 
@@ -58,7 +60,7 @@ type Write struct {
 // its caller will send it again on ErrAgain.
 func (w *Write) Begin(now mono.Time, awaited bool) {
 	w.began, w.since, w.awaited, w.replaced, w.shard = now, 0, awaited, 0, 0
-	w.id = rand.Uint64() >> 12
+	w.id, w.firstAt = rand.Uint64()>>12, 0
 }
 
 // BeginAt is Begin for a write that counts as made at a given microsecond in Redis's clock.
@@ -71,7 +73,7 @@ func (w *Write) BeginAt(micros int64) {
 func (w *Write) Defer() { w.Set, w.awaited = nil, false }
 
 // Repeat makes a confirmed write one to send again. Redis skips it where it still has it.
-func (w *Write) Repeat() { w.replaced, w.shard = 0, 0 }
+func (w *Write) Repeat() { w.replaced, w.shard, w.firstAt = 0, 0, 0 }
 
 // Changed reports whether Redis's confirmation was of a change, and not of a record or token that needed none, or of a
 // key that it did not have.
@@ -102,6 +104,7 @@ func (w *Write) Merge(other *Write) {
 	w.Checked = w.Checked && other.Checked
 	w.began, w.since, w.Doubts = max(w.began, other.began), max(w.since, other.since), min(w.Doubts, other.Doubts)
 	w.replaced &= other.replaced
+	w.firstAt = 0 // it may be older than the other write
 }
 
 // Supersedes reports whether w, a Set that began at a given time and has been stored, leaves a deferred write to its key
@@ -180,21 +183,24 @@ func (w *Write) confirmTombstone(reply *link.Reply) error {
 // stampDigits is the length of Redis's time in microseconds, which ends a token's id.
 const stampDigits = 16
 
-// confirmBump takes the reply for one copy of a token, and returns when that token was made.
-func (w *Write) confirmBump(reply *link.Reply, copy int) (made int64, err error) {
+// confirmBump takes the reply for one copy of a token.
+func (w *Write) confirmBump(reply *link.Reply, copy int) error {
 	text, skipped := strings.CutPrefix(reply.Text, "L")
+	text, absent := strings.CutPrefix(text, "N")
 	id, _, _ := parseToken(text, 0)
 	split := max(len(id)-stampDigits, 0)
-	made, _ = strconv.ParseInt(id[split:], 10, 64)
+	made, _ := strconv.ParseInt(id[split:], 10, 64)
 	if skipped && id[:split] != strconv.FormatUint(w.id, 36) && !w.accepts(made, reply.Clock) {
-		return 0, ErrAgain
+		return ErrAgain
 	}
 	if w.replaced == 0 || w.shard != 0 {
 		w.shard = reply.Shard
 	}
 	w.replaced.add(copy)
-	w.changed = w.changed || !skipped || w.began != 0 // an earlier attempt may have made it
-	return made, nil
+	w.changed = w.changed || !skipped && !absent || w.began != 0 // an earlier attempt may have made it
+	// A repeat skips every token that is as new as this. A later time would undo a bump that crossed this one.
+	w.firstAt = min(cmp.Or(w.firstAt, made), made)
+	return nil
 }
 
 // part is one op of a write.
@@ -239,7 +245,6 @@ func (s *Store) appendOps(ops []link.Op, writes []Write) ([]link.Op, []part) {
 
 func confirm(writes []Write, parts []part, replies []link.Reply) []error {
 	errs := make([]error, len(writes))
-	var latest int64 // of the tokens of the bump in hand
 	for i, p := range parts {
 		w, reply := &writes[p.write], &replies[i]
 		err := reply.Err
@@ -250,9 +255,7 @@ func confirm(writes []Write, parts []part, replies []link.Reply) []error {
 		case !w.Bump:
 			w.shard, err = reply.Shard, w.confirmTombstone(reply)
 		default:
-			var made int64
-			made, err = w.confirmBump(reply, p.copy)
-			latest = max(latest, made)
+			err = w.confirmBump(reply, p.copy)
 		}
 		if err != nil && (errs[p.write] == nil || errors.Is(errs[p.write], ErrAgain)) {
 			errs[p.write] = err
@@ -261,10 +264,10 @@ func confirm(writes []Write, parts []part, replies []link.Reply) []error {
 			continue
 		}
 		if w.Bump && errs[p.write] == nil {
-			w.confirmed(latest, w.changed)
+			w.confirmed(w.firstAt, w.changed)
 		}
 		// A Set has not yet met the tombstone's check, which it does if it falls back on that.
-		w.awaited, latest = w.awaited && p.stores, 0
+		w.awaited = w.awaited && p.stores
 	}
 	return errs
 }

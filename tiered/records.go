@@ -108,6 +108,7 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 func (rs *records[K, V]) send(q *request[K, V], batch []*read[K, V], began mono.Time, patience time.Duration, queries []*remote.Query, step reads.Step) (failure error) {
 	s, caller := rs.service, q.ctx
 	ctx, end := s.hooks.start(caller, Operation{OperationRead, rs.keys.Name, len(queries)})
+	movable := rs.unbumped(q, batch)
 	if step == reads.Lease {
 		s.store.Lease(ctx, patience, rs.opts.LoadTimeout, queries)
 	} else if first := (replicaFirst[K, V]{rs.parts}); rs.replicas != nil && first.suits(q) {
@@ -115,6 +116,7 @@ func (rs *records[K, V]) send(q *request[K, V], batch []*read[K, V], began mono.
 	} else {
 		s.store.ReadSince(ctx, began, patience, queries)
 	}
+	rs.findMoved(ctx, began, patience, movable)
 	for _, query := range queries {
 		failure = cmp.Or(failure, query.Err)
 	}

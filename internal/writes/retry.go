@@ -83,7 +83,7 @@ func (p *Path) retryKeys(ctx context.Context, all []string) {
 		a := p.send(ctx, p.patience(0), slices.Clone(writes))
 		next := map[string]remote.Write{}
 		for _, w := range writes {
-			if w.Begun() {
+			if w.Begun() && w.Doubts == 0 { // one that is only in doubt has been confirmed whole
 				// It has reached its copies piecemeal, so a loader may have built on an old value and stored that under a new token.
 				w.Begin(mono.Now(), false)
 				next[w.Key] = w
