@@ -51,7 +51,7 @@ elseif #fields > 2 then
     local at = first + 2 * (i - 3)
     local sum = ARGV[at + 1]
     if got[i] then
-      sum = add(got[i], sum)
+      sum = add(got[i], sum) -- rule: send-adds-to-sum
     else
       grown = grown + weight(ARGV[at])
     end

@@ -24,6 +24,8 @@ const (
 	Named      Topology = "named"       // a primary and its replica behind one name
 	OneAddress Topology = "one-address" // many slots behind one address
 	All        Topology = "all"
+
+	embedded Topology = "embedded" // for tests: miniredis, which suffers no fault
 )
 
 var topologies = []Topology{Single, Sentinel, Cluster, Named, OneAddress}
@@ -44,16 +46,18 @@ type Config struct {
 	Scan           int // rows in a batch read that follows each action
 	FailoverWeight int // how many times as often as another fault each failover or restore is dealt
 	Counters       bool
+	Floods         bool
 
-	hook       redis.Hook    // for tests: added to every Redis client
-	onlyFault  string        // for tests: the servers suffer no other, and no other target any
-	everyFault bool          // for tests: a round outlasts Duration until the servers have met every fault, a read was stale, and a replica answered
-	workerRest time.Duration // for tests: leaves the processor to others
+	hook        redis.Hook    // for tests: added to every Redis client
+	onlyFault   string        // for tests: no target suffers another
+	everyFault  bool          // for tests: a round outlasts Duration until the servers have met every fault, a read was stale, and a replica answered
+	serversRest time.Duration // for tests: between the servers' faults, in place of a second
+	workerRest  time.Duration // for tests: leaves the processor to others
 }
 
 func (c *Config) check() error {
 	switch {
-	case c.Topology != All && !slices.Contains(topologies, c.Topology):
+	case c.Topology != All && c.Topology != embedded && !slices.Contains(topologies, c.Topology):
 		return fmt.Errorf("-topology must be single, sentinel, cluster, named, one-address or all, not %q", c.Topology)
 	case c.Seeds < 0 || c.Reads < 0 || c.PastLocal < 0 || c.Writes < 0 || c.Failovers < 0:
 		return errors.New("-seeds, -reads, -past-local, -writes and -failovers must not be negative")

@@ -25,7 +25,7 @@ func firstRow(o *origin, name string) *row {
 // a read gets v1.
 func TestJudgement(t *testing.T) {
 	const fine, violation Limit = "fine", "violation"
-	everyRow := func(*row, *write) bool { return true }
+	everyRow := func(*row) bool { return true }
 	flushed := window{limit: FenceLost, from: 1020 * ms, to: 1030 * ms, covers: everyRow}
 	bypassed := window{limit: FenceUnreachable, from: 1020 * ms, to: 1099 * ms, instance: 1}
 	online := lateLoad{version: 1, at: 1100 * ms, instance: 1, since: 1099 * ms}

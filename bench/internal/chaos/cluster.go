@@ -12,16 +12,18 @@ import (
 )
 
 const (
-	busKey = service + ":#bus:0"
-	// How many slots of busy rows, and of tokens, one resharding moves.
-	movedRows   = 24
-	movedTokens = 2
+	resharding = "resharding"
+	busKey     = service + ":#bus:0"
+	// How many slots of busy rows, of sessions and of tokens one resharding moves.
+	movedRows     = 24
+	movedSessions = 8
+	movedTokens   = 2
 )
 
 // cluster knows the slot of each row.
 type cluster struct {
 	*testbed.Cluster
-	origin  *origin
+	round   *round
 	slots   []int // by serial
 	busSlot int
 }
@@ -31,14 +33,14 @@ func (s *servers) startCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c := &cluster{Cluster: nodes, origin: s.round.origin}
+	c := &cluster{Cluster: nodes, round: s.round}
 	if err := c.findSlots(ctx); err != nil {
 		nodes.Close()
 		return err
 	}
 	s.Redis, s.pick = nodes, c.pick
 	promote, settle := func(ctx context.Context, sh shard) error { return c.Failover(ctx, sh.index) }, whole(c.Settle)
-	s.own = append(s.replicaFaults(settle), s.on("resharding", c.reshard))
+	s.own = append(s.replicaFaults(settle), s.on(resharding, c.reshard))
 	s.failovers = append(s.crashes(promote, settle),
 		// This one loses nothing, so it excuses nothing.
 		s.on("orderly failover", func(ctx context.Context, _ *rand.Rand, sh shard) error {
@@ -52,7 +54,7 @@ func (s *servers) startCluster(ctx context.Context) error {
 
 func (c *cluster) findSlots(ctx context.Context) error {
 	replies, err := c.Servers[0].Admin().Pipelined(ctx, func(pipe redis.Pipeliner) error {
-		for _, r := range c.origin.rows {
+		for _, r := range slices.Concat(c.round.origin.rows, c.round.sessions.rows()) {
 			pipe.ClusterKeySlot(ctx, r.key)
 		}
 		return nil
@@ -82,12 +84,15 @@ func (c *cluster) pick(ctx context.Context, rng *rand.Rand) (sh shard, err error
 	return sh, err
 }
 
-// reshard moves the slots of busy rows, of tokens and of the bus to a shard, and leaves them half moved for a while.
+// reshard moves the slots of busy rows, of sessions, of tokens and of the bus to a shard, and leaves them half moved for a while.
 func (c *cluster) reshard(ctx context.Context, rng *rand.Rand, to shard) error {
 	slots := []int{c.busSlot}
 	for range movedRows {
-		t := c.origin.tables[rng.IntN(len(c.origin.tables))]
+		t := pick(rng, c.round.origin.tables, 1)
 		slots = append(slots, c.slots[t.rows[0][rng.IntN(min(8, len(t.rows[0])))].serial])
+	}
+	for range movedSessions {
+		slots = append(slots, c.slots[pick(rng, c.round.sessions.rows(), 1).serial])
 	}
 	donor, _, err := c.Roles(ctx, (to.index+1)%testbed.Shards)
 	if err != nil {

@@ -18,9 +18,11 @@ import (
 )
 
 const (
-	saveEvery = 20 * time.Millisecond
-	keyLife   = 20 * time.Millisecond // all instances add to one key for this long
-	adders    = 4                     // on each instance
+	counterName = "views"
+	counterKey  = service + ":#counter:" + counterName
+	saveEvery   = 20 * time.Millisecond
+	keyLife     = 20 * time.Millisecond // all instances add to one key for this long
+	adders      = 4                     // on each instance
 )
 
 var errSave = errors.New("injected failure of Save")
@@ -67,7 +69,7 @@ func (c *counters) spawn(id int) (err error) {
 	if c.round.hook != nil {
 		p.rdb.AddHook(c.round.hook)
 	}
-	p.Counter, err = counter.New(p.rdb, counter.Options[int64]{Service: service, Name: "views", Save: c.save, SaveEvery: saveEvery, Logger: options.Logger})
+	p.Counter, err = counter.New(p.rdb, counter.Options[int64]{Service: service, Name: counterName, Save: c.save, SaveEvery: saveEvery, Logger: options.Logger})
 	if err != nil {
 		return errors.Join(err, p.rdb.Close())
 	}

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,17 +36,51 @@ func (c *checker) explain(a *answer, began mono.Time, missed *write) string {
 		}
 	}
 	out.WriteString(strings.Join(loads[max(0, len(loads)-shown):], ""))
-	for _, l := range c.lossesAround(missed, began) {
+	return out.String() + c.explainFaults(missed, began)
+}
+
+// explainFaults tells of the faults between a write and a read.
+func (c *checker) explainFaults(w *write, began mono.Time) string {
+	var out strings.Builder
+	for _, l := range c.lossesAround(w, began) {
 		fmt.Fprintf(&out, "\n  %s until %s: writes may be undone; %s reached the new primary at %s, and its repair was due at %s",
-			c.stamp(l.from), c.stamp(l.to), instanceName(missed.instance),
-			c.stamp(c.reaches[missed.instance].firstContact(l.heir, l.to)), c.stamp(c.repairDue(l, missed.instance)))
+			c.stamp(l.from), c.stamp(l.to), instanceName(w.instance),
+			c.stamp(c.reaches[w.instance].firstContact(l.heir, l.to)), c.stamp(c.repairDue(l, w.instance)))
 	}
 	for _, e := range c.events {
-		if e.from < began && e.to > missed.sent.get().Add(-time.Second) {
+		if e.from < began && e.to > w.sent.get().Add(-time.Second) {
 			fmt.Fprintf(&out, "\n  %s until %s: %s", c.stamp(e.from), c.stamp(e.to), e.what)
 		}
 	}
 	return out.String()
+}
+
+// explainSession tells a violation's history: the read, the session's writes around the one that it missed, and the faults.
+func (c *checker) explainSession(r *sessionRead, missed effect) string {
+	const before, after = 4, 6
+	var out strings.Builder
+	fmt.Fprintf(&out, "%s until %s: %s of %s on %s got %s", c.stamp(r.began), c.stamp(r.ended), r.method, r.key, instanceName(r.instance), describeSession(r.version))
+	history := r.sentBetween(longAgo, r.ended)
+	at := slices.Index(history, missed)
+	for i, e := range history {
+		mark := ""
+		switch {
+		case i == at:
+			mark = " <- missed"
+		case (i < at-before || i > at+after) && (r.version == 0 || e.version != r.version):
+			continue
+		}
+		fmt.Fprintf(&out, "\n  %s %s: %s on %s, returned %s, confirmed %s%s", c.stamp(e.sent.get()), describeSession(e.version),
+			e.name, instanceName(e.instance), c.stamp(e.ended.get()), c.stamp(e.confirmed.get()), mark)
+	}
+	return out.String() + c.explainFaults(&missed.write, r.ended)
+}
+
+func describeSession(version int64) string {
+	if version == 0 {
+		return "nothing"
+	}
+	return fmt.Sprintf("v%d", version)
 }
 
 func (r *row) describe(version int64) string {

@@ -18,9 +18,10 @@ func (s *servers) undo(sh shard, from mono.Time, split bool) {
 	if sh.replica != nil {
 		heir = sh.replica
 	}
-	s.round.checker.lost(loss{span: span{from, mono.Now()}, heir: heir.Addr(), split: split, covers: func(r *row) bool {
-		return sh.holds(r) || sh.holdsBus
-	}})
+	s.round.checker.lost(loss{
+		span: span{from, mono.Now()}, heir: heir.Addr(), split: split, restore: sh.replica == nil,
+		holds: sh.holds, covers: func(r *row) bool { return sh.holds(r) || sh.holdsBus },
+	})
 }
 
 // crashes returns two failovers in which the primary is killed, replaced and brought back. Only what the replica had

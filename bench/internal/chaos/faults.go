@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -24,6 +26,11 @@ type lane struct {
 	target string
 	rest   time.Duration // between faults, on average
 	faults []fault
+}
+
+// keepOnly takes out the faults of other names, unless name is empty.
+func (l *lane) keepOnly(name string) {
+	l.faults = slices.DeleteFunc(l.faults, func(f fault) bool { return name != "" && f.name != name })
 }
 
 // run deals the faults like cards, so that a short round meets as many kinds as it can.
@@ -80,11 +87,35 @@ func (s *sender) lane(addrs []string) lane {
 		lasting("cut connections", func(rng *rand.Rand) func() { p.Cut(scope(rng)...); return func() { p.Cut() } }),
 		lasting("late requests", func(rng *rand.Rand) func() { return p.HoldRequests(script(rng)).Release }),
 		lasting("late replies", func(rng *rand.Rand) func() { return p.HoldReplies(script(rng)).Release }),
+		{brokenInFlight, s.breakInFlight},
 	}}
 	if s.id == noInstance {
 		l.rest *= 4 // every worker waits for this one sender
 	}
 	return l
+}
+
+const brokenInFlight = "connections broken with bytes on their way"
+
+// breakInFlight breaks the connections a few times, each as a script is sent. Those scripts reach Redis afterwards.
+func (s *sender) breakInFlight(ctx context.Context, rng *rand.Rand) error {
+	const breaks = 6
+	writesSession := func(c testbed.Command) bool {
+		return c.Script() == "write" && slices.ContainsFunc(c, func(word string) bool { return strings.HasPrefix(word, service+":session") })
+	}
+	anyScript := func(c testbed.Command) bool { return c.Script() != "" }
+	match := []func(testbed.Command) bool{writesSession, writesSession, testbed.Is("token"), anyScript}[rng.IntN(4)]
+	var arriving sync.WaitGroup
+	defer arriving.Wait()
+	for range breaks {
+		inFlight, lateBy := s.proxy.BreakInFlight(match), between(rng, maxStaleness/4, 2*maxStaleness)
+		arriving.Go(func() {
+			tasks.Sleep(ctx, lateBy)
+			inFlight.Release()
+		})
+		tasks.Sleep(ctx, between(rng, 0, maxStaleness/4))
+	}
+	return nil
 }
 
 func (in *instance) lane(addrs []string) lane {

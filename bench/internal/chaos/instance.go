@@ -36,13 +36,14 @@ type invalidator interface {
 
 // sender is an instance or the write-only handle, behind its own proxy.
 type sender struct {
-	id         int
-	checker    *checker
-	proxy      *testbed.Proxy
-	reach      *reach
-	rdb        redis.UniversalClient
-	handles    []invalidator // by table
-	dropTenant func(context.Context, string) error
+	id             int
+	checker        *checker
+	proxy          *testbed.Proxy
+	reach          *reach
+	rdb            redis.UniversalClient
+	handles        []invalidator // by table
+	sessionHandles []invalidator // likewise
+	dropTenant     func(context.Context, string) error
 
 	mu       sync.Mutex // guards deferred
 	deferred []*write
@@ -61,6 +62,22 @@ func (r *round) newSender(id int) *sender {
 func (s *sender) disconnect() {
 	s.rdb.Close()
 	s.proxy.Close()
+}
+
+// returned notes how a write has just ended, and returns the time.
+func (s *sender) returned(w *write, key string, err error) mono.Time {
+	now := mono.Now()
+	switch {
+	case err == nil:
+		w.acknowledge(now)
+	case errors.Is(err, tiered.ErrDeferred):
+		w.returned.set(now)
+		s.postpone(w)
+		s.checker.record(func(f *Findings) { f.DeferredCalls++ })
+	case !errors.Is(err, tiered.ErrDropped): // which promises nothing, and binds nobody
+		s.checker.wrong("%s of %s failed: %v", w.name, key, err)
+	}
+	return now
 }
 
 func (s *sender) postpone(w *write) {
@@ -102,6 +119,10 @@ func (r *round) newWriter() (*writer, error) {
 		cache, bad := tiered.NewCacheWriter(handle, t.writerOptions())
 		s.handles, err = append(s.handles, cache), errors.Join(err, bad)
 	}
+	for _, t := range r.sessions.tables {
+		cache, bad := tiered.NewCacheWriter(handle, t.writerOptions())
+		s.sessionHandles, err = append(s.sessionHandles, cache), errors.Join(err, bad)
+	}
 	return &writer{s, sync.OnceFunc(func() {
 		flushed := handle.Close() == nil
 		s.confirmDeferred(func() bool { return flushed })
@@ -112,10 +133,11 @@ func (r *round) newWriter() (*writer, error) {
 // instance is one process of the service. Neighbours differ in schema, as in a rolling deploy.
 type instance struct {
 	*sender
-	client  *tiered.Client
-	schema  int
-	caches  []*tiered.Cache[string, value] // by table
-	loaders []loader
+	client   *tiered.Client
+	schema   int
+	caches   []*tiered.Cache[string, value] // by table
+	loaders  []loader
+	sessions []*tiered.Cache[string, value] // by their table
 
 	copiesContexts bool        // with LoadContext
 	replicas       *replicaWay // nil if it reads only the primary
@@ -148,6 +170,14 @@ func (r *round) newInstance(id int) (_ *instance, err error) {
 			return nil, err
 		}
 		in.caches, in.handles, in.loaders = append(in.caches, cache), append(in.handles, cache), append(in.loaders, l)
+	}
+	for _, t := range r.sessions.tables {
+		cache, err := tiered.NewCache(in.client, t.sessionOptions())
+		if err != nil {
+			in.close()
+			return nil, err
+		}
+		in.sessions, in.sessionHandles = append(in.sessions, cache), append(in.sessionHandles, cache)
 	}
 	return in, nil
 }

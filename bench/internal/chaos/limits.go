@@ -21,20 +21,34 @@ const (
 	WithinReplicaLag Limit = "within_replica_lag"
 	OriginBehind     Limit = "origin_behind"
 	Overloaded       Limit = "overloaded"
+
+	// These are of sessions that are missing.
+	SessionEvicted Limit = "session_evicted"
+	SessionFlushed Limit = "session_flushed"
+	SessionUndone  Limit = "session_undone"
+	SessionCleared Limit = "session_cleared"
+	BumpLandedLate Limit = "bump_landed_late"
 )
 
-var limits = []Limit{WriteUndone, WriterDied, PrimaryCutOff, FenceLost, FenceUnreachable, FenceExpired, WithinReplicaLag, OriginBehind, Overloaded}
+var limits = []Limit{
+	WriteUndone, WriterDied, PrimaryCutOff, FenceLost, FenceUnreachable, FenceExpired, WithinReplicaLag, OriginBehind, Overloaded,
+	SessionEvicted, SessionFlushed, SessionUndone, SessionCleared, BumpLandedLate,
+}
 
 // window is a time in which a fault put some rows under a limit: FenceLost, or for one instance FenceUnreachable.
 // WriteUndone only tells the counter's ledger of a loss.
 type window struct {
 	limit    Limit
 	from, to mono.Time
-	covers   func(*row, *write) bool
+	covers   func(*row) bool
+	evicted  map[string]bool // the keys, without hash tags; nil if all of a shard is gone
 	instance int
 }
 
 func (w *window) overlaps(from, to mono.Time) bool { return w.from <= to && from <= w.to }
+
+// takes reports whether a window of FenceLost may have taken a key.
+func (w *window) takes(key string) bool { return w.evicted == nil || w.evicted[key] }
 
 // excuseAll returns the limit that a read falls under, or else a write that it had no excuse to miss.
 func (c *checker) excuseAll(a *answer, began mono.Time, missed []*write) (limit Limit, unexcused *write) {
@@ -93,7 +107,7 @@ func (c *checker) excuseFence(r *row, began mono.Time, w *write, came mono.Time)
 	case came < sent || began > came.Add(r.table.life()):
 	case came > sent.Add(fenceTTL):
 		return FenceExpired
-	case slices.ContainsFunc(c.windows, func(l window) bool { return l.limit == FenceLost && l.overlaps(sent, came) && l.covers(r, w) }):
+	case slices.ContainsFunc(c.windows, func(l window) bool { return l.limit == FenceLost && l.overlaps(sent, came) && l.covers(r) }):
 		return FenceLost
 	}
 	return ""

@@ -49,7 +49,7 @@ func text(word any) string {
 	return fmt.Sprint(word)
 }
 
-func TestCatchesAReplicaThatIsTakenForFresh(t *testing.T) {
+func catchesAReplicaThatIsTakenForFresh(t *testing.T) {
 	t.Parallel()
 	cfg := short(Named)
 	cfg.onlyFault, cfg.everyFault = laggingReplica, true

@@ -34,7 +34,8 @@ type Findings struct {
 	Misses      uint64 `json:"misses"`
 	ReplicaHits uint64 `json:"replica_hits"` // among RedisHits
 
-	Totals Totals `json:"counter_totals"`
+	Sessions Sessions `json:"sessions"`
+	Totals   Totals   `json:"counter_totals"`
 
 	Faults   map[string]int64 `json:"faults"`
 	Examples []string         `json:"examples,omitempty"` // of violations and failed reads
@@ -96,6 +97,7 @@ func (r *Report) add(round Round) {
 	r.RedisHits += round.RedisHits
 	r.ReplicaHits += round.ReplicaHits
 	r.Misses += round.Misses
+	r.Sessions.add(round.Sessions)
 	r.Totals.add(round.Totals)
 	for limit, n := range round.Limits {
 		r.Limits[limit] += n
@@ -135,6 +137,7 @@ func (r *Report) Print(out io.Writer) error {
 	fmt.Fprintf(w, "reads given up by the caller\t%d\n", r.GivenUp)
 	fmt.Fprintf(w, "stale reads within the bound\t%d\n", r.StaleReads)
 	fmt.Fprintf(w, "oldest stale read\t%.1f ms (MaxStaleness is %d ms)\n", r.OldestStaleReadMS, r.MaxStalenessMS)
+	fmt.Fprintf(w, "reads of sessions checked\t%v\n", r.Sessions)
 	fmt.Fprintf(w, "counter totals checked\t%v\n", r.Totals)
 	fmt.Fprintln(w, "\nreads under a stated limit")
 	for _, limit := range limits {

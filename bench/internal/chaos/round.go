@@ -23,6 +23,7 @@ type round struct {
 	seed      uint64
 	streams   uint64
 	origin    *origin
+	sessions  *sessions
 	checker   *checker
 	servers   *servers
 	instances []*instance
@@ -32,6 +33,7 @@ type round struct {
 
 func play(ctx context.Context, cfg Config, topology Topology, seed uint64) (Round, error) {
 	r := &round{Config: cfg, seed: seed, origin: newOrigin(cfg.Keys), checker: newChecker()}
+	r.sessions = newSessions(cfg.Keys, len(r.origin.rows))
 	defer r.close()
 	if err := r.start(ctx, topology); err != nil {
 		return Round{}, err
@@ -55,6 +57,7 @@ func play(ctx context.Context, cfg Config, topology Topology, seed uint64) (Roun
 		}
 	}
 	r.checker.record(r.servers.countFailovers)
+	r.sessions.judge(r.checker)
 	return Round{seed, topology, seconds, r.checker.verdict()}, nil
 }
 
@@ -106,20 +109,25 @@ func (r *round) storm(ctx context.Context) error {
 		rng := r.random()
 		group.Go(func() error { return l.run(ctx, injecting, rng, r.checker) })
 	}
-	run(r.servers.lane())
-	if r.onlyFault == "" {
-		run(r.origin.lane())
-		run(r.visitors())
-		run(r.writer.lane(r.servers.Addrs()))
-		for _, in := range r.instances {
-			run(in.lane(r.servers.Addrs()))
+	lanes := []lane{r.servers.lane(), r.origin.lane(), r.visitors(), r.writer.lane(r.servers.Addrs())}
+	for _, in := range r.instances {
+		lanes = append(lanes, in.lane(r.servers.Addrs()))
+	}
+	for i := range lanes {
+		lanes[i].keepOnly(r.onlyFault)
+		if len(lanes[i].faults) > 0 {
+			run(lanes[i])
 		}
 	}
 	working := tasks.NewGroup()
-	finished := make(chan struct{}, r.Instances*r.Workers)
+	finished := make(chan struct{}, r.Instances*(r.Workers+sessionWorkers))
 	for _, in := range r.instances {
 		for i := range r.Workers {
 			w := r.newWorker(in, r.random(), i%4 == 0)
+			working.Go(func(ctx context.Context) { w.run(ctx); finished <- struct{}{} })
+		}
+		for range sessionWorkers {
+			w := r.newSessionWorker(in, r.random())
 			working.Go(func(ctx context.Context) { w.run(ctx); finished <- struct{}{} })
 		}
 		working.Go(in.watchOutbox)
@@ -130,7 +138,7 @@ func (r *round) storm(ctx context.Context) error {
 	}
 
 	tasks.Sleep(ctx, r.Duration)
-	for r.everyFault && !r.checker.hasSeen(r.servers.lane().faults) && tasks.Sleep(ctx, 100*time.Millisecond) {
+	for r.everyFault && !r.checker.hasSeen(lanes[0].faults) && tasks.Sleep(ctx, 100*time.Millisecond) {
 	}
 	for from := mono.Now(); r.everyFault && r.onlyFault == "" && !r.checker.hasSeenStaleness() && mono.Since(from) < patience &&
 		tasks.Sleep(ctx, 100*time.Millisecond); {
@@ -159,6 +167,7 @@ func (r *round) calm(ctx context.Context) error {
 	var sweeping sync.WaitGroup
 	for _, in := range r.instances {
 		sweeping.Go(r.newWorker(in, r.random(), false).sweep)
+		sweeping.Go(r.newSessionWorker(in, r.random()).sweep)
 	}
 	sweeping.Wait()
 	if r.everyFault {

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -47,6 +48,8 @@ func startServers(ctx context.Context, r *round, topology Topology) (*servers, e
 		err = s.startNamed()
 	case OneAddress:
 		err = s.startAlone(testbed.StartOneAddress)
+	case embedded:
+		s.Redis, err = testbed.StartEmbedded(maxStaleness)
 	default:
 		err = s.startAlone(testbed.StartServer)
 	}
@@ -81,18 +84,18 @@ func (s *servers) lane() lane {
 		s.on("SCRIPT FLUSH", func(ctx context.Context, _ *rand.Rand, sh shard) error {
 			return sh.primary.Admin().ScriptFlush(ctx).Err()
 		}),
-		s.on("eviction", func(ctx context.Context, rng *rand.Rand, sh shard) error {
-			defer s.lose(sh, mono.Now())
-			return squeeze(ctx, rng, sh.primary.Admin(), "allkeys-random", 0.95)
-		}),
+		s.on("eviction", s.evictAtRandom),
+		s.on("evicted records", s.evictRecords),
+		s.on("evicted tokens", s.evictTokens),
+		s.on(evictedWitnesses, s.evictWitnesses),
 		s.on("out of memory", func(ctx context.Context, rng *rand.Rand, sh shard) error {
 			return squeeze(ctx, rng, sh.primary.Admin(), "noeviction", 0.5)
 		}),
 	})
-	if only := s.round.onlyFault; only != "" {
-		faults = slices.DeleteFunc(faults, func(f fault) bool { return f.name != only })
+	if s.round.Floods {
+		faults = append(faults, s.on(floodedWitnesses, s.flood))
 	}
-	return lane{"Redis", time.Second, faults}
+	return lane{"Redis", cmp.Or(s.round.serversRest, time.Second), faults}
 }
 
 func (s *servers) countFailovers(f *Findings) {
@@ -113,7 +116,7 @@ func squeeze(ctx context.Context, rng *rand.Rand, admin *redis.Client, policy st
 	return errors.Join(err, admin.ConfigSet(ctx, "maxmemory", "0").Err())
 }
 
-// lose notes that a shard may have lost keys since from. A record's tokens are on its own shard.
+// lose notes that a shard may have lost all its keys since from. A record's tokens are on its own shard.
 func (s *servers) lose(sh shard, from mono.Time) {
-	s.round.checker.allow(window{limit: FenceLost, from: from, to: mono.Now(), covers: func(r *row, _ *write) bool { return sh.holds(r) }})
+	s.round.checker.allow(window{limit: FenceLost, from: from, to: mono.Now(), covers: sh.holds})
 }

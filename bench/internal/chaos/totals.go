@@ -107,7 +107,7 @@ func (l *ledger) judge(c *checker) {
 		}
 		found.Checked, found.Adds = found.Checked+1, found.Adds+t.accepted
 		lostData := slices.ContainsFunc(c.windows, func(w window) bool {
-			return (w.limit == FenceLost || w.limit == WriteUndone) && w.overlaps(t.from, t.to)
+			return (w.limit == FenceLost || w.limit == WriteUndone) && w.takes(counterKey) && w.overlaps(t.from, t.to)
 		})
 		history := fmt.Sprintf("counter key %d, unsaved from %s to %s: Add accepted %d, Redis confirmed %d, and the database has %d",
 			key, c.stamp(t.from), c.stamp(t.to), t.accepted, t.confirmed, t.saved)

@@ -44,18 +44,10 @@ func TestLedgerJudgesTotals(t *testing.T) {
 
 func TestCatchesACounterThatCountsWrong(t *testing.T) {
 	t.Parallel()
-	m := &mutation{script: "counter-send", old: "sum = add(got[i], sum)", new: ""}
-	const seeds = 50 // a round may lose all its data by a fault, which excuses a wrong total
-	for seed := range uint64(seeds) {
-		cfg := short(Single)
-		cfg.Seed, cfg.hook, cfg.Counters, cfg.Workers = seed, m, true, 1
-		report := run(t, cfg)
-		if !m.edited.Load() {
-			t.Fatalf("the %s script no longer has %q", m.script, m.old)
-		}
-		if report.Violations > 0 && strings.Contains(report.Examples[0], "counter key") {
-			return
-		}
+	cfg := only("none") // a loss of data would excuse a wrong total
+	cfg.Counters, cfg.Workers = true, 1
+	m := &mutation{script: "counter-send", rule: "send-adds-to-sum"}
+	if history := m.search(t, cfg); !strings.Contains(history, "counter key") {
+		t.Errorf("another violation was found: %s", history)
 	}
-	t.Fatalf("no violation in %d rounds", seeds)
 }

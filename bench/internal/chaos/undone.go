@@ -9,9 +9,11 @@ import (
 // loss is a failover or restore that may have undone what a shard confirmed between from and to.
 type loss struct {
 	span
-	covers func(*row) bool
-	heir   string // the address of the new primary
-	split  bool   // the old primary did not know until to that it had been replaced
+	covers  func(*row) bool
+	holds   func(*row) bool // the rows of that shard; covers has all, if it held the bus
+	restore bool
+	heir    string // the address of the new primary
+	split   bool   // the old primary did not know until to that it had been replaced
 
 	due map[int]mono.Time // by writer
 }

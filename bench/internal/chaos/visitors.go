@@ -11,7 +11,11 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-const visitorWorkers = 2
+const (
+	visitorWorkers = 2
+	// shutdownTime is the longest that a visitor takes to shut down.
+	shutdownTime = 8 * maxStaleness
+)
 
 // visitors is the lane of instances that start, work for a moment and end, as in a deploy.
 func (r *round) visitors() lane {
@@ -30,6 +34,8 @@ func (r *round) visitors() lane {
 				w := r.newWorker(in, rand.New(rand.NewPCG(rng.Uint64(), 0)), i == 0)
 				workers.Go(func() { w.run(working) })
 			}
+			sessions := r.newSessionWorker(in, rand.New(rand.NewPCG(rng.Uint64(), 0)))
+			workers.Go(func() { sessions.run(working) })
 			workers.Go(func() { in.watchOutbox(working) })
 			linger(ctx, rng)
 			return end(ctx, rng, in, func() { stop(); workers.Wait() })
@@ -38,7 +44,7 @@ func (r *round) visitors() lane {
 	return lane{"a passing instance", 2 * time.Second, []fault{
 		visit("Shutdown", func(ctx context.Context, _ *rand.Rand, in *instance, stopWork func()) error {
 			stopWork()
-			return in.shutdown(ctx, 8*maxStaleness)
+			return in.shutdown(ctx, shutdownTime)
 		}),
 		visit("Shutdown with deferred writes", func(ctx context.Context, rng *rand.Rand, in *instance, stopWork func()) error {
 			heal := in.proxy.Refuse()

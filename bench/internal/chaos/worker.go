@@ -16,13 +16,7 @@ const (
 	maxBatch   = 24
 )
 
-// action is something that a worker does, around one row.
-type action struct {
-	weight int
-	do     func(*worker, *row)
-}
-
-var actions = []action{
+var deck = deal([]action[func(*worker, *row)]{
 	{30, (*worker).get},
 	{40, (*worker).getOrLoad},
 	{40, (*worker).getEntry},
@@ -43,15 +37,7 @@ var actions = []action{
 	{5, (*worker).markDeletedMany},
 	{5, (*worker).bump},
 	{1, (*worker).clearOrDropTenant},
-}
-
-// deck holds each action as often as its weight.
-var deck = func() (deck []func(*worker, *row)) {
-	for _, a := range actions {
-		deck = append(deck, slices.Repeat([]func(*worker, *row){a.do}, a.weight)...)
-	}
-	return deck
-}()
+})
 
 // worker is one goroutine's stream of calls on one instance.
 type worker struct {
@@ -149,7 +135,7 @@ func (w *worker) target(skew int) *row {
 	case 1:
 		return w.origin.written.Load()
 	}
-	return w.pick(w.pickRows(), skew)
+	return pick(w.rng, w.pickRows(), skew)
 }
 
 // pickRows chooses a table and a tenant.
@@ -158,25 +144,8 @@ func (w *worker) pickRows() []*row {
 	return t.rows[w.rng.IntN(len(t.rows))]
 }
 
-// pick favours the first rows, more so as skew grows: races need crowded rows, and expiry quiet ones.
-func (w *worker) pick(rows []*row, skew int) *row {
-	u, at := w.rng.Float64(), float64(len(rows))
-	for range skew {
-		at *= u
-	}
-	return rows[int(at)]
-}
-
 // around returns r and a few other rows of its table and tenant.
-func (w *worker) around(r *row) []*row {
-	rows := []*row{r}
-	for range w.rng.IntN(maxBatch) {
-		if other := w.pick(r.table.rows[r.tenant], 2); !slices.Contains(rows, other) {
-			rows = append(rows, other)
-		}
-	}
-	return rows
-}
+func (w *worker) around(r *row) []*row { return around(w.rng, r, r.table.rows[r.tenant], maxBatch) }
 
 // call returns one that no load has seen.
 func (w *worker) call(r *row) *call {

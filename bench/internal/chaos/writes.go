@@ -3,8 +3,7 @@ package chaos
 import (
 	"cmp"
 	"context"
-	"errors"
-	"time"
+	"math/rand/v2"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/tiered"
@@ -24,38 +23,38 @@ type plan struct {
 type send func(ctx context.Context, to invalidator, versions map[string]int64) error
 
 // anySender is usually the worker's instance, and sometimes the write-only handle.
-func (w *worker) anySender() *sender {
-	if w.rng.IntN(16) == 0 {
-		return w.writer.sender
+func (r *round) anySender(rng *rand.Rand, home *instance) *sender {
+	if rng.IntN(16) == 0 {
+		return r.writer.sender
 	}
-	return w.home.sender
+	return home.sender
 }
 
 // sometimesGone says whether a write that could stand for either stands for a deletion.
 func (w *worker) sometimesGone() bool { return w.rng.IntN(8) == 0 }
 
 func (w *worker) invalidate(r *row) {
-	w.write(plan{name: "Invalidate", kind: versioned, by: w.anySender(), rows: []*row{r}},
+	w.write(plan{name: "Invalidate", kind: versioned, by: w.anySender(w.rng, w.home), rows: []*row{r}},
 		func(ctx context.Context, to invalidator, versions map[string]int64) error {
 			return to.Invalidate(ctx, w.key(r), versions[r.name])
 		})
 }
 
 func (w *worker) invalidateMany(r *row) {
-	w.write(plan{name: "InvalidateMany", kind: versioned, by: w.anySender(), rows: w.around(r)},
+	w.write(plan{name: "InvalidateMany", kind: versioned, by: w.anySender(w.rng, w.home), rows: w.around(r)},
 		func(ctx context.Context, to invalidator, versions map[string]int64) error {
 			return to.InvalidateMany(ctx, w.lendAll(versions))
 		})
 }
 
 func (w *worker) delete(r *row) {
-	w.write(plan{name: "Delete", kind: blind, by: w.anySender(), rows: []*row{r}, gone: w.sometimesGone()},
+	w.write(plan{name: "Delete", kind: blind, by: w.anySender(w.rng, w.home), rows: []*row{r}, gone: w.sometimesGone()},
 		func(ctx context.Context, to invalidator, _ map[string]int64) error { return to.Delete(ctx, w.key(r)) })
 }
 
 func (w *worker) deleteMany(r *row) {
 	rows := w.around(r)
-	w.write(plan{name: "DeleteMany", kind: blind, by: w.anySender(), rows: rows, gone: w.sometimesGone()},
+	w.write(plan{name: "DeleteMany", kind: blind, by: w.anySender(w.rng, w.home), rows: rows, gone: w.sometimesGone()},
 		func(ctx context.Context, to invalidator, _ map[string]int64) error {
 			return to.DeleteMany(ctx, w.keys(rows))
 		})
@@ -85,7 +84,7 @@ func (w *worker) valuesOf(rows []*row, versions map[string]int64) map[string]val
 }
 
 func (w *worker) markDeleted(r *row) {
-	w.write(plan{name: "MarkDeleted", kind: storing, by: w.anySender(), rows: []*row{r}, gone: true},
+	w.write(plan{name: "MarkDeleted", kind: storing, by: w.anySender(w.rng, w.home), rows: []*row{r}, gone: true},
 		func(ctx context.Context, to invalidator, versions map[string]int64) error {
 			return to.MarkDeleted(ctx, w.key(r), versions[r.name]-1)
 		})
@@ -112,14 +111,14 @@ func (w *worker) bump(r *row) {
 			rows = append(rows, t.rows[r.tenant][id])
 		}
 	}
-	w.write(plan{name: "Bump", kind: grouped, by: w.anySender(), rows: rows, gone: w.sometimesGone(), count: 1},
+	w.write(plan{name: "Bump", kind: grouped, by: w.anySender(w.rng, w.home), rows: rows, gone: w.sometimesGone(), count: 1},
 		func(ctx context.Context, to invalidator, _ map[string]int64) error {
 			return to.Bump(ctx, groupOf(r.id))
 		})
 }
 
 func (w *worker) clearOrDropTenant(r *row) {
-	p := plan{name: "Clear", kind: grouped, by: w.anySender(), rows: w.around(r), count: 1}
+	p := plan{name: "Clear", kind: grouped, by: w.anySender(w.rng, w.home), rows: w.around(r), count: 1}
 	if r.table.perTenant && w.rng.IntN(3) > 0 {
 		p.name = "DropTenant"
 		w.write(p, func(ctx context.Context, _ invalidator, _ map[string]int64) error {
@@ -139,29 +138,13 @@ func (w *worker) write(p plan, send send) {
 	}
 	first := p.rows[0]
 	w.origin.written.Store(first)
-	ctx := w.context(first)
-	switch w.rng.IntN(64) {
-	case 0, 1: // lets a later commit's write overtake this one
-		time.Sleep(time.Duration(w.rng.IntN(20)) * time.Millisecond)
-	case 2: // leaves commands on the wire, and the write in the outbox
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Duration(w.rng.IntN(2000))*time.Microsecond)
-		defer cancel()
-	}
+	ctx, cancel := dawdleOrHurry(w.context(first), w.rng)
+	defer cancel()
 
 	record.sent.set(mono.Now())
 	err := send(ctx, p.by.handles[first.table.index], versions)
 	w.reclaim()
-	switch now := mono.Now(); {
-	case err == nil:
-		record.acknowledge(now)
-	case errors.Is(err, tiered.ErrDeferred):
-		record.returned.set(now)
-		p.by.postpone(record)
-		w.checker.record(func(f *Findings) { f.DeferredCalls++ })
-	case !errors.Is(err, tiered.ErrDropped): // which promises nothing, and binds nobody
-		w.checker.wrong("%s of %s failed: %v", p.name, first.key, err)
-	}
+	p.by.returned(record, first.key, err)
 	w.writeCalls++
 	w.writes += int64(cmp.Or(p.count, len(p.rows)))
 	if w.rng.IntN(2) == 0 {

@@ -64,7 +64,7 @@ local function merge(raw, first, last, replies)
       number = tonumber(string.match(ARGV[i], '^%d+'))
       addAll(ARGV[i])
     end
-    replies[i] = add(number, number)
+    replies[i] = add(number, number) -- rule: witness-adds-one-number
   end
 
   raw = 'nc1|' .. born .. '|'
