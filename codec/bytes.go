@@ -37,6 +37,8 @@ func (raw) Unmarshal(data []byte, v any) error {
 
 func (raw) DecodesPlainly() bool { return true }
 
+func (raw) Format() string { return "bytes" }
+
 func isBytes(v reflect.Value) bool {
 	return v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8
 }

@@ -2,5 +2,6 @@
 // and zstd compression around any codec. All are safe for concurrent use. Packages fastjson and protobuf, below it,
 // have two more.
 //
-// Raise CacheOptions.Schema when a cache changes its codec, so that neither side of a deploy decodes the other's bytes.
+// A cache with a loader can change among these codecs in a deploy: each side misses the other's values. One without a
+// loader must raise CacheOptions.Schema, so that neither side decodes the other's bytes.
 package codec

@@ -11,20 +11,20 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/nearcache/nearcache/codec"
-	"github.com/nearcache/nearcache/internal/deep"
 	"github.com/nearcache/nearcache/internal/test/testpb"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/tiered"
 )
 
 // fate returns a function that says, in the words of the docs, what a codec makes of value.
-func fate[V any](value V, describe func(V) string) func(tiered.Codec) string {
+func fate[V any](sent V, describe func(V) string) func(tiered.Codec) string {
 	return func(c tiered.Codec) string {
 		var back V
-		data, err := c.Marshal(value)
+		data, err := c.Marshal(sent)
 		if err != nil || c.Unmarshal(data, &back) != nil {
 			return "refused"
 		}
-		if describe(back) == describe(value) && deep.Same(back, value) {
+		if describe(back) == describe(sent) && value.Same(back, sent) {
 			return "kept"
 		}
 		return describe(back)

@@ -13,7 +13,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
-	"github.com/nearcache/nearcache/internal/deep"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -26,8 +26,10 @@ type messagePack struct{}
 
 func (messagePack) DecodesPlainly() bool { return true }
 
+func (messagePack) Format() string { return "msgpack" }
+
 func (messagePack) Marshal(v any) ([]byte, error) {
-	v = deep.AddressOf(v)
+	v = value.AddressOf(v)
 	if err := packer.Check(reflect.ValueOf(v)); err != nil {
 		return nil, fmt.Errorf("codec: MessagePack: %w", err)
 	}
@@ -41,7 +43,7 @@ func (messagePack) Marshal(v any) ([]byte, error) {
 	return out.data, nil
 }
 
-var packer = deep.Encoder{
+var packer = value.Encoder{
 	Tag: "msgpack",
 	Delegates: func(t reflect.Type) bool {
 		return t == reflect.TypeFor[error]() || slices.ContainsFunc([]reflect.Type{
@@ -49,32 +51,23 @@ var packer = deep.Encoder{
 			reflect.TypeFor[encoding.BinaryMarshaler](), reflect.TypeFor[encoding.TextMarshaler](),
 		}, t.Implements)
 	},
-	Refuses: func(t reflect.Type) error {
-		if embedsItself(t, nil) {
-			return fmt.Errorf("%v embeds a type that embeds itself: tag that field `msgpack:\",noinline\"`", t)
+	Refuses: func(p *value.Plan) error {
+		if p.Kind == reflect.Struct && embedsItself(p, nil) {
+			return fmt.Errorf("%v embeds a type that embeds itself: tag that field `msgpack:\",noinline\"`", p.Type)
 		}
 		return nil
 	},
 }
 
 // embedsItself finds the structs whose fields msgpack would list without end.
-func embedsItself(t reflect.Type, outer []reflect.Type) bool {
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
+func embedsItself(p *value.Plan, outer []reflect.Type) bool {
+	if p.Kind == reflect.Pointer {
+		p = p.Elem
 	}
-	if t.Kind() != reflect.Struct {
-		return false
-	}
-	if slices.Contains(outer, t) {
-		return true
-	}
-	for f := range t.Fields() {
-		inlined := f.Anonymous && deep.Visible(f, "msgpack") && !strings.Contains(f.Tag.Get("msgpack"), ",noinline")
-		if inlined && embedsItself(f.Type, append(outer, t)) {
-			return true
-		}
-	}
-	return false
+	return slices.Contains(outer, p.Type) || slices.ContainsFunc(p.Fields, func(f *value.Field) bool {
+		inlined := f.Anonymous && f.Visible("msgpack") && !strings.Contains(f.Tag.Get("msgpack"), ",noinline")
+		return inlined && embedsItself(f.Plan, append(outer, p.Type))
+	})
 }
 
 // shallowWriter stops a recursion that runs through EncodeMsgpack methods, which no check beforehand can follow. Each
@@ -85,9 +78,9 @@ type shallowWriter struct {
 }
 
 func (w *shallowWriter) Write(p []byte) (int, error) {
-	const every, maxFrames = 4096, 20 * deep.MaxDepth
+	const every, maxFrames = 4096, 20 * value.MaxDepth
 	if w.writes++; w.writes%every == 0 && runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
-		return 0, fmt.Errorf("codec: MessagePack: %w", deep.ErrTooDeep)
+		return 0, fmt.Errorf("codec: MessagePack: %w", value.ErrTooDeep)
 	}
 	w.data = append(w.data, p...)
 	return len(p), nil
@@ -117,7 +110,7 @@ func wellFormed(data []byte) error {
 	rest, d := bytes.NewReader(data), msgpack.GetDecoder()
 	defer msgpack.PutDecoder(d)
 	d.Reset(rest)
-	if err := skip(d, deep.MaxDepth); err != nil {
+	if err := skip(d, value.MaxDepth); err != nil {
 		return err
 	}
 	if rest.Len() > 0 {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -31,7 +31,7 @@ func Zstd(inner tiered.Codec, maxBytes int) (tiered.Codec, error) {
 		return nil, fmt.Errorf("codec: Zstd: maxBytes is %d: want at least %d, or 0 for the default", maxBytes, zstd.MinWindowSize)
 	}
 	if inner == nil {
-		z.inner = jsonCodec{}
+		z.inner = value.JSON{}
 	}
 	// Neither starts a goroutine for whole buffers, so there is nothing to close. A single segment declares no window,
 	// which could be rounded up past the cap.
@@ -64,7 +64,9 @@ func (z *compressed) Marshal(v any) ([]byte, error) {
 	return append([]byte(plainMagic), plain...), nil
 }
 
-func (z *compressed) DecodesPlainly() bool { return heapsize.IsPlain(z.inner) }
+func (z *compressed) DecodesPlainly() bool { return value.IsPlain(z.inner) }
+
+func (z *compressed) Format() string { return "zstd " + value.FormatOf(z.inner) }
 
 func (z *compressed) Unmarshal(data []byte, v any) error {
 	if plain, ok := bytes.CutPrefix(data, []byte(plainMagic)); ok {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/nearcache/nearcache/internal/run/mono"
 
-	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 const (
@@ -73,7 +73,7 @@ func (t *Top[K]) Offer(hash uint64, key K, count float64, now mono.Time, window 
 		return true
 	}
 	memory := cmp.Or(t.shared, &t.own)
-	if size := heapsize.Allocation(int64(unsafe.Sizeof(*b))); b == nil && memory.take(size) {
+	if size := value.Allocation(int64(unsafe.Sizeof(*b))); b == nil && memory.take(size) {
 		if !cell.CompareAndSwap(nil, new(topBucket[K])) {
 			memory.take(-size)
 		}
@@ -105,11 +105,11 @@ func (b *topBucket[K]) enter(hash uint64, key K, fades int64, memory *allowance)
 	}
 	defer b.mu.Unlock()
 	at := b.find(hash)
-	bytes := heapsize.OfKey(key)
+	bytes := value.KeySize(key)
 	if bytes > longestKey || memory != nil && !memory.take(bytes-int64(b.bytes[at])) {
 		return false, true
 	}
-	b.keys[at], b.bytes[at] = heapsize.Trim(key), int32(bytes)
+	b.keys[at], b.bytes[at] = value.TrimKey(key), int32(bytes)
 	b.hashes[at].Store(hash)
 	b.fades[at].Store(fades)
 	return true, false

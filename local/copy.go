@@ -7,8 +7,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/nearcache/nearcache/internal/heapsize"
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // header is the untyped part of a Copy. What a hit reads comes last, next to the key and the value.
@@ -114,8 +114,8 @@ func newCopy[K comparable, V any](key K, scope string) (c *Copy[K, V], bytes int
 		*(*string)(unsafe.Pointer(&c.key)) = text[:len(keyText)]
 		return c, bytes
 	}
-	c.key = heapsize.Trim(key)
-	return c, bytes + heapsize.OfKey(key)
+	c.key = value.TrimKey(key)
+	return c, bytes + value.KeySize(key)
 }
 
 // withText makes a T, and joins two strings. Short text goes right behind the T, where comparing a key costs no further
@@ -125,7 +125,7 @@ func withText[T any](first, second string) (made *T, joined string, bytes int64)
 	switch n := len(first) + len(second); {
 	case n == 0 || n > 96:
 		made, text = new(T), make([]byte, n)
-		bytes = heapsize.Allocation(int64(unsafe.Sizeof(*made))) + heapsize.Allocation(int64(n))
+		bytes = value.Allocation(int64(unsafe.Sizeof(*made))) + value.Allocation(int64(n))
 	case n <= 8:
 		made, text, bytes = withRoom[T, [8]byte]()
 	case n <= 16:
@@ -146,7 +146,7 @@ func withRoom[T any, Room [8]byte | [16]byte | [24]byte | [48]byte | [96]byte]()
 		made T
 		room Room
 	})
-	return &whole.made, unsafe.Slice((*byte)(unsafe.Pointer(&whole.room)), len(whole.room)), heapsize.Allocation(int64(unsafe.Sizeof(*whole)))
+	return &whole.made, unsafe.Slice((*byte)(unsafe.Pointer(&whole.room)), len(whole.room)), value.Allocation(int64(unsafe.Sizeof(*whole)))
 }
 
 // Version is the value's version.

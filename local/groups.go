@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // recentGroups lets the copies of one cache or tenant share one list of marks.
@@ -24,5 +24,5 @@ func (r *recentGroups) share(marks []Mark) (shared *[]Mark, bytes int64) {
 	}
 	shared = new(slices.Clone(marks))
 	cell.Store(shared)
-	return shared, int64(unsafe.Sizeof(marks)) + heapsize.Allocation(8*int64(len(marks)))
+	return shared, int64(unsafe.Sizeof(marks)) + value.Allocation(8*int64(len(marks)))
 }

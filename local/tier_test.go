@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/heapsize"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/test/leaktest"
 )
@@ -30,10 +29,10 @@ func newCache(t *testing.T, budget int64) *Cache[int, string] {
 	return new(NewCache[int, string](tier))
 }
 
-func item(s *Cache[int, string], key int, value string) *Item[int, string] {
+func item(s *Cache[int, string], key int, text string) *Item[int, string] {
 	now := mono.Now()
 	return &Item[int, string]{
-		Key: key, Value: value, Bytes: heapsize.Allocation(int64(len(value))),
+		Key: key, Value: text, Bytes: value.Allocation(int64(len(text))),
 		Ticket: s.tier.Ticket(now), Mark: markOf(key), Groups: []Mark{cache, group}, Expires: now.Add(time.Hour),
 	}
 }

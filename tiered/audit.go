@@ -122,7 +122,7 @@ func (a *auditor[K, V]) differs(q *request[K, V], t *target[K], fill *remote.Val
 		return origin.version > fill.Version // otherwise it is a replica that lags
 	default:
 		cached, err := a.values.decode(fill.Bytes)
-		return err == nil && !a.values.same(origin.value, cached)
+		return err == nil && !a.values.same(origin.Value, cached)
 	}
 }
 

@@ -7,8 +7,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/nearcache/nearcache/internal/own"
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // maxPausing bounds the reads that Warm puts off because other instances are loading their keys.
@@ -63,7 +63,7 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 	var pausing []*read[K, V]
 	forget := func(K, Entry[V]) {}
 	for key := range keys {
-		if owned, _ := own.Copy(key); !c.copies.indirect || c.keys.alike(tenant, key, owned) {
+		if owned, _ := value.Detach(key); !c.copies.indirect || c.keys.alike(tenant, key, owned) {
 			key = owned // the sequence may reuse it for the next
 		}
 		if batch = append(batch, key); len(batch) < c.reader.window() {
@@ -101,7 +101,7 @@ func (c *Cache[K, V]) advanceMany(q *request[K, V], keys []K, found func(K, Entr
 		if hit := c.local(q, key); hit == nil {
 			missing = append(missing, key)
 		} else if !hit.NotFound() {
-			found(key, Entry[V]{Value: c.parts.values.clone(hit.Value), Version: hit.Version(), Source: SourceLocal})
+			found(key, Entry[V]{Value: c.parts.values.clone(&hit.Value), Version: hit.Version(), Source: SourceLocal})
 		}
 	}
 	for window := range slices.Chunk(missing, c.reader.window()) {

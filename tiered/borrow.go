@@ -4,10 +4,10 @@ import (
 	"context"
 	"strings"
 
-	"github.com/nearcache/nearcache/internal/own"
 	"github.com/nearcache/nearcache/internal/reads/lent"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/run/guard"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // What a caller lends, its context, tenant and keys, is ours only until the call returns. All work that may outlive
@@ -51,7 +51,7 @@ func (p *parts[K, V]) ownTarget(q *request[K, V], t *target[K]) target[K] {
 	if t.custody != keyLent {
 		return owned
 	}
-	key, whole := own.Copy(t.key)
+	key, whole := value.Detach(t.key)
 	if p.copies.indirect && !p.keys.names(q.tenant, key, t.query.Key) {
 		key, whole = t.key, false // it is spelled by its address
 	}

@@ -3,21 +3,21 @@ package tiered
 import (
 	"errors"
 	"fmt"
-	"log/slog"
-	"reflect"
 	"strconv"
 	"sync"
 
 	"github.com/nearcache/nearcache/internal/keys"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // Cache is a typed two-tier cache, safe for concurrent use.
 type Cache[K comparable, V any] struct {
-	// A local hit reads only these four.
+	// A local hit reads only these five.
 	copies copies[K, V]
 	keys   *keyspace[K]
 	txs    *transactions
-	simple bool // a local hit needs no Clone, no audit, and no spelling of its key
+	simple bool // a local hit needs no audit, and no spelling of its key
+	copied bool // as in values
 
 	parts       *parts[K, V]
 	client      *Client
@@ -64,32 +64,29 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 	}
 	bad := opts.complete(&c.service.opts)
 	ks, err := newKeyspace(c.service, opts.Name, opts.Scope, opts.Key)
-	if err = errors.Join(bad, err); err != nil {
+	kit, unfit := value.NewKit[V](opts.Codec, opts.Omit)
+	if err = errors.Join(bad, err, unfit); err != nil {
 		return nil, fmt.Errorf("tiered: cache %q: %w", opts.Name, err)
 	}
 	ks.groupsOf = opts.Namespaces
-	if opts.Key == nil && keys.HoldsTime(reflect.TypeFor[K]()) {
-		c.log.Always(slog.LevelWarn, "a time.Time in a key is spelled with its zone, so one instant can have several records, "+
-			"of which a write drops one; set CacheOptions.Key, and spell the time in UTC", ks.Subject())
-	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.caches[opts.Name] != nil {
 		return nil, ks.Errorf("Name is already used by another cache of this client")
 	}
-	cache := wire(c, &opts, ks)
+	cache := wire(c, &opts, ks, kit)
 	c.caches[opts.Name] = cache
 	c.service.census.Add(&ks.Cache, opts.Copies)
 	c.announcer.Add(opts.description())
 	return cache, nil
 }
 
-func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *keyspace[K]) *Cache[K, V] {
+func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *keyspace[K], kit *value.Kit[V]) *Cache[K, V] {
 	in, n := &client.instance, new(counts)
-	vs := &values[K, V]{opts: opts, keys: ks, log: in.log, sparesInput: sparesInput[V](opts.Codec)}
-	c := &Cache[K, V]{copies: newCopies(in, opts, ks, vs), keys: ks, txs: client.txs, client: client}
-	c.simple = !c.copies.indirect && opts.Clone == nil && opts.AuditRate == 0 && opts.Admit != AdmitNone
+	vs := newValues(kit, opts, ks, in.log)
+	c := &Cache[K, V]{copies: newCopies(in, opts, ks, vs), keys: ks, txs: client.txs, copied: vs.copied, client: client}
+	c.simple = !c.copies.indirect && opts.AuditRate == 0 && opts.Admit != AdmitNone
 	c.spare.New = func() any { return new(loneRead[K, V]) }
 	c.parts = &parts[K, V]{
 		instance: in, opts: opts, schema: strconv.Itoa(opts.Schema), keys: ks, values: vs, copies: &c.copies, counts: n,

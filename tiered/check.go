@@ -76,6 +76,7 @@ func (o *CacheOptions[K, V]) complete(service *Options) error {
 	c.scope(o.Scope, service)
 	c.require(o.ListKeys == nil || o.Scope != ScopeTenant, "ListKeys cannot be used with ScopeTenant: make the tenant part of the key of a ScopeGlobal cache")
 	c.require(o.Admit >= AdmitHot && o.Admit <= AdmitNone, fmt.Sprintf("Admit is %d: want AdmitHot, AdmitAll or AdmitNone", o.Admit))
+	c.require(!o.Shared || o.Clone == nil, "Shared says that a read makes no copy, and Clone how to make one: set one of them")
 	c.require(o.Jitter < 1, fmt.Sprintf("Jitter is %v: want a fraction below 1", o.Jitter))
 	c.require(o.AuditRate >= 0 && o.AuditRate <= 1, fmt.Sprintf("AuditRate is %v: want a fraction from 0 to 1", o.AuditRate))
 	o.Jitter = max(cmp.Or(o.Jitter, 0.1), 0)

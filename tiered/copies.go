@@ -6,16 +6,16 @@ import (
 
 	"github.com/nearcache/nearcache/hotkey"
 	"github.com/nearcache/nearcache/internal/keys"
-	"github.com/nearcache/nearcache/internal/own"
 	"github.com/nearcache/nearcache/internal/reads/admission"
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
 
 // copies is one cache's part of the local tier. It counts reads, to know which keys earn a copy.
 type copies[K comparable, V any] struct {
-	held     local.Cache[K, V]
+	held     local.Cache[K, value.Held[V]]
 	hits     stripedCounter
 	indirect bool // copies are found by the key's spelling
 
@@ -29,6 +29,8 @@ type copies[K comparable, V any] struct {
 	created mono.Time
 }
 
+type localCopy[K comparable, V any] = local.Copy[K, value.Held[V]]
+
 type scopedKey[K comparable] struct {
 	key    K
 	tenant string
@@ -36,7 +38,7 @@ type scopedKey[K comparable] struct {
 
 func newCopies[K comparable, V any](in *instance, opts *CacheOptions[K, V], ks *keyspace[K], vs *values[K, V]) copies[K, V] {
 	cs := copies[K, V]{
-		held: local.NewCache[K, V](in.tier), hits: in.counters.next(), indirect: keys.Indirect(reflect.TypeFor[K]()),
+		held: local.NewCache[K, value.Held[V]](in.tier), hits: in.counters.next(), indirect: keys.Indirect(reflect.TypeFor[K]()),
 		instance: in, opts: opts, keys: ks, values: vs, created: mono.Now(),
 		sketch: in.sketches.Deciding, top: hotkey.NewTop[scopedKey[K]](in.sketches.Deciding),
 	}
@@ -47,7 +49,7 @@ func newCopies[K comparable, V any](in *instance, opts *CacheOptions[K, V], ks *
 }
 
 // get returns the copy that answers q, if there is one, and counts the hit.
-func (cs *copies[K, V]) get(q *request[K, V], key K) *local.Copy[K, V] {
+func (cs *copies[K, V]) get(q *request[K, V], key K) *localCopy[K, V] {
 	if cs.opts.Admit == AdmitNone {
 		return nil
 	}
@@ -76,7 +78,7 @@ func (cs *copies[K, V]) foundBy(key K, tenant, redisKey string) (heldKey K, scop
 }
 
 // sample feeds a local hit to the sketch, so that a hot key stays hot.
-func (cs *copies[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now mono.Time) {
+func (cs *copies[K, V]) sample(hit *localCopy[K, V], key K, tenant string, now mono.Time) {
 	count, top := cs.count(hit.Hash(), key, tenant, hit.Weight(), now)
 	cs.held.Note(hit, admission.SampleEvery(count, top, cs.ranking))
 }
@@ -84,7 +86,7 @@ func (cs *copies[K, V]) sample(hit *local.Copy[K, V], key K, tenant string, now 
 // count returns about how often the key has been read within LocalTTL, and whether it is among the hottest.
 func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, now mono.Time) (count float64, top bool) {
 	if cs.indirect {
-		key, _ = own.Copy(key) // HotKeys may report it long after the call
+		key, _ = value.Detach(key) // HotKeys may report it long after the call
 	}
 	count = cs.sketch.Add(hash, reads, now, cs.opts.LocalTTL)
 	return count, cs.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, cs.opts.LocalTTL)
@@ -102,18 +104,18 @@ func (cs *copies[K, V]) keep(t *target[K], d decoded[V], held *remote.Value) {
 	if !d.keepable && !held.NotFound || cs.opts.Admit == AdmitNone || cs.mode.current() != ModeNormal {
 		return
 	}
-	item := local.Item[K, V]{
-		Value: d.value, Bytes: d.cost, Version: held.Version, NotFound: held.NotFound,
+	item := local.Item[K, value.Held[V]]{
+		Value: d.Held, Bytes: d.cost, Version: held.Version, NotFound: held.NotFound,
 		Ticket: t.ticket, Mark: cs.keys.RecordMark(t.query.Key), Groups: cs.keys.GroupMarks(t.namespaces),
 		Expires: min(held.Expires, mono.Now().Add(cs.opts.LocalTTL)),
 	}
 	item.Key, item.Scope = cs.foundBy(t.key, t.tenant, t.query.Key)
-	if !cs.held.Put(&item) || held.NotFound || cs.opts.Clone != nil {
+	if !cs.held.Put(&item) || held.NotFound || !cs.opts.Shared || d.asLoaded {
 		return
 	}
 	for _, hooks := range cs.service.hooks.all() {
 		if hooks.Shared != nil {
-			hooks.Shared(cs.keys.Name, t.query.Key, cs.values.intact(d.value, held.Bytes))
+			hooks.Shared(cs.keys.Name, t.query.Key, cs.values.intact(d.Value, held.Bytes))
 		}
 	}
 }

@@ -80,21 +80,43 @@ func ExampleCacheOptions_ttlFor() {
 	// over origin
 }
 
-// With Clone, a caller may change what it gets.
-func ExampleCacheOptions_clone() {
+// A caller may change what it gets, unless the cache is Shared.
+func ExampleCacheOptions_ownership() {
 	ctx, shop := newShop()
 	defer shop.close()
 	tags := orExit(tiered.NewCache(shop.instance(), tiered.CacheOptions[int, []string]{
 		Name:  "tags",
 		Admit: tiered.AdmitAll,
 		Load:  func(context.Context, int) ([]string, error) { return []string{"sale", "new"}, nil },
-		Clone: slices.Clone[[]string],
 	}))
 
 	mine := orExit(tags.Get(ctx, 1))
 	slices.Sort(mine)
 	fmt.Println(mine, orExit(tags.Get(ctx, 1)))
 	// Output: [new sale] [sale new]
+}
+
+// NewCache names a field that JSON would lose, and Omit allows that.
+func ExampleCacheOptions_omit() {
+	type User struct {
+		Name     string
+		Password string `json:"-"`
+	}
+	ctx, shop := newShop()
+	defer shop.close()
+	client, options := shop.instance(), tiered.CacheOptions[int, User]{
+		Name: "user",
+		Load: func(context.Context, int) (User, error) { return User{"anna", "secret"}, nil },
+	}
+	_, err := tiered.NewCache(client, options)
+	fmt.Println(err)
+
+	options.Omit = []string{"User.Password"}
+	users := orExit(tiered.NewCache(client, options))
+	fmt.Printf("%+v\n", orExit(users.Get(ctx, 1)))
+	// Output:
+	// tiered: cache "user": JSON never carries User.Password (tagged json:"-"). If the cache may lose that, set Omit: []string{"User.Password"}. To keep it: Codec: codec.MessagePack() carries a field that is tagged json:"-"
+	// {Name:anna Password:}
 }
 
 // Ids that do not exist are turned away without a load, and a new row is found once it is invalidated.

@@ -5,7 +5,6 @@ import (
 
 	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/internal/run/mono"
-	"github.com/nearcache/nearcache/local"
 )
 
 // Source is the tier that answered.
@@ -59,7 +58,10 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 		if hit.NotFound() {
 			return value, c.parts.loader.notFound
 		}
-		return hit.Value, nil
+		if c.copied {
+			return c.parts.values.clone(&hit.Value), nil
+		}
+		return hit.Value.Value, nil
 	}
 	entry, err := c.getRemote(request[K, V]{ctx: ctx, tenant: tenant, load: load}, key, now)
 	return entry.Value, err
@@ -98,11 +100,11 @@ func (c *Cache[K, V]) get(q request[K, V], key K) (Entry[V], error) {
 	case hit.NotFound():
 		return Entry[V]{Source: SourceLocal}, c.parts.loader.notFound
 	}
-	return Entry[V]{Value: c.parts.values.clone(hit.Value), Version: hit.Version(), Source: SourceLocal}, nil
+	return Entry[V]{Value: c.parts.values.clone(&hit.Value), Version: hit.Version(), Source: SourceLocal}, nil
 }
 
 // local returns the copy that answers q, if there is one.
-func (c *Cache[K, V]) local(q *request[K, V], key K) *local.Copy[K, V] {
+func (c *Cache[K, V]) local(q *request[K, V], key K) *localCopy[K, V] {
 	hit := c.copies.get(q, key)
 	if hit != nil && c.auditor != nil {
 		c.auditor.sample(q, key)

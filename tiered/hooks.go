@@ -20,8 +20,8 @@ type Hooks struct {
 	Start func(ctx context.Context, op Operation) (context.Context, func(error))
 	// Heard is called for each message from another instance, with the time since Redis published it.
 	Heard func(delay time.Duration)
-	// Shared is called for each local copy that callers will share, in a cache without Clone. intact, which is slow,
-	// says whether the copy is still as it was decoded. It is meant for tests.
+	// Shared is called for each local copy that callers will share, in a cache with CacheOptions.Shared. intact, which
+	// is slow, says whether the copy is still as it was decoded. It is meant for tests.
 	Shared func(cache, redisKey string, intact func() bool)
 }
 

@@ -2,6 +2,8 @@ package tiered
 
 import (
 	"context"
+	"fmt"
+	"reflect"
 
 	"github.com/nearcache/nearcache/internal/keys"
 )
@@ -17,6 +19,9 @@ type keyspace[K comparable] struct {
 
 func newKeyspace[K comparable](s *service, name string, scope Scope, key func(K) string) (*keyspace[K], error) {
 	spell, err := keys.NewSpeller(key)
+	if t := reflect.TypeFor[K](); key == nil && keys.HoldsTime(t) {
+		err = fmt.Errorf("key type %v holds a time.Time, whose zone may or may not matter: set Key, and spell the time in UTC if it does not", t)
+	}
 	ks := &keyspace[K]{Cache: s.keys.Cache(name), spell: spell}
 	ks.own = []string{ks.Token}
 	if scope == ScopeTenant {

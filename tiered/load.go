@@ -82,10 +82,11 @@ func (w *loadWork[K, V]) judge(load *loads.Load[loading[K, V]]) {
 			l.Life = 0
 		}
 	}
+	if !l.NotFound { // now, since a read that joins later may want it kept
+		l.decoded = w.values.share(l.decoded, l.Bytes, l.Life >= shortest && w.opts.Admit != AdmitNone)
+	}
 	if l.Life < shortest {
 		l.Bytes = ""
-	} else if !l.NotFound && w.opts.Admit != AdmitNone {
-		l.decoded = w.values.measured(l.value, l.Bytes) // now, since a read that joins later may want it kept
 	}
 }
 
@@ -120,7 +121,11 @@ func (w *loadWork[K, V]) Store(b *loads.Batch[loading[K, V]]) {
 // fillFor only frees the lease of a load that has nothing for others.
 func (w *loadWork[K, V]) fillFor(l *loading[K, V]) remote.Fill {
 	if l.err == nil && !l.private {
-		return remote.Fill{Query: &l.query, Payload: l.Payload, Versioned: w.opts.Version != nil, Version: l.version}
+		fill := remote.Fill{Query: &l.query, Payload: l.Payload, Versioned: w.opts.Version != nil, Version: l.version}
+		if l.asLoaded { // the verdict then says only whether its lease held
+			fill.Payload = remote.Payload{}
+		}
+		return fill
 	}
 	fill := remote.Fill{Query: &l.query, Failed: true}
 	if originFailed := !l.private && !l.voided; originFailed && l.hasFallback {
@@ -132,17 +137,20 @@ func (w *loadWork[K, V]) fillFor(l *loading[K, V]) remote.Fill {
 func (w *loadWork[K, V]) keep(load *loads.Load[loading[K, V]], fill *remote.Fill) {
 	l := &load.Data
 	held := remote.Value{NotFound: l.NotFound, Version: l.version, Bytes: l.Bytes, Expires: fill.Expires}
-	switch {
+	switch leaseHeld := load.Online() && fill.Err == nil; {
 	case fill.Verdict == remote.Stored:
 		if load.Keep() {
 			w.copies.keep(&l.target, l.decoded, &held)
 		}
 	case fill.Verdict == remote.Behind, fill.Verdict == remote.Refused:
 		w.counts.refusedFills.Add(1)
-	case (!load.Online() || fill.Err != nil) && l.Life >= shortest:
-		// Redis never saw it, so it is kept whether hot or not, to shield the origin. Nobody can vouch for it, so it
-		// lives MaxStaleness from its ticket.
-		held.Expires = min(l.ticket.At.Add(w.service.opts.MaxStaleness), load.Batch.LoadedAt.Add(l.Life))
+	case (!leaseHeld || l.asLoaded) && l.Life >= shortest:
+		// Redis does not have it, so it is kept whether hot or not, to shield the origin. Without a lease nobody can
+		// vouch for it, so it lives MaxStaleness from its ticket.
+		held.Expires = load.Batch.LoadedAt.Add(l.Life)
+		if !leaseHeld {
+			held.Expires = min(held.Expires, l.ticket.At.Add(w.service.opts.MaxStaleness))
+		}
 		if l.Limit != 0 {
 			held.Expires = min(held.Expires, l.Limit)
 		}

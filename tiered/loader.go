@@ -15,7 +15,7 @@ import (
 // loaded is what the origin said of one key.
 type loaded[V any] struct {
 	remote.Payload
-	decoded[V] // as decoded from Bytes, or as it was loaded if it cannot be cached
+	decoded[V] // as decoded from Bytes, or as it was loaded if that differs
 	version    int64
 	err        error
 	voided     bool // the error is that it may be another key's or tenant's
@@ -39,7 +39,7 @@ func (ld *loader[K, V]) entry(l *loaded[V], behind bool) (Entry[V], error) {
 	if l.NotFound {
 		return Entry[V]{Source: SourceOrigin}, ld.notFound
 	}
-	return Entry[V]{Value: l.value, Version: l.version, Source: SourceOrigin, Behind: behind}, nil
+	return Entry[V]{Version: l.version, Source: SourceOrigin, Behind: behind}, nil
 }
 
 // counted makes a loader call known to the hooks and the counts. It returns a result for each key.
@@ -155,15 +155,8 @@ func (ld *loader[K, V]) digest(key K, value V, found bool) (l loaded[V]) {
 		}
 	}
 	var err error
-	if l.Payload, err = ld.values.encode(key, value); err == nil {
-		if l.value, err = ld.values.decode(l.Bytes); err != nil {
-			err = ld.keys.Errorf("cannot decode a value that was just encoded: %w", err)
-		}
-	}
-	if err != nil {
+	if l.Payload, l.decoded, err = ld.values.digest(key, value); err != nil {
 		ld.counts.encodeErrors.Add(1)
-		ld.log.Warn("a loaded value cannot be cached, and is returned as it is", ld.keys.Subject(), err)
-		return loaded[V]{decoded: decoded[V]{value: value}, version: l.version}
 	}
 	return l
 }

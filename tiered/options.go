@@ -67,7 +67,8 @@ type CacheOptions[K comparable, V any] struct {
 	// Version reads a value's row version, which grows with each write. It turns the version fence on.
 	Version func(V) int64
 	// Key spells a key for Redis, distinctly for distinct keys. Strings, integers, bools, TextMarshalers,
-	// and structs and arrays of those (unexported fields too) need none.
+	// and structs and arrays of those (unexported fields too) need none. A time.Time does, since its zone may or may
+	// not matter.
 	Key func(K) string
 	// Namespaces names the groups that a key belongs to; Bump invalidates a whole group.
 	Namespaces func(K) []string
@@ -80,9 +81,15 @@ type CacheOptions[K comparable, V any] struct {
 
 	// Schema is raised when V changes shape. Values of another schema are never decoded.
 	Schema int
-	// Codec defaults to encoding/json. Callers get the decoded value on a miss too, so what it loses shows at once.
+	// Codec defaults to encoding/json. NewCache refuses a type with a field that JSON never carries. With any codec, a
+	// value that decodes to something else is returned as it was loaded, logged, and kept out of Redis.
 	Codec Codec
-	// Clone copies a value on each read. Without it, callers share local copies and must not change them.
+	// Omit names the fields, as "Type.field", that the cache may lose. They always come back zero.
+	Omit []string
+	// Shared says that callers never change a value, so a read need not copy it. Without it each caller owns what it
+	// gets: whatever a slice, a map, a pointer or an interface leads to is copied for each read.
+	Shared bool
+	// Clone replaces that copy.
 	Clone func(V) V
 	// Cost is the heap that a value holds, in bytes, in place of measuring it.
 	Cost func(V) int64

@@ -132,7 +132,7 @@ func (rd *reader[K, V]) tell(q *request[K, V], r *read[K, V], e *reads.Event) {
 		}
 	case reads.ServeLoaded:
 		r.entry, r.err = rd.loader.entry(r.result, r.state.Behind)
-		rd.handOut(q, r)
+		rd.handOut(q, r, &r.result.decoded)
 	case reads.Absent:
 		r.err = rd.loader.notFound
 		rd.counts.filtered.Add(1)
@@ -236,15 +236,15 @@ func (rd *reader[K, V]) serve(q *request[K, V], r *read[K, V]) bool {
 	if keep {
 		rd.copies.keep(&r.target, d, held)
 	}
-	r.entry, r.err = Entry[V]{Value: d.value, Version: held.Version, Source: SourceRedis, Expired: !fresh}, err
-	rd.handOut(q, r)
+	r.entry, r.err = Entry[V]{Version: held.Version, Source: SourceRedis, Expired: !fresh}, err
+	rd.handOut(q, r, &d)
 	return true
 }
 
-// handOut gives the caller its own value, where the one that it has may be shared.
-func (rd *reader[K, V]) handOut(q *request[K, V], r *read[K, V]) {
+// handOut gives a read that has succeeded a value of its own.
+func (rd *reader[K, V]) handOut(q *request[K, V], r *read[K, V], d *decoded[V]) {
 	if r.err == nil && !q.Refresh {
-		r.entry.Value = rd.values.clone(r.entry.Value)
+		r.entry.Value = rd.values.handOut(d)
 	}
 }
 

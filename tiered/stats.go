@@ -23,7 +23,7 @@ type Stats struct {
 	TimedOutWaits uint64 // reads that waited out MaxWait for another instance's load, and then loaded too
 	ShedLoads     uint64 // loads that never got a permit under MaxLoads
 	DecodeErrors  uint64
-	EncodeErrors  uint64 // loaded values that the codec could not carry whole; their callers got them uncached
+	EncodeErrors  uint64 // loaded values that the codec could not carry whole; their callers got them, and Redis did not
 
 	Audits, AuditMismatches uint64
 

@@ -2,20 +2,16 @@ package tiered
 
 import (
 	"cmp"
-	"encoding/json"
+	"errors"
 	"log/slog"
 	"math/rand/v2"
-	"reflect"
 	"time"
-	"unsafe"
 
-	"github.com/nearcache/nearcache/internal/deep"
-	"github.com/nearcache/nearcache/internal/heapsize"
-	"github.com/nearcache/nearcache/internal/jsonvalue"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -25,62 +21,66 @@ type Codec interface {
 	Unmarshal(data []byte, v any) error
 }
 
-// values encodes and decodes one cache's values.
+// values encodes, decodes and copies one cache's values.
 type values[K comparable, V any] struct {
+	kit  *value.Kit[V]
 	opts *CacheOptions[K, V]
 	keys *keyspace[K]
 	log  *logs.Logger
 
-	sparesInput bool // decoding neither changes nor keeps the bytes
+	copied bool // each caller gets a copy of a value that others may get too
 }
 
-func sparesInput[V any](codec Codec) bool {
-	if codec == nil {
-		return jsonvalue.SparesInput(reflect.TypeFor[V]())
-	}
-	copier, ok := codec.(interface{ CopiesInput() bool })
-	return ok && copier.CopiesInput()
+func newValues[K comparable, V any](kit *value.Kit[V], opts *CacheOptions[K, V], ks *keyspace[K], log *logs.Logger) *values[K, V] {
+	return &values[K, V]{kit, opts, ks, log, opts.Clone != nil || !opts.Shared && kit.Mutable()}
 }
 
-func (vs *values[K, V]) marshal(value V) (_ []byte, err error) {
-	defer guard.Recover("encoding", &err)
-	if vs.opts.Codec == nil {
-		return jsonvalue.Marshal(&value) // by address, to find a MarshalJSON with a pointer receiver
+func (vs *values[K, V]) decode(bytes string) (V, error) { return vs.kit.Decode(bytes) }
+
+// encode returns what Set stores for v, or an error if v would not come back whole.
+func (vs *values[K, V]) encode(key K, v V) (remote.Payload, error) {
+	stored, _, err := vs.roundTrip(key, v)
+	if err != nil {
+		return remote.Payload{}, err
 	}
-	return vs.opts.Codec.Marshal(value)
+	return stored, nil
 }
 
-// decode gives users' code its own copy of bytes, to change or keep.
-func (vs *values[K, V]) decode(bytes string) (_ V, err error) {
-	defer guard.Recover("decoding", &err)
-	data := unsafe.Slice(unsafe.StringData(bytes), len(bytes))
-	if !vs.sparesInput {
-		data = []byte(bytes)
+// roundTrip takes v through the codec and back. The payload is zero after any error but a *value.Loss.
+func (vs *values[K, V]) roundTrip(key K, v V) (stored remote.Payload, back V, err error) {
+	if stored, err = vs.payload(key, v); err != nil {
+		return remote.Payload{}, back, err
 	}
-	var value V // a result on the heap would make the defer a slow one
-	switch {
-	case vs.opts.Codec != nil:
-		err = vs.opts.Codec.Unmarshal(data, &value)
-	case vs.sparesInput:
-		err = jsonvalue.Decode(bytes, &value)
-	default:
-		err = json.Unmarshal(data, &value)
+	if back, err = vs.decode(stored.Bytes); err != nil {
+		return remote.Payload{}, back, vs.keys.Errorf("cannot decode a value that was just encoded: %w", err)
 	}
-	return value, err
+	if err = vs.kit.Compare(v, back); err != nil {
+		err = vs.keys.Errorf("%w", err)
+	}
+	return stored, back, err
 }
 
-// cost is the heap that a decoded value holds. Nobody else may have the value yet.
-func (vs *values[K, V]) cost(value V, bytes string) (cost int64, err error) {
-	defer guard.Recover("Cost", &err)
-	if vs.opts.Cost != nil {
-		return vs.opts.Cost(value), nil
+// digest returns what to store for a loaded value, and what its callers get. That is the decoded value, so that a miss
+// and a hit give the same; or, with an error that has been logged, the value as it was loaded.
+func (vs *values[K, V]) digest(key K, v V) (remote.Payload, decoded[V], error) {
+	stored, back, err := vs.roundTrip(key, v)
+	if err == nil {
+		return stored, alone(back), nil
 	}
-	return heapsize.Decoded(&value, vs.opts.Codec, len(bytes), func() (V, error) { return vs.decode(bytes) }), nil
+	if _, lost := errors.AsType[*value.Loss](err); lost {
+		vs.log.Log(slog.LevelError, "a loaded value stays out of Redis, and is returned as it is", vs.keys.Subject(), slog.Any("error", err))
+	} else {
+		stored = remote.Payload{}
+		vs.log.Warn("a loaded value cannot be cached, and is returned as it is", vs.keys.Subject(), err)
+	}
+	d := decoded[V]{asLoaded: true}
+	d.Held, d.cost = vs.kit.HoldLoaded(v, stored.Bytes)
+	return stored, d, err
 }
 
-// encode returns what to store for value. Its Life is below a millisecond if it is not to be cached.
-func (vs *values[K, V]) encode(key K, value V) (remote.Payload, error) {
-	bytes, err := vs.marshal(value)
+// payload returns what to store for v. Its Life is below a millisecond if it is not to be cached.
+func (vs *values[K, V]) payload(key K, v V) (remote.Payload, error) {
+	bytes, err := vs.kit.Encode(v)
 	if err != nil {
 		return remote.Payload{}, vs.keys.Errorf("cannot encode a value: %w", err)
 	}
@@ -91,7 +91,7 @@ func (vs *values[K, V]) encode(key K, value V) (remote.Payload, error) {
 	}
 	if vs.opts.TTLFor != nil {
 		asked := mono.Now()
-		if stored.Life = min(vs.opts.TTLFor(key, value), longest); stored.Life != 0 {
+		if stored.Life = min(vs.opts.TTLFor(key, v), longest); stored.Life != 0 {
 			stored.EndBy(asked.Add(max(stored.Life, 0)))
 			return stored, nil
 		}
@@ -105,20 +105,13 @@ func (vs *values[K, V]) notFound() remote.Payload {
 	return remote.Payload{NotFound: true, Life: vs.opts.NotFoundTTL}
 }
 
-func (vs *values[K, V]) clone(value V) V {
-	if vs.opts.Clone == nil {
-		return value
-	}
-	return vs.opts.Clone(value)
-}
-
 // same reports whether two decoded values are alike. Encodings alone would fail a map that the codec does not sort.
 func (vs *values[K, V]) same(a, b V) bool {
-	if deep.Same(a, b) {
+	if value.Same(a, b) {
 		return true
 	}
-	first, errA := vs.marshal(a)
-	second, errB := vs.marshal(b)
+	first, errA := vs.kit.Encode(a)
+	second, errB := vs.kit.Encode(b)
 	return cmp.Or(errA, errB) == nil && string(first) == string(second)
 }
 
@@ -130,44 +123,77 @@ func (vs *values[K, V]) intact(shared V, bytes string) func() bool {
 	}
 }
 
-// decoded is a value as it came from the codec. It is measured at most once, and before any caller has it.
+// decoded is a value as it came from the codec. It is shared at most once, and before any caller has it.
 type decoded[V any] struct {
-	value    V
+	value.Held[V]
 	cost     int64
+	common   bool // several callers may get it
 	keepable bool // it has been measured
+	asLoaded bool // it did not survive the codec, so it is the loader's value, and stays out of Redis
 }
 
-// measured is for a value that may become a local copy.
-func (vs *values[K, V]) measured(value V, bytes string) decoded[V] {
-	cost, err := vs.cost(value, bytes)
-	if err != nil {
-		vs.log.Warn("a value gets no local copy", vs.keys.Subject(), err)
+// alone is a value that was decoded for one caller.
+func alone[V any](v V) decoded[V] { return decoded[V]{Held: value.Held[V]{Value: v}} }
+
+// share readies a value for several callers, and for becoming a local copy if keep is true.
+func (vs *values[K, V]) share(d decoded[V], bytes string, keep bool) decoded[V] {
+	byKit := vs.copied && vs.opts.Clone == nil
+	if !d.asLoaded && (byKit || keep && vs.opts.Cost == nil) {
+		d.Held, d.cost = vs.kit.Hold(d.Value, bytes, byKit)
 	}
-	return decoded[V]{value, cost, err == nil}
+	d.common, d.keepable = true, keep
+	if !keep || vs.opts.Cost == nil {
+		return d
+	}
+	if err := guard.Call("Cost", func() { d.cost = vs.opts.Cost(d.Value) }); err != nil {
+		vs.log.Warn("a value gets no local copy", vs.keys.Subject(), err)
+		d.keepable = false
+	}
+	return d
 }
 
-// decodeShared decodes once for all the reads that got the same reply. The first says whether it is measured.
-func (vs *values[K, V]) decodeShared(memo *link.Memo, bytes string, measure bool) (decoded[V], error) {
+// handOut returns the value that one caller gets.
+func (vs *values[K, V]) handOut(d *decoded[V]) V {
+	if !d.common {
+		return d.Value
+	}
+	return vs.clone(&d.Held)
+}
+
+// clone returns one caller's own of a value that others may get too.
+func (vs *values[K, V]) clone(held *value.Held[V]) V {
+	switch {
+	case !vs.copied:
+		return held.Value
+	case vs.opts.Clone != nil:
+		return vs.opts.Clone(held.Value)
+	}
+	return vs.kit.Copy(held)
+}
+
+// decodeShared decodes once for all the reads that got the same reply. The first says whether it may be kept.
+func (vs *values[K, V]) decodeShared(memo *link.Memo, bytes string, keep bool) (decoded[V], error) {
 	if memo == nil {
-		return vs.decodeAlone(bytes, measure)
+		return vs.decodeFor(bytes, false, keep)
 	}
 	type result struct {
 		decoded[V]
 		err error
 	}
 	r := link.Once(memo, func() (r result) {
-		r.decoded, r.err = vs.decodeAlone(bytes, measure)
+		r.decoded, r.err = vs.decodeFor(bytes, true, keep)
 		return r
 	})
-	if r.err == nil && measure && !r.keepable {
-		return vs.decodeAlone(bytes, true) // other callers have that value already, so it is too late to measure it
+	if r.err == nil && keep && !r.keepable {
+		return vs.decodeFor(bytes, false, true) // other callers have that value already, so it is too late to measure it
 	}
 	return r.decoded, r.err
 }
 
-func (vs *values[K, V]) decodeAlone(bytes string, measure bool) (d decoded[V], err error) {
-	if d.value, err = vs.decode(bytes); err == nil && measure {
-		d = vs.measured(d.value, bytes)
+func (vs *values[K, V]) decodeFor(bytes string, several, keep bool) (decoded[V], error) {
+	v, err := vs.decode(bytes)
+	if err != nil || !several && !keep {
+		return alone(v), err
 	}
-	return d, err
+	return vs.share(alone(v), bytes, keep), nil
 }

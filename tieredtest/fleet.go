@@ -1,7 +1,8 @@
 // Package tieredtest gives a unit test working [tiered.Client]s on a Redis in memory, and cleans them up with the test.
 //
-// The test fails if it changes a local copy that callers share. The package opens no socket, so it works inside
-// [testing/synctest.Test], where it first moves the fake clock on to the present.
+// The test fails if a loaded value does not come back whole from its codec, or if it changes a value of a cache that is
+// Shared. The package opens no socket, so it works inside [testing/synctest.Test], where it first moves the fake clock
+// on to the present.
 package tieredtest
 
 import (
@@ -57,12 +58,15 @@ func NewFleet(tb testing.TB, n int, opts tiered.Options) *Fleet {
 	opts.Service = cmp.Or(opts.Service, "test")
 	opts.RedisTimeout = cmp.Or(opts.RedisTimeout, patience)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.NewTextHandler(output, nil)))
+	lost := new(losses)
+	opts.Logger = slog.New(lossWatcher{opts.Logger.Handler(), lost})
 	f := &Fleet{tb: tb, opts: opts, redis: &memoryRedis{server: server}}
 	shared := new(sharedCopies)
 	tb.Cleanup(func() {
 		f.redis.close()
 		output.close()
 		shared.check(tb)
+		lost.check(tb)
 	})
 	for range n {
 		client := connect(f, tiered.New)

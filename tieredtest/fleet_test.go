@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"runtime"
 	"slices"
@@ -235,11 +236,19 @@ func TestFailures(t *testing.T) {
 		test func(testing.TB)
 		want string
 	}{
-		"a shared copy is changed": {change(), `cache "price": the local copy of "test:price:7" was changed`},
-		"a clone is changed":       {change(func(o *options) { o.Clone = slices.Clone }), ""},
-		"nothing is shared":        {change(func(o *options) { o.Admit = tiered.AdmitNone }), ""},
-		"no instances":             {func(t testing.TB) { tieredtest.NewFleet(t, 0, patient) }, "want at least 1"},
-		"a bad option":             {func(t testing.TB) { tieredtest.New(t, tiered.Options{LocalBytes: -1}) }, "LocalBytes is -1"},
+		"a shared copy is changed":  {change(func(o *options) { o.Shared = true }), `cache "price": the local copy of "test:price:7" was changed`},
+		"a caller's own is changed": {change(), ""},
+		"a value does not come back whole": {func(t testing.TB) {
+			client := tieredtest.New(t, tiered.Options{Logger: slog.New(slog.DiscardHandler)})
+			cache, err := tiered.NewCache(client, tiered.CacheOptions[int, struct{ ID any }]{Name: "order"})
+			check(t, err, nil)
+			_, err = cache.GetOrLoad(t.Context(), 1, func(context.Context, int) (struct{ ID any }, error) { return struct{ ID any }{1<<53 + 1}, nil })
+			check(t, err, nil)
+		}, `cache "order": the codec does not bring back value.ID`},
+		"a clone is changed": {change(func(o *options) { o.Clone = slices.Clone }), ""},
+		"nothing is shared":  {change(func(o *options) { o.Shared, o.Admit = true, tiered.AdmitNone }), ""},
+		"no instances":       {func(t testing.TB) { tieredtest.NewFleet(t, 0, patient) }, "want at least 1"},
+		"a bad option":       {func(t testing.TB) { tieredtest.New(t, tiered.Options{LocalBytes: -1}) }, "LocalBytes is -1"},
 		"Settle in an outage": {func(t testing.TB) {
 			fleet := tieredtest.NewFleet(t, 1, patient)
 			fleet.RedisDown()

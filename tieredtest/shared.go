@@ -31,7 +31,7 @@ func (s *sharedCopies) check(tb testing.TB) {
 		if !reported[c.cache] && !c.intact() {
 			reported[c.cache] = true
 			tb.Errorf("tieredtest: cache %q: the local copy of %q was changed, but callers share it: "+
-				"copy a value before changing it, or set CacheOptions.Clone", c.cache, c.redisKey)
+				"copy a value before changing it, or leave CacheOptions.Shared out", c.cache, c.redisKey)
 		}
 	}
 }

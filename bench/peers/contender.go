@@ -5,7 +5,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // ttl is every contender's expiry in both tiers: checked on each read, and never reached.
@@ -50,7 +50,7 @@ func (s setup) entries(valueBytes int64) int {
 
 func decodedBytes(p product) int64 {
 	decoded, _ := decode(string(encode(&p))) // what was just encoded decodes
-	return heapsize.Of(&decoded)
+	return value.Size(&decoded)
 }
 
 // An instance is one process's worth of a contender.

@@ -7,7 +7,7 @@ import (
 	"github.com/go-redis/cache/v9"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // cacheAside is the code that people write by hand.
@@ -53,7 +53,7 @@ func openClientSideCache(r *rig, s setup) (*instance, error) {
 }
 
 func openGoRedisCache(r *rig, s setup) (*instance, error) {
-	encodedBytes := heapsize.Allocation(int64(len(encode(&s.origin.template))))
+	encodedBytes := value.Allocation(int64(len(encode(&s.origin.template))))
 	c := cache.New(&cache.Options{
 		Redis:        r.goRedis(nil),
 		LocalCache:   cache.NewTinyLFU(s.entries(encodedBytes), ttl),

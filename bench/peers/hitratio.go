@@ -9,8 +9,8 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/nearcache/nearcache/hotkey"
-	"github.com/nearcache/nearcache/internal/heapsize"
 	"github.com/nearcache/nearcache/internal/reads/admission"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/local"
 )
 
@@ -86,7 +86,7 @@ func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, he
 		top.Offer(hash, key, sketch.Add(hash, 1, now, ttl), now, ttl)
 		runtime.Gosched() // as the trip would, which lets ristretto's goroutines run
 		held.Put(&local.Item[string, string]{
-			Key: key, Value: strings.Repeat("x", valueBytes), Bytes: heapsize.Allocation(int64(valueBytes)),
+			Key: key, Value: strings.Repeat("x", valueBytes), Bytes: value.Allocation(int64(valueBytes)),
 			Ticket: tier.Ticket(now), Mark: local.KeyMark(cache, key), Groups: []local.Mark{cache}, Expires: now.Add(ttl),
 		})
 	}

@@ -14,7 +14,7 @@ import (
 
 	gojson "github.com/goccy/go-json"
 
-	"github.com/nearcache/nearcache/internal/jsonvalue"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // product is the value that everyone caches.
@@ -58,7 +58,7 @@ func encode(p *product) []byte {
 // decode is the decode that nearcache's default codec does.
 func decode(data string) (*product, error) {
 	p := new(product)
-	return p, jsonvalue.Decode(data, p)
+	return p, value.JSON{}.Unmarshal(unsafe.Slice(unsafe.StringData(data), len(data)), p)
 }
 
 // decodeFast spares the peers the copy of the input that nearcache makes for a codec.

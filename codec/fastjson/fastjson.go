@@ -3,12 +3,13 @@
 package fastjson
 
 import (
+	"bytes"
 	"fmt"
+	"reflect"
 
 	gojson "github.com/goccy/go-json"
 
-	"github.com/nearcache/nearcache/internal/deep"
-	"github.com/nearcache/nearcache/internal/jsonvalue"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -16,14 +17,10 @@ import (
 // docs/codecs.md lists where its decoder differs from encoding/json.
 func Codec() tiered.Codec { return codec{} }
 
-type codec struct{}
-
-func (codec) DecodesPlainly() bool { return true }
+type codec struct{ value.JSON }
 
 // CopiesInput spares the cache a copy of its own. It promises that no value points into data, which the cache uses again.
 func (codec) CopiesInput() bool { return true }
-
-func (codec) Marshal(v any) ([]byte, error) { return jsonvalue.MarshalAny(deep.AddressOf(v)) }
 
 func (codec) Unmarshal(data []byte, v any) (err error) {
 	defer func() {
@@ -31,5 +28,13 @@ func (codec) Unmarshal(data []byte, v any) (err error) {
 			err = fmt.Errorf("fastjson: decoding a %T panicked: %v", v, cause)
 		}
 	}()
-	return gojson.Unmarshal(data, v)
+	// go-json gives UnmarshalText a part of a pooled buffer, which the next decoding overwrites.
+	if v != nil && keepsText.Get(reflect.TypeOf(v), mayKeepText) {
+		return value.JSON{}.Unmarshal(bytes.Clone(data), v)
+	}
+	return value.UnmarshalJSON(data, v, gojson.Unmarshal)
 }
+
+var keepsText value.PerType[bool]
+
+func mayKeepText(t reflect.Type) bool { return value.PlanOf(t).MayKeepText() }

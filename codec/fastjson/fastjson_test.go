@@ -13,8 +13,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/codec/fastjson"
-	"github.com/nearcache/nearcache/internal/deep"
-	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 func ExampleCodec() {
@@ -78,17 +77,18 @@ type row struct {
 	KS string
 }
 
-// agree holds the two decoders to one result, and the two encoders to the same bytes.
+// agree holds the two decoders to one result, and the two encoders to the same bytes, but for what a raw message keeps.
 func agree[V any](t *testing.T, data []byte) {
 	var want, got V
 	input := bytes.Clone(data)
 	wantErr, gotErr := json.Unmarshal(data, &want), fastjson.Codec().Unmarshal(input, &got)
 	clear(input) // as CopiesInput allows
-	if (wantErr == nil) != (gotErr == nil) || wantErr == nil && !deep.Same(want, got) {
+	if (wantErr == nil) != (gotErr == nil) || wantErr == nil && !value.Same(want, got) {
 		t.Fatalf("%.200q as a %T:\n got %+v, %v\nwant %+v, %v", data, want, got, gotErr, want, wantErr)
 	}
 	if ours, err := fastjson.Codec().Marshal(want); wantErr == nil && err == nil {
-		if theirs, _ := json.Marshal(&want); !bytes.Equal(ours, theirs) {
+		ours, _ = json.Marshal(json.RawMessage(ours)) // compacted and escaped
+		if theirs, _ := json.Marshal(&want); !bytes.Equal(ours, theirs) && json.Valid(theirs) {
 			t.Fatalf("encoded %s, not %s", ours, theirs)
 		}
 	}
@@ -201,7 +201,7 @@ func TestAValueHoldsWhatItIsCharged(t *testing.T) {
 		if clear(data); values[i].S != "some text" || string(values[i].J) != "[1]" {
 			t.Fatalf("%+v points into its encoding", values[i])
 		}
-		charged += heapsize.Of(&values[i])
+		charged += value.Size(&values[i])
 	}
 	if ratio := float64(liveHeap()-before) / float64(charged); ratio < 0.7 || ratio > 1.1 {
 		t.Errorf("the values hold %.2f times their cost", ratio)
@@ -250,5 +250,26 @@ func TestUnmarshalersNeverGetTheInput(t *testing.T) {
 	clear(data)
 	if got := fmt.Sprintf("%s %s %s", value.Raw, value.Name, value.Bytes); got != `{"a":1} ghi abc` {
 		t.Errorf("the value points into the input: %q", got)
+	}
+}
+
+// token keeps its argument, as encoding/json lets it.
+type token struct{ text []byte }
+
+func (k *token) UnmarshalText(text []byte) error { k.text = text; return nil }
+
+func TestUnmarshalTextMayKeepItsArgument(t *testing.T) {
+	names, rows := []string{"anna", "bert", "carl"}, make([]struct{ Tokens []*token }, 3)
+	for i, name := range names {
+		data := []byte(`{"Tokens":["` + name + `"]}`)
+		if err := fastjson.Codec().Unmarshal(data, &rows[i]); err != nil {
+			t.Fatal(err)
+		}
+		clear(data)
+	}
+	for i, name := range names {
+		if got := string(rows[i].Tokens[0].text); got != name {
+			t.Errorf("%s has the token %q", name, got)
+		}
 	}
 }

@@ -16,9 +16,8 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/nearcache/nearcache/internal/deep"
-	"github.com/nearcache/nearcache/internal/heapsize"
 	"github.com/nearcache/nearcache/internal/test/testpb"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 func TestSameTellsMessagesApart(t *testing.T) {
@@ -38,17 +37,17 @@ func TestSameTellsMessagesApart(t *testing.T) {
 			return m
 		},
 	} {
-		if !deep.Same(build(0), build(0)) || !deep.Same(build(1), build(1)) {
+		if !value.Same(build(0), build(0)) || !value.Same(build(1), build(1)) {
 			t.Errorf("%s: a value differs from its like", name)
 		}
-		if deep.Same(build(0), build(1)) || deep.Same(build(1), build(0)) {
+		if value.Same(build(0), build(1)) || value.Same(build(1), build(0)) {
 			t.Errorf("%s: the difference was missed", name)
 		}
 	}
 }
 
 func TestSameTakesAnEmptyListOfAMessageForNone(t *testing.T) {
-	if !deep.Same(&structpb.ListValue{}, &structpb.ListValue{Values: []*structpb.Value{}}) || !deep.Same(wrapperspb.Bytes(nil), wrapperspb.Bytes([]byte{})) {
+	if !value.Same(&structpb.ListValue{}, &structpb.ListValue{Values: []*structpb.Value{}}) || !value.Same(wrapperspb.Bytes(nil), wrapperspb.Bytes([]byte{})) {
 		t.Error("messages that protobuf calls equal differ")
 	}
 }
@@ -57,8 +56,8 @@ func TestUsingAMessageDoesNotChangeIt(t *testing.T) {
 	used, fresh := map[int]*wrapperspb.StringValue{1: {Value: "a"}}, map[int]*wrapperspb.StringValue{1: {Value: "a"}}
 	var user sync.WaitGroup
 	user.Go(func() { proto.Size(used[1]) })
-	during := deep.Same(used, fresh)
-	if user.Wait(); !during || !deep.Same(used, fresh) {
+	during := value.Same(used, fresh)
+	if user.Wait(); !during || !value.Same(used, fresh) {
 		t.Error("its state or its size cache was compared")
 	}
 }
@@ -77,6 +76,7 @@ func messagesTakeTheirOwnSize[M proto.Message](t *testing.T, m M) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	value.Size(&m) // its type's plan is made once, and is no part of a message
 	messages, before, estimate := make([]proto.Message, 1000), liveHeap(), int64(0)
 	var user sync.WaitGroup
 	for i := range messages {
@@ -86,7 +86,7 @@ func messagesTakeTheirOwnSize[M proto.Message](t *testing.T, m M) {
 		}
 		messages[i] = decoded
 		user.Go(func() { proto.Size(decoded) }) // writes to its size cache
-		estimate += heapsize.Of(&decoded)
+		estimate += value.Size(&decoded)
 		user.Wait()
 	}
 	if ratio := float64(estimate) / float64(liveHeap()-before); ratio < 0.9 || ratio > 1.3 {

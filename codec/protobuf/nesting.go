@@ -6,7 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/nearcache/nearcache/internal/deep"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // checkNesting refuses a message that proto.Marshal would follow until the stack overflows.
@@ -15,7 +15,7 @@ func checkNesting(m protoreflect.Message) error { return path{}.check(m) }
 // path holds the messages that lead to the one being checked.
 type path map[proto.Message]bool
 
-var boundedTypes deep.PerType[bool]
+var boundedTypes value.PerType[bool]
 
 func (p path) check(m protoreflect.Message) (err error) {
 	self := m.Interface()
@@ -24,9 +24,9 @@ func (p path) check(m protoreflect.Message) (err error) {
 	case isMessage(t) && boundedTypes.Get(t, isBounded):
 		return nil
 	case p[self]:
-		return deep.ErrCycle
-	case len(p) >= deep.MaxDepth:
-		return deep.ErrTooDeep
+		return value.ErrCycle
+	case len(p) >= value.MaxDepth:
+		return value.ErrTooDeep
 	}
 	p[self] = true
 	defer delete(p, self)

@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/nearcache/nearcache/internal/deep"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -24,12 +24,14 @@ var nilMessage = []byte{0}
 
 func (codec) DecodesPlainly() bool { return true }
 
+func (codec) Format() string { return "protobuf" }
+
 func (codec) Marshal(v any) ([]byte, error) {
-	value := reflect.ValueOf(v)
-	if !value.IsValid() || !isMessage(value.Type()) {
+	given := reflect.ValueOf(v)
+	if !given.IsValid() || !isMessage(given.Type()) {
 		return nil, fmt.Errorf("protobuf: cannot encode a %T: want a pointer to a generated message", v)
 	}
-	if value.IsNil() {
+	if given.IsNil() {
 		return bytes.Clone(nilMessage), nil
 	}
 	m := v.(proto.Message)
@@ -57,11 +59,11 @@ func (codec) Unmarshal(data []byte, v any) error {
 	return nil
 }
 
-var messages deep.PerType[bool]
+var messages value.PerType[bool]
 
 // isMessage is false of a dynamic message, and of a struct that embeds a message: their zero values cannot decode.
 func isMessage(t reflect.Type) bool {
 	return messages.Get(t, func(t reflect.Type) bool {
-		return t.Kind() == reflect.Pointer && t.Implements(reflect.TypeFor[proto.Message]()) && deep.IsMessage(t.Elem())
+		return t.Kind() == reflect.Pointer && t.Implements(reflect.TypeFor[proto.Message]()) && value.PlanOf(t.Elem()).Message
 	})
 }

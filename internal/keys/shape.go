@@ -29,41 +29,12 @@ type Part struct {
 type Shape []Part
 
 // ShapeOf describes what [NewSpeller] makes of the same argument.
-func ShapeOf[K comparable](custom func(K) string) Shape {
+func ShapeOf[K comparable](custom func(K) string) (shape Shape) {
 	if custom != nil {
 		return Shape{{Kind: KindCustom}}
 	}
-	return shapeOf(reflect.TypeFor[K](), "")
-}
-
-// shapeOf has the cases of compile.
-func shapeOf(t reflect.Type, name string) (shape Shape) {
-	switch zero := reflect.Zero(t); {
-	case t == reflect.TypeFor[Spelled]():
-		return Shape{{Kind: KindAny}}
-	case t.Kind() == reflect.String:
-		return Shape{{name, KindString}}
-	case t.Kind() == reflect.Bool:
-		return Shape{{name, KindBool}}
-	case zero.CanInt() || zero.CanUint():
-		return Shape{{name, KindInt}}
-	case marshals(t):
-		return Shape{{name, KindText}}
-	case t.Kind() == reflect.Array && t.Elem().Kind() == reflect.Uint8:
-		return Shape{{name, KindHex}}
-	case t.Kind() == reflect.Array:
-		for i := range t.Len() {
-			shape = append(shape, shapeOf(t.Elem(), name+"["+strconv.Itoa(i)+"]")...)
-		}
-	case t.Kind() == reflect.Struct:
-		for field := range t.Fields() {
-			if field.Name != "_" && field.Type.Size() > 0 {
-				shape = append(shape, shapeOf(field.Type, strings.TrimPrefix(name+"."+field.Name, "."))...)
-			}
-		}
-	}
-	if shape == nil {
-		return Shape{{name, KindString}} // spelled as the empty string
+	for _, w := range layoutOf(reflect.TypeFor[K]()) {
+		shape = append(shape, w.Part)
 	}
 	return shape
 }

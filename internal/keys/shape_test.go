@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"reflect"
 	"testing"
 	"time"
 )
@@ -39,6 +40,27 @@ func TestShapeFitsWhatIsSpelled(t *testing.T) {
 	for _, spelled := range []string{"", "x", "042", "1:2"} {
 		if ShapeOf[int](nil).Fits(spelled) {
 			t.Errorf("an int fits %q", spelled)
+		}
+	}
+}
+
+type (
+	inherited struct{ time.Time }
+	day       struct{ time.Time }
+)
+
+func (d day) MarshalText() ([]byte, error) { return []byte(d.Format(time.DateOnly)), nil }
+
+func TestHoldsTime(t *testing.T) {
+	for typ, want := range map[reflect.Type]bool{
+		reflect.TypeFor[time.Time]():                  true,
+		reflect.TypeFor[[1]struct{ at *time.Time }](): true,
+		reflect.TypeFor[inherited]():                  true,
+		reflect.TypeFor[day]():                        false,
+		reflect.TypeFor[time.Duration]():              false,
+	} {
+		if HoldsTime(typ) != want {
+			t.Errorf("%v: want %v", typ, want)
 		}
 	}
 }

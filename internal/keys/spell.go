@@ -2,15 +2,15 @@ package keys
 
 import (
 	"crypto/sha256"
-	"encoding"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unsafe"
+
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // maxKeyBytes is the longest key, tenant or namespace that Redis sees in full.
@@ -53,10 +53,6 @@ func Join(parts ...string) Spelled {
 // Speller spells a cache's keys. Its result may share memory with the key.
 type Speller[K comparable] func(K) (string, error)
 
-// byAddress spells the value at p. Every value of a type has the same number of parts, so distinct values differ.
-// It goes by address because reflection cannot call the methods of an unexported field.
-type byAddress func(p unsafe.Pointer) (string, error)
-
 // NewSpeller spells keys with custom, or by their type if that is nil.
 func NewSpeller[K comparable](custom func(K) string) (Speller[K], error) {
 	if custom != nil {
@@ -70,130 +66,30 @@ func NewSpeller[K comparable](custom func(K) string) (Speller[K], error) {
 	case reflect.Zero(t).CanInt() && t.Size() == 8:
 		return func(key K) (string, error) { return strconv.FormatInt(*(*int64)(unsafe.Pointer(&key)), 10), nil }, nil
 	}
-	spell := compile(t)
-	if spell == nil {
+	l := layoutOf(t)
+	if slices.ContainsFunc(l, func(w word) bool { return w.Kind == "" }) {
 		return nil, fmt.Errorf("key type %v needs CacheOptions.Key", t)
 	}
-	return func(key K) (string, error) { return spell(unsafe.Pointer(&key)) }, nil
+	return func(key K) (string, error) { return l.spell(unsafe.Pointer(&key)) }, nil
 }
 
-// compile returns nil for a type that has no spelling.
-func compile(t reflect.Type) byAddress {
-	plain := func(spell func(reflect.Value) string) byAddress {
-		return func(p unsafe.Pointer) (string, error) { return spell(reflect.NewAt(t, p).Elem()), nil }
-	}
-	// An enum goes by its number even if it has a text: that is often the same for all unknown values.
-	switch zero := reflect.Zero(t); {
-	case t == reflect.TypeFor[Spelled]():
-		return plain(reflect.Value.String)
-	case t.Kind() == reflect.String:
-		return func(p unsafe.Pointer) (string, error) { return Escape(*(*string)(p)), nil }
-	case t.Kind() == reflect.Bool:
-		return plain(func(v reflect.Value) string { return strconv.FormatBool(v.Bool()) })
-	case zero.CanInt():
-		return plain(func(v reflect.Value) string { return strconv.FormatInt(v.Int(), 10) })
-	case zero.CanUint():
-		return plain(func(v reflect.Value) string { return strconv.FormatUint(v.Uint(), 10) })
-	case marshals(t):
-		return func(p unsafe.Pointer) (string, error) { return marshalKey(reflect.NewAt(t, p)) }
-	case t.Kind() == reflect.Array && t.Elem().Kind() == reflect.Uint8:
-		return plain(func(v reflect.Value) string { return hex.EncodeToString(v.Bytes()) })
-	case t.Kind() == reflect.Array || t.Kind() == reflect.Struct:
-		return compileParts(t)
-	}
-	return nil
-}
-
-func compileParts(t reflect.Type) byAddress {
-	var spellers []byAddress
-	var offsets []uintptr
-	for offset, part := range partsOf(t) {
-		spell := compile(part)
-		if spell == nil {
-			return nil
-		}
-		spellers, offsets = append(spellers, spell), append(offsets, offset)
-	}
-	return func(p unsafe.Pointer) (_ string, err error) {
-		parts := make([]string, len(spellers))
-		for i, spell := range spellers {
-			if parts[i], err = spell(unsafe.Add(p, offsets[i])); err != nil {
-				return "", err
-			}
-		}
-		return strings.Join(parts, ":"), nil
-	}
-}
-
-// partsOf yields the offset and type of each element or field that == compares.
-func partsOf(t reflect.Type) func(func(uintptr, reflect.Type) bool) {
-	return func(yield func(uintptr, reflect.Type) bool) {
-		switch t.Kind() {
-		case reflect.Array:
-			for i := 0; i < t.Len() && yield(uintptr(i)*t.Elem().Size(), t.Elem()); i++ {
-			}
-		case reflect.Struct:
-			for field := range t.Fields() {
-				if field.Name != "_" && field.Type.Size() > 0 && !yield(field.Offset, field.Type) {
-					return
-				}
-			}
+// NewParser returns the inverse of NewSpeller(nil), or says why K has none.
+func NewParser[K comparable]() (func(spelled string) (K, error), error) {
+	l := layoutOf(reflect.TypeFor[K]())
+	for _, w := range l {
+		if err := w.readable(); err != nil {
+			return nil, err
 		}
 	}
-}
-
-var textMarshaler = reflect.TypeFor[encoding.TextMarshaler]()
-
-// marshals reports whether t has a text. A struct that embeds a time.Time inherits one that leaves out its other fields.
-func marshals(t reflect.Type) bool {
-	if t.Kind() == reflect.Struct && t.NumField() > 1 {
-		for field := range t.Fields() {
-			if field.Anonymous && (field.Type.Implements(textMarshaler) || reflect.PointerTo(field.Type).Implements(textMarshaler)) {
-				return false
-			}
-		}
-	}
-	return t.Kind() == reflect.Pointer && t.Implements(textMarshaler) || reflect.PointerTo(t).Implements(textMarshaler)
-}
-
-func marshalKey(address reflect.Value) (string, error) {
-	if address.Elem().Kind() == reflect.Pointer {
-		if address = address.Elem(); address.IsNil() {
-			return "", errors.New("it is a nil pointer")
-		}
-	}
-	marshaler, _ := reflect.TypeAssert[encoding.TextMarshaler](address)
-	text, err := marshaler.MarshalText()
-	return Escape(string(text)), err
+	return func(spelled string) (key K, err error) {
+		err = l.parse(spelled, unsafe.Pointer(&key))
+		return key, err
+	}, nil
 }
 
 // Indirect reports whether equal values of t can name different things, because what they point to has changed.
 // Local copies of such keys are found by their spelling.
-func Indirect(t reflect.Type) bool {
-	if t.Kind() == reflect.Pointer || t.Kind() == reflect.Interface {
-		return true
-	}
-	if t.PkgPath() == "time" || t.PkgPath() == "net/netip" {
-		return false // what these point to never changes
-	}
-	for _, part := range partsOf(t) {
-		if Indirect(part) {
-			return true
-		}
-	}
-	return false
-}
+func Indirect(t reflect.Type) bool { return value.PlanOf(t).Mutable() }
 
-// HoldsTime reports whether a time.Time is part of the spelling of a t.
-func HoldsTime(t reflect.Type) bool {
-	if t == reflect.TypeFor[time.Time]() || t == reflect.TypeFor[*time.Time]() {
-		return true
-	}
-	for _, part := range partsOf(t) {
-		// A type with a text of its own chooses how to spell it, unless that text is the embedded time's.
-		if HoldsTime(part) && (!marshals(t) || t.Kind() == reflect.Struct && t.Field(0).Anonymous) {
-			return true
-		}
-	}
-	return false
-}
+// HoldsTime reports whether a time.Time, with its zone, is part of the spelling of a t.
+func HoldsTime(t reflect.Type) bool { return slices.ContainsFunc(layoutOf(t), word.isTime) }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nearcache/nearcache/bench/internal/origin"
 	"github.com/nearcache/nearcache/hotkey"
-	"github.com/nearcache/nearcache/internal/heapsize"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/internal/reads/admission"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/local"
@@ -61,7 +61,7 @@ func (t *traffic) localShare(ctx context.Context, s Setting, valueSize int) (flo
 func newInstance(s Setting, valueSize int) *instance {
 	sketches, tierBytes := admission.Split(s.LocalBytes)
 	in := &instance{
-		Setting: s, valueBytes: heapsize.Allocation(int64(valueSize)),
+		Setting: s, valueBytes: value.Allocation(int64(valueSize)),
 		tier: local.New(tierBytes, time.Second), sketch: sketches.Deciding, ends: map[uint32]time.Duration{},
 	}
 	in.held, in.top = local.NewCache[string, origin.Value](in.tier), hotkey.NewTop[uint32](in.sketch)
@@ -73,7 +73,7 @@ func newInstance(s Setting, valueSize int) *instance {
 }
 
 // read takes the steps of tiered's Get.
-func (in *instance) read(r read, key string, v value) {
+func (in *instance) read(r read, key string, v fill) {
 	in.expire(r.at)
 	if hit, _ := in.held.Get(key, ""); hit != nil && r.at >= v.loaded {
 		if in.hits++; hit.Sampled(in.hits) {

@@ -24,7 +24,7 @@ const (
 type traffic struct {
 	keys      []string
 	instances [][]read
-	values    []value
+	values    []fill
 
 	span         time.Duration
 	reads, loads int64 // on all instances
@@ -36,12 +36,12 @@ type read struct {
 	key, value uint32 // indexes
 }
 
-// value is one load's result.
-type value struct{ loaded, ends time.Duration }
+// fill is one load's result.
+type fill struct{ loaded, ends time.Duration }
 
 // record is what Redis holds for a key.
 type record struct {
-	value
+	fill
 	place uint32 // in traffic.values, from one; zero until a read refers to it
 }
 
@@ -70,7 +70,7 @@ func deal(ctx context.Context, log *trace.Log, cfg load.Config, when func(int64)
 	write := func(key uint32) {
 		r := &records[key]
 		if r.ends = min(r.ends, t.span); r.place > 0 {
-			t.values[r.place-1] = r.value
+			t.values[r.place-1] = r.fill
 		}
 	}
 	var writes []trace.Write
@@ -102,12 +102,12 @@ func deal(ctx context.Context, log *trace.Log, cfg load.Config, when func(int64)
 		if t.reads++; r.ends <= t.span {
 			life := min(cfg.TTL.Seconds()*(1+jitter*(2*random.Float64()-1)), random.ExpFloat64()/writeRates[key])
 			loaded := t.span + cfg.OriginLatency
-			*r = record{value: value{loaded, loaded + seconds(life)}}
+			*r = record{fill: fill{loaded, loaded + seconds(life)}}
 			t.loads++
 		}
 		if i := random.IntN(cfg.Instances); i < followed {
 			if r.place == 0 {
-				t.values = append(t.values, r.value)
+				t.values = append(t.values, r.fill)
 				r.place = uint32(len(t.values))
 			}
 			t.instances[i] = append(t.instances[i], read{t.span, key, r.place - 1})

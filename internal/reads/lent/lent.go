@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/own"
 	"github.com/nearcache/nearcache/internal/run/guard"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 // ErrReused means that a load may have seen another request's tenant.
@@ -90,11 +90,11 @@ func (c *Context) pin(from context.Context) {
 		if isContext(p.value) {
 			c.noteContext(p.key, p.value)
 			p.later = p.value
-		} else if text, whole := own.Text(p.value); whole {
+		} else if text, whole := value.DetachText(p.value); whole {
 			p.value, p.later = text, text
 		} else {
 			p.value = text
-			p.later, _ = own.Copy(text)
+			p.later, _ = value.Detach(text)
 		}
 		c.pins = append(c.pins, p)
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/nearcache/nearcache/codec"
 	"github.com/nearcache/nearcache/internal/test/testbed"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -42,10 +43,12 @@ func TestValueThatCannotBeCachedReachesItsCaller(t *testing.T) {
 				rows := newCache(in, lasting(tiered.CacheOptions[int, *row]{
 					Name: "row", Codec: c.codec, Load: func(context.Context, int) (*row, error) { return c.value, nil },
 				}))
-				wantEntry(in, rows, 1, c.value, viaOrigin)
+				got, err := rows.GetEntry(in.ctx, 1)
+				check(t, err)
+				equal(t, "from GetEntry", got.Source == viaOrigin && value.Same(got.Value, c.value), true)
 				many, err := rows.GetMany(in.ctx, []int{1})
 				check(t, err)
-				equal(t, "from GetMany", many[1], c.value)
+				equal(t, "from GetMany", value.Same(many[1], c.value), true)
 				stats := rows.Stats()
 				equal(t, "loads, their errors and encode errors", [3]uint64{stats.Loads, stats.LoadErrors, stats.EncodeErrors}, [3]uint64{2, 0, 2})
 				equal(t, "logged", in.logs.contains(c.why), true)
@@ -121,7 +124,7 @@ func TestNoCallbackEndsTheProcess(t *testing.T) {
 				o := &c.Cache
 				o.TTL, o.StaleWhileRevalidate, o.AuditRate, o.MaxWait = 10*time.Millisecond, time.Hour, 1, 20*time.Millisecond
 				if o.Clone = func(p product) product { trap("Clone"); return p }; name == "Shared" {
-					o.Clone, o.TTL = nil, time.Hour
+					o.Clone, o.Shared, o.TTL = nil, true, time.Hour
 				}
 				if o.Cost = func(product) int64 { trap("Cost"); return 1 }; name == "Logger" {
 					o.MaxValueBytes = 1 // which is logged

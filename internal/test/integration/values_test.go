@@ -78,15 +78,6 @@ func TestNoValueIsTakenForAbsent(t *testing.T) {
 	})
 }
 
-func TestWhatTheCodecLosesShowsOnTheFirstRead(t *testing.T) {
-	type lossy struct{ Kept, lost int }
-	onEach(t, 1, func(t *testing.T, f *fleet) {
-		a := f.instances[0]
-		cache := newCache(a, tiered.CacheOptions[int, lossy]{Name: "lossy", Load: func(context.Context, int) (lossy, error) { return lossy{1, 2}, nil }})
-		wantEntry(a, cache, 1, lossy{Kept: 1}, viaOrigin)
-	})
-}
-
 func TestSetOfAValueThatCannotBeEncodedStillInvalidates(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]
@@ -264,7 +255,7 @@ func TestWriteDropsEveryKeyOfTheSameSpelling(t *testing.T) {
 	// A fake clock has no monotonic reading for the keys to differ in.
 	onEachInRealTime(t, 1, func(t *testing.T, f *fleet) {
 		a, now := f.instances[0], time.Now()
-		cache := newCache(a, lasting(tiered.CacheOptions[time.Time, int]{Name: "day"}))
+		cache := newCache(a, lasting(tiered.CacheOptions[time.Time, int]{Name: "day", Key: func(t time.Time) string { return t.UTC().String() }}))
 		for n := range 2 {
 			check(t, cache.Set(a.ctx, now, n))
 			wantEntry(a, cache, now, n, viaRedis)

@@ -1,4 +1,4 @@
-package own
+package value
 
 import (
 	"net/netip"
@@ -20,7 +20,7 @@ type query struct {
 	from   netip.Addr
 }
 
-func TestCopySurvivesAScribble(t *testing.T) {
+func TestDetachSurvivesAScribble(t *testing.T) {
 	build := func(buffer []byte) *query {
 		text := unsafe.String(&buffer[0], len(buffer))
 		q := &query{
@@ -32,7 +32,7 @@ func TestCopySurvivesAScribble(t *testing.T) {
 	}
 	buffer := []byte("anna")
 	lent := build(buffer)
-	copied, whole := Copy(lent)
+	copied, whole := Detach(lent)
 	copy(buffer, "bert")
 	lent.tags[0], lent.text = "x", "x"
 	clear(lent.filter)
@@ -51,20 +51,20 @@ func TestLiveStateStaysShared(t *testing.T) {
 		kind reflect.Type
 	}
 	lent := &key{&pool{conns: map[int]int{}}, reflect.TypeFor[int]()}
-	if copied, whole := Copy(lent); whole || copied == lent || *copied != *lent {
+	if copied, whole := Detach(lent); whole || copied == lent || *copied != *lent {
 		t.Errorf("got %+v (whole: %v) for %+v", copied, whole, lent)
 	}
-	if copied, whole := Text(lent); whole || copied != lent {
-		t.Error("Text followed a pointer")
+	if copied, whole := DetachText(lent); whole || copied != lent {
+		t.Error("DetachText followed a pointer")
 	}
 }
 
-func TestCopyIsBounded(t *testing.T) {
+func TestDetachIsBounded(t *testing.T) {
 	var list *query
 	for range 100 * maxObjects {
 		list = &query{next: list}
 	}
-	if _, whole := Copy(list); whole {
+	if _, whole := Detach(list); whole {
 		t.Error("it copied the whole list")
 	}
 }

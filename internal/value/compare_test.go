@@ -1,4 +1,4 @@
-package deep
+package value
 
 import (
 	"encoding/json"

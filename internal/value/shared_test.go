@@ -1,7 +1,8 @@
-package heapsize
+package value
 
 import (
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"math/big"
 	"net/netip"
@@ -13,25 +14,26 @@ import (
 	"time"
 )
 
-// measure decodes text as a cache would, and says whether that took a twin.
-func measure[T any](t *testing.T, d Decoder, text string) (value T, bytes int64, twinned bool) {
+// charge decodes text as a cache would, and says whether that took a twin.
+func charge[T any](t *testing.T, d decoderFunc, text string) (value T, bytes int64, twinned bool) {
 	t.Helper()
-	unmarshal := json.Unmarshal
+	k := &Kit[T]{plan: planFor[T](), plain: d == nil}
 	if d != nil {
-		unmarshal = d.Unmarshal
+		k.codec = d
 	}
-	if err := unmarshal([]byte(text), &value); err != nil {
+	value, err := k.Decode(text)
+	if err != nil {
 		t.Fatal(err)
 	}
-	bytes = Decoded(&value, d, len(text), func() (twin T, err error) {
-		twinned = true
-		return twin, unmarshal([]byte(text), &twin)
-	})
+	_, bytes = k.Hold(value, text, false)
+	k.codec = decoderFunc(func([]byte, any) error { twinned = true; return errors.ErrUnsupported })
+	k.measure(&value, text)
 	return value, bytes, twinned
 }
 
 type decoderFunc func(data []byte, v any) error
 
+func (f decoderFunc) Marshal(any) ([]byte, error)        { return nil, errors.ErrUnsupported }
 func (f decoderFunc) Unmarshal(data []byte, v any) error { return f(data, v) }
 
 type guardedRates struct {
@@ -88,13 +90,13 @@ func TestWhatIsSharedIsNeitherReadNorCharged(t *testing.T) {
 	own := `{"note":"` + strings.Repeat("x", 100) + `"}`
 	interning := decoderFunc(func(_ []byte, v any) error { *v.(*[]*currency) = []*currency{euro}; return nil })
 	for range 100 {
-		if _, bytes, _ := measure[[]price](t, nil, "["+own+"]"); bytes < 500 || bytes > 800 {
+		if _, bytes, _ := charge[[]price](t, nil, "["+own+"]"); bytes < 500 || bytes > 800 {
 			t.Fatalf("a type that decodes itself is charged %d bytes", bytes)
 		}
-		if _, bytes, _ := measure[[]*currency](t, interning, "EUR"); bytes != 16 {
+		if _, bytes, _ := charge[[]*currency](t, interning, "EUR"); bytes != 16 {
 			t.Fatalf("what a codec interns is charged %d bytes", bytes)
 		}
-		if bytes := Of(&struct {
+		if bytes := Size(&struct {
 			Rates   *guardedRates
 			private *currency
 		}{pool[0], euro}); bytes != 0 {
@@ -124,10 +126,10 @@ func (l *local) UnmarshalJSON([]byte) error {
 }
 
 func TestWhatAValueOwnsIsCharged(t *testing.T) {
-	compare[[]time.Time](t, "["+list(100, `"%04d-01-01T00:00:00+05:30"`)+"]")
-	compare[[]time.Time](t, "["+list(100, `"%04d-01-01T00:00:00+02:00"`)+"]")
-	compare[[]local](t, "["+list(100, `"a time in a named zone, %d"`)+"]")
-	compare[[]*index](t, "[{"+list(100, `"the word numbered %d":[1,2,3]`)+"}]")
+	compare[[]time.Time](t, "["+listOf(100, `"%04d-01-01T00:00:00+05:30"`)+"]")
+	compare[[]time.Time](t, "["+listOf(100, `"%04d-01-01T00:00:00+02:00"`)+"]")
+	compare[[]local](t, "["+listOf(100, `"a time in a named zone, %d"`)+"]")
+	compare[[]*index](t, "[{"+listOf(100, `"the word numbered %d":[1,2,3]`)+"}]")
 }
 
 func TestUsualValuesNeedNoTwin(t *testing.T) {
@@ -139,8 +141,11 @@ func TestUsualValuesNeedNoTwin(t *testing.T) {
 		Extra map[string]any
 	}
 	text := `{"At":"2026-01-01T00:00:00+05:30","Raw":[1],"Total":12,"From":"::1","Extra":{"a":[{}]}}`
-	if _, _, twinned := measure[*row](t, nil, text); twinned {
+	if _, _, twinned := charge[*row](t, nil, text); twinned {
 		t.Error("it was decoded twice")
+	}
+	if _, _, twinned := charge[*index](t, nil, "{}"); !twinned {
+		t.Error("what is behind a lock needed no twin")
 	}
 }
 
@@ -151,7 +156,7 @@ func TestAnyDepthIsMeasured(t *testing.T) {
 	for range 30_000 {
 		head = &node{head}
 	}
-	if got := Of(&head); got != 30_000*16 {
+	if got := Size(&head); got != 30_000*16 {
 		t.Errorf("got %d", got)
 	}
 }

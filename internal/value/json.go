@@ -1,6 +1,4 @@
-// Package jsonvalue is a cache's default encoding: encoding/json's, less the values that it would silently damage or
-// overflow the stack on. Decoded values are compared by deep.Same.
-package jsonvalue
+package value
 
 import (
 	"bytes"
@@ -8,33 +6,69 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"unicode/utf8"
-
-	"github.com/nearcache/nearcache/internal/deep"
 )
 
-// Marshal returns what json.Marshal does. It takes an address, to find a MarshalJSON with a pointer receiver.
-func Marshal[V any](v *V) ([]byte, error) { return MarshalAny(v) }
+// JSON is a cache's default codec: encoding/json, less the values that it would damage or overflow the stack on, and
+// with each json.RawMessage as it was.
+type JSON struct{}
 
-// MarshalAny is Marshal for a codec, which does not know the type.
-func MarshalAny(v any) ([]byte, error) {
-	value := reflect.ValueOf(v)
-	if err := encoder.Check(value); err != nil {
+// Marshal encodes a value, or what it points to.
+func (JSON) Marshal(v any) ([]byte, error) {
+	v = AddressOf(v)
+	if err := encoder.Check(reflect.ValueOf(v)); err != nil {
 		return nil, fmt.Errorf("json: %w", err)
 	}
+	return marshalWithRaws(v)
+}
+
+// Unmarshal decodes into what v points to.
+func (JSON) Unmarshal(data []byte, v any) error { return UnmarshalJSON(data, v, json.Unmarshal) }
+
+// DecodesPlainly is for [IsPlain].
+func (JSON) DecodesPlainly() bool { return true }
+
+// Format is for [FormatOf].
+func (JSON) Format() string { return "json" }
+
+var encoder = Encoder{Tag: "json", Delegates: marshals}
+
+func marshalUndamaged(v any) ([]byte, error) {
 	data, err := json.Marshal(v)
 	if err != nil || !suspect(data) {
 		return data, err
 	}
-	if where, found := findDamage(value); found {
+	if where, found := findDamage(reflect.ValueOf(v)); found {
 		return nil, fmt.Errorf("json: value%s holds invalid UTF-8, which JSON would replace: use []byte, or another codec", where)
 	}
 	return data, nil
 }
 
-var encoder = deep.Encoder{Tag: "json", Delegates: func(t reflect.Type) bool {
-	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
-}}
+// decodedParts lists the plans that a JSON decoder can come to.
+func (p *Plan) decodedParts() []*Plan {
+	return p.reach(func(from *Plan, f *Field) bool {
+		return f == nil || f.Visible("json") && !unmarshalsJSON(reflect.PointerTo(from.Type))
+	})
+}
+
+// sparesInput reports whether decoding JSON into a zero value neither changes nor keeps the input. encoding/json itself
+// does neither, but hands parts of it to unmarshalers.
+func (p *Plan) sparesInput() bool {
+	return !slices.ContainsFunc(p.decodedParts(), func(p *Plan) bool {
+		return p.Type != timeType && unmarshalsJSON(reflect.PointerTo(p.Type))
+	})
+}
+
+// MayKeepText reports whether a JSON decoder may call an UnmarshalText whose value has room to keep the argument.
+func (p *Plan) MayKeepText() bool {
+	keeps := func(p *Plan) bool {
+		return len(p.refs) > 0 && !p.frozen && implements[encoding.TextUnmarshaler](reflect.PointerTo(p.Type))
+	}
+	return slices.ContainsFunc(p.decodedParts(), func(p *Plan) bool {
+		return keeps(p) && !implements[json.Unmarshaler](reflect.PointerTo(p.Type)) || p.key != nil && keeps(p.key)
+	})
+}
 
 // replacement is what encoding/json writes for an invalid byte. A real U+FFFD it does not escape.
 var replacement = []byte(`\ufffd`)
@@ -82,11 +116,8 @@ func findDamage(v reflect.Value) (where string, found bool) {
 			}
 		}
 	case reflect.Struct:
-		for f, value := range v.Fields() {
-			if !deep.Visible(f, "json") {
-				continue
-			}
-			if where, found := findDamage(value); found {
+		for _, f := range encoder.views.Get(v.Type(), encoder.view).visible {
+			if where, found := findDamage(v.Field(f.Index[0])); found {
 				return fmt.Sprintf(".%s%.200s", f.Name, where), true
 			}
 		}

@@ -1,4 +1,4 @@
-package heapsize
+package value
 
 import (
 	"math/rand/v2"
@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"unsafe"
 )
 
 type (
@@ -29,7 +30,7 @@ type (
 		Next   *branch
 		Twigs  []branch
 
-		// What a tree leaves to the walker, unless it is nil.
+		// The rarer kinds.
 		Tags   map[string]string
 		Boxed  any
 		At     time.Time
@@ -77,27 +78,63 @@ func randomBranch(random *rand.Rand, depth int) (b branch) {
 	return b
 }
 
-func TestATreeMeasuresAsTheWalkerDoesOrNotAtAll(t *testing.T) {
-	const values = 5000
+// sizeByReflection is the plainest measure there is. It knows strings, slices, pointers and structs, if all is exported.
+func sizeByReflection(v reflect.Value) (bytes int64, known bool) {
+	var parts []reflect.Value
+	switch t := v.Type(); {
+	case v.IsZero() && t.PkgPath() != "sync" && t.Kind() != reflect.Struct, t.Kind() < reflect.Array:
+		return 0, true
+	case !v.CanInterface(), t == reflect.TypeFor[*lockedName](), t == reflect.TypeFor[*selfDecoding](), t == reflect.TypeFor[*url.URL](), t.PkgPath() == "sync":
+		return 0, false
+	case t.Kind() == reflect.String:
+		return Allocation(int64(v.Len())), true
+	case t.Kind() == reflect.Pointer:
+		bytes, parts = Allocation(int64(t.Elem().Size())), []reflect.Value{v.Elem()}
+	case t.Kind() == reflect.Slice:
+		bytes = Allocation(int64(v.Cap()) * int64(t.Elem().Size()))
+		fallthrough
+	case t.Kind() == reflect.Array:
+		for _, part := range v.Seq2() {
+			parts = append(parts, part)
+		}
+	case t.Kind() == reflect.Struct:
+		for _, part := range v.Fields() {
+			parts = append(parts, part)
+		}
+	default:
+		return 0, false
+	}
+	for _, part := range parts {
+		more, known := sizeByReflection(part)
+		if !known {
+			return 0, false
+		}
+		bytes += more
+	}
+	return bytes, true
+}
+
+func TestOffsetsMeasureAsReflectionDoes(t *testing.T) {
+	const values = 2000
 	random, measured := rand.New(rand.NewPCG(1, 2)), 0
 	for range values {
 		b := randomBranch(random, 3)
-		bytes, ok := ofTree(&b)
-		if !ok {
+		m := measure(planFor[branch](), unsafe.Pointer(&b), nil, false)
+		want, known := sizeByReflection(reflect.ValueOf(b))
+		if !known {
 			continue
 		}
 		measured++
-		var w walker
-		if w.all(step{value: reflect.ValueOf(&b).Elem()}); bytes != w.bytes || w.blind || w.sealed || w.doubtfulText > 0 {
-			t.Fatalf("got %d bytes, and the walker %+v, for %+v", bytes, w, b)
+		if m.bytes != want || m.blind || m.sealed || m.tangled || m.doubtfulText > 0 {
+			t.Fatalf("got %+v, want %d bytes, for %+v", m, want, b)
 		}
 	}
 	if measured < values/4 || measured > values*3/4 {
-		t.Errorf("%d of %d values were trees, which tries one of the two ways too little", measured, values)
+		t.Errorf("%d of %d values were plain, which tries one of the two kinds too little", measured, values)
 	}
 }
 
-func TestATreeGivesUpOnCyclesAndOnRepeatedParts(t *testing.T) {
+func TestCyclesAndRepeatedPartsAreNoTree(t *testing.T) {
 	type fork struct{ Left, Right *fork }
 	ring, ladder := new(fork), new(fork)
 	ring.Left = ring
@@ -105,8 +142,8 @@ func TestATreeGivesUpOnCyclesAndOnRepeatedParts(t *testing.T) {
 		ladder = &fork{ladder, ladder}
 	}
 	for _, f := range []*fork{ring, ladder} {
-		if bytes, ok := ofTree(f); ok {
-			t.Errorf("got %d bytes", bytes)
+		if m := measure(planFor[fork](), unsafe.Pointer(f), nil, false); !m.tangled || m.visits > 2*trustedVisits {
+			t.Errorf("got %d bytes in %d visits, and tangled is %v", m.bytes, m.visits, m.tangled)
 		}
 	}
 }

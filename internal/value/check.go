@@ -1,11 +1,10 @@
-package deep
+package value
 
 import (
 	"errors"
 	"fmt"
 	"reflect"
 	"strings"
-	"unsafe"
 )
 
 // MaxDepth is how deep a value may nest. The decoders of JSON and protobuf go no further.
@@ -22,102 +21,79 @@ type Encoder struct {
 	Tag string // the struct tag that it reads
 	// Delegates reports whether it leaves a value of this type to the value's own method.
 	Delegates func(reflect.Type) bool
-	// Refuses says why it cannot take a struct type, if it cannot. It may be nil.
-	Refuses func(reflect.Type) error
+	// Refuses says why it cannot take a struct, if it cannot. It may be nil.
+	Refuses func(*Plan) error
 
-	plans PerType[*plan]
+	views PerType[*view]
 }
 
-type plan struct {
+// view is a plan as one encoder sees it.
+type view struct {
+	*Plan
 	harmless  bool // no value of the type can fail the check
 	byAddress bool // the encoder delegates if it has the value's address
 	refusal   error
-	fields    []int
-	oneofs    []int
+	visible   []*Field
+}
+
+// AddressOf points to a copy of v, so that an encoder finds marshalers with pointer receivers, as the decoder will.
+func AddressOf(v any) any {
+	given := reflect.ValueOf(v)
+	if !given.IsValid() || given.Kind() == reflect.Pointer {
+		return v
+	}
+	pointer := reflect.New(given.Type())
+	pointer.Elem().Set(given)
+	return pointer.Interface()
 }
 
 // Check returns an error for a value that would send the encoder down without end, or for a protobuf message that
 // it could not bring back. It does not look at a value whose type rules both out.
 func (e *Encoder) Check(v reflect.Value) error {
-	if !v.IsValid() {
-		return nil
-	}
 	c := checker{Encoder: e}
 	return c.check(v, 0, 0)
 }
 
-func (e *Encoder) plan(t reflect.Type) *plan {
-	p := &plan{harmless: e.harmless(t, map[reflect.Type]bool{}), byAddress: e.Delegates(reflect.PointerTo(t))}
-	if t.Kind() == reflect.Struct {
-		p.refusal = e.refusal(t)
-		for i := range t.NumField() {
-			if f := t.Field(i); f.Tag.Get("protobuf_oneof") != "" && Visible(f, e.Tag) {
-				p.oneofs = append(p.oneofs, i)
-			} else if Visible(f, e.Tag) {
-				p.fields = append(p.fields, i)
-			}
+func (e *Encoder) view(t reflect.Type) *view {
+	p := PlanOf(t)
+	v := &view{Plan: p, harmless: e.harmless(p, map[*Plan]bool{}), byAddress: e.Delegates(reflect.PointerTo(t)), refusal: e.refusal(p)}
+	for _, f := range p.Fields {
+		if f.Visible(e.Tag) {
+			v.visible = append(v.visible, f)
 		}
 	}
-	return p
+	return v
 }
 
-func (e *Encoder) refusal(t reflect.Type) error {
-	for f := range t.Fields() {
+func (e *Encoder) refusal(p *Plan) error {
+	for _, f := range p.Fields {
 		if strings.HasPrefix(f.Name, hiddenPrefix) {
-			return fmt.Errorf("%v is a protobuf message with hidden fields, which would be lost: use codec/protobuf", t)
+			return fmt.Errorf("%v is a protobuf message with hidden fields, which would be lost: use codec/protobuf", p.Type)
 		}
 	}
 	if e.Refuses != nil {
-		return e.Refuses(t)
+		return e.Refuses(p)
 	}
 	return nil
 }
 
 // harmless takes what is known of the types met so far. One that is still being looked at is recursive.
-func (e *Encoder) harmless(t reflect.Type, known map[reflect.Type]bool) (is bool) {
-	if is, met := known[t]; met {
+func (e *Encoder) harmless(p *Plan, known map[*Plan]bool) (is bool) {
+	if is, met := known[p]; met {
 		return is
 	}
-	known[t] = false
-	defer func() { known[t] = is }()
-	if e.Delegates(t) {
+	known[p] = false
+	defer func() { known[p] = is }()
+	if e.Delegates(p.Type) {
 		return true
 	}
-	switch t.Kind() {
-	case reflect.Interface:
-		return false
-	case reflect.Pointer, reflect.Slice, reflect.Array:
-		return e.harmless(t.Elem(), known)
-	case reflect.Map:
-		return e.harmless(t.Key(), known) && e.harmless(t.Elem(), known)
-	case reflect.Struct:
-		for f := range t.Fields() {
-			if Visible(f, e.Tag) && !e.harmless(f.Type, known) {
-				return false
-			}
+	for f, inner := range p.parts {
+		if (f == nil || f.Visible(e.Tag)) && !e.harmless(inner, known) {
+			return false
 		}
-		return e.refusal(t) == nil
 	}
-	return true
+	return p.Kind != reflect.Interface && e.refusal(p) == nil
 }
-
-// reference identifies what a pointer, map or slice refers to.
-type reference struct {
-	to     unsafe.Pointer
-	length int
-	as     reflect.Type
-}
-
-func referenceOf(v reflect.Value) reference {
-	r := reference{to: v.UnsafePointer(), as: v.Type()}
-	if v.Kind() == reflect.Slice {
-		r.length = v.Len()
-	}
-	return r
-}
-
-// trustedDepth is how far down a walk goes before it pays for looking for cycles.
-const trustedDepth = 64
 
 type checker struct {
 	*Encoder
@@ -130,14 +106,17 @@ func (c *checker) check(v reflect.Value, depth, hops int) error {
 	if kind < reflect.Array || kind == reflect.String {
 		return nil
 	}
-	p := c.plans.Get(v.Type(), c.plan)
+	p := c.views.Get(v.Type(), c.view)
 	switch {
 	case depth > MaxDepth || hops > 2*MaxDepth:
 		return ErrTooDeep
 	case p.harmless || p.byAddress && v.CanAddr():
 		return nil
-	case depth+hops > trustedDepth && (kind == reflect.Pointer || kind == reflect.Map || kind == reflect.Slice):
-		r := referenceOf(v)
+	case depth+hops > trustedDepth && p.Elem != nil && kind != reflect.Array:
+		r := reference{to: v.UnsafePointer(), as: p.Plan}
+		if kind == reflect.Slice {
+			r.length = v.Len()
+		}
 		if c.path[r] {
 			return ErrCycle
 		}
@@ -147,7 +126,7 @@ func (c *checker) check(v reflect.Value, depth, hops int) error {
 		c.path[r] = true
 		defer delete(c.path, r)
 	}
-	var err error
+	err := p.refusal
 	switch kind {
 	case reflect.Pointer:
 		return c.check(v.Elem(), depth, hops+1)
@@ -159,7 +138,7 @@ func (c *checker) check(v reflect.Value, depth, hops int) error {
 		}
 	case reflect.Map:
 		for it := v.MapRange(); err == nil && it.Next(); {
-			if v.Type().Key().Kind() != reflect.String {
+			if p.key.Kind != reflect.String {
 				err = c.check(it.Key(), depth+1, hops)
 			}
 			if err == nil {
@@ -167,14 +146,12 @@ func (c *checker) check(v reflect.Value, depth, hops int) error {
 			}
 		}
 	case reflect.Struct:
-		for _, i := range p.oneofs {
-			if !v.Field(i).IsNil() {
-				return fmt.Errorf("%v is a protobuf message with a oneof, which could not be decoded: use codec/protobuf", v.Type())
+		for i := 0; i < len(p.visible) && err == nil; i++ {
+			f, part := p.visible[i], v.Field(p.visible[i].Index[0])
+			if p.Message && f.Tag.Get("protobuf_oneof") != "" && !part.IsNil() {
+				return fmt.Errorf("%v is a protobuf message with a oneof, which could not be decoded: use codec/protobuf", p.Type)
 			}
-		}
-		err = p.refusal
-		for i := 0; i < len(p.fields) && err == nil; i++ {
-			err = c.check(v.Field(p.fields[i]), depth+1, hops)
+			err = c.check(part, depth+1, hops)
 		}
 	}
 	return err

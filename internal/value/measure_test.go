@@ -1,4 +1,4 @@
-package heapsize
+package value
 
 import (
 	"fmt"
@@ -23,7 +23,7 @@ func compare[T any](t *testing.T, text string) {
 	before, estimate := liveHeap(), int64(0)
 	for i := range values {
 		var bytes int64
-		values[i], bytes, _ = measure[T](t, nil, text)
+		values[i], bytes, _ = charge[T](t, nil, text)
 		estimate += bytes
 	}
 	// Too high wastes room, and too low breaks the budget.
@@ -33,7 +33,7 @@ func compare[T any](t *testing.T, text string) {
 	runtime.KeepAlive(values)
 }
 
-func list(n int, format string) string {
+func listOf(n int, format string) string {
 	items := make([]string, n)
 	for i := range items {
 		items[i] = fmt.Sprintf(format, i)
@@ -49,20 +49,20 @@ func TestEstimatesDecodedValues(t *testing.T) {
 	}
 	compare[string](t, `"`+strings.Repeat("x", 5000)+`"`)
 	compare[string](t, `"`+strings.Repeat("x", 33000)+`"`)
-	compare[[]int32](t, "["+list(300, "%d")+"]")
-	compare[[]*item](t, "["+list(50, `{"Name":"item number %d","Tags":["sweet","seasonal"],"At":"2026-01-01T00:00:00Z"}`)+"]")
+	compare[[]int32](t, "["+listOf(300, "%d")+"]")
+	compare[[]*item](t, "["+listOf(50, `{"Name":"item number %d","Tags":["sweet","seasonal"],"At":"2026-01-01T00:00:00Z"}`)+"]")
 	for _, n := range []int{3, 9, 100, 3000} {
-		compare[map[string]int](t, "{"+list(n, `"the key called %d":1`)+"}")
-		compare[map[string]map[string]bool](t, "{"+list(n, `"%d":{"read":true}`)+"}")
+		compare[map[string]int](t, "{"+listOf(n, `"the key called %d":1`)+"}")
+		compare[map[string]map[string]bool](t, "{"+listOf(n, `"%d":{"read":true}`)+"}")
 	}
-	compare[any](t, "["+list(40, `{"id":%d,"name":"a thing","sizes":[1.5,2.5]}`)+"]")
+	compare[any](t, "["+listOf(40, `{"id":%d,"name":"a thing","sizes":[1.5,2.5]}`)+"]")
 }
 
 func TestSurvivesACycle(t *testing.T) {
 	type node struct{ Left, Right *node }
 	ring := &node{}
 	ring.Left, ring.Right = ring, ring
-	if size := Of(&ring); size <= 0 || size > 4096 {
+	if size := Size(&ring); size <= 0 || size > 4096 {
 		t.Errorf("a node that points at itself takes %d bytes", size)
 	}
 }
