@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/nearcache/nearcache/codec"
+	"github.com/nearcache/nearcache/codec/fastjson"
 	"github.com/nearcache/nearcache/internal/test/leaktest"
 	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
@@ -104,23 +105,28 @@ func TestValuesSurviveEveryTier(t *testing.T) {
 	}
 }
 
-func TestAnotherCodecsRecordIsRepaired(t *testing.T) {
+// unnamed is a codec as users write them, which a fingerprint cannot tell from another.
+type unnamed struct{ tiered.Codec }
+
+func TestAnotherCodecsRecordIsMissedOrRepaired(t *testing.T) {
 	value := map[string]int{strings.Repeat("key", 100): 1}
-	codecs := map[string]tiered.Codec{"json": nil, "msgpack": codec.MessagePack(), "zstd": must(codec.Zstd(nil, 0))}
+	codecs := map[string]tiered.Codec{"json": fastjson.Codec(), "msgpack": codec.MessagePack(), "zstd": must(codec.Zstd(nil, 0))}
 	for from, before := range codecs {
 		for to, after := range codecs {
 			if from == to {
 				continue
 			}
 			t.Run(from+" to "+to, func(t *testing.T) {
-				server := testbed.RunEmbedded(t)
-				expect(t, open(t, server, before, value), tiered.SourceOrigin, value)
-				changed := open(t, server, after, value)
-				expect(t, changed, tiered.SourceOrigin, value)
-				if got := changed.Stats().DecodeErrors; got != 1 {
-					t.Errorf("%d decode errors", got)
+				for want, pair := range [][2]tiered.Codec{{before, after}, {unnamed{before}, unnamed{after}}} {
+					server := testbed.RunEmbedded(t)
+					expect(t, open(t, server, pair[0], value), tiered.SourceOrigin, value)
+					changed := open(t, server, pair[1], value)
+					expect(t, changed, tiered.SourceOrigin, value)
+					if got := changed.Stats().DecodeErrors; got != uint64(want) {
+						t.Errorf("%d decode errors, want %d", got, want)
+					}
+					expect(t, open(t, server, pair[1], value), tiered.SourceRedis, value)
 				}
-				expect(t, open(t, server, after, value), tiered.SourceRedis, value)
 			})
 		}
 	}

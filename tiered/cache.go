@@ -3,10 +3,8 @@ package tiered
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
 
-	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/value"
 )
 
@@ -33,7 +31,7 @@ type Cache[K comparable, V any] struct {
 type parts[K comparable, V any] struct {
 	*instance
 	opts   *CacheOptions[K, V]
-	schema string
+	schema schemas
 	keys   *keyspace[K]
 	values *values[K, V]
 	copies *copies[K, V]
@@ -47,7 +45,8 @@ func (p *parts[K, V]) canLoad(q *request[K, V]) bool { return q.load != nil || p
 
 // aim fills in a zero target.
 func (p *parts[K, V]) aim(t *target[K], tenant string, key K) (err error) {
-	t.key, t.tenant, t.namespaces, t.query.Schema = key, tenant, p.keys.namespaces(tenant, key), p.schema
+	t.key, t.tenant, t.namespaces = key, tenant, p.keys.namespaces(tenant, key)
+	p.schema.want(&t.query.Ref)
 	t.query.Key, err = p.keys.redisKey(tenant, key)
 	return err
 }
@@ -78,7 +77,7 @@ func NewCache[K comparable, V any](c *Client, opts CacheOptions[K, V]) (*Cache[K
 	cache := wire(c, &opts, ks, kit)
 	c.caches[opts.Name] = cache
 	c.service.census.Add(&ks.Cache, opts.Copies)
-	c.announcer.Add(opts.description())
+	c.announcer.Add(opts.description(cache.parts.schema.fingerprint))
 	return cache, nil
 }
 
@@ -89,7 +88,7 @@ func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *key
 	c.simple = !c.copies.indirect && opts.AuditRate == 0 && opts.Admit != AdmitNone
 	c.spare.New = func() any { return new(loneRead[K, V]) }
 	c.parts = &parts[K, V]{
-		instance: in, opts: opts, schema: strconv.Itoa(opts.Schema), keys: ks, values: vs, copies: &c.copies, counts: n,
+		instance: in, opts: opts, schema: newSchemas(opts, kit), keys: ks, values: vs, copies: &c.copies, counts: n,
 		loader: &loader[K, V]{opts: opts, keys: ks, values: vs, counts: n, hooks: in.service.hooks, log: in.log},
 	}
 	c.parts.loader.notFound = &notFoundError{opts.IsNotFound}

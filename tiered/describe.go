@@ -6,9 +6,9 @@ import (
 )
 
 // description is for completed options.
-func (o *CacheOptions[K, V]) description() describe.Cache {
+func (o *CacheOptions[K, V]) description(fingerprint string) describe.Cache {
 	return describe.Cache{
-		Name: o.Name, Tenant: o.Scope == ScopeTenant, Key: keys.ShapeOf(o.Key), Schema: o.Schema,
+		Name: o.Name, Tenant: o.Scope == ScopeTenant, Key: keys.ShapeOf(o.Key), Schema: o.Schema, Fingerprint: fingerprint,
 		Versioned: o.Version != nil, Namespaces: o.Namespaces != nil, Copies: o.Copies,
 		TTL: describe.InMillis(o.TTL), LocalTTL: describe.InMillis(o.LocalTTL), NotFoundTTL: describe.InMillis(o.NotFoundTTL),
 		StaleWhileRevalidate: describe.InMillis(o.StaleWhileRevalidate), StaleIfError: describe.InMillis(o.StaleIfError),

@@ -12,7 +12,7 @@ import (
 )
 
 // During a deploy, old and new code each keep their own shape of a value, and a write by either reaches both.
-func ExampleCacheOptions_schema() {
+func ExampleCacheOptions_changedType() {
 	ctx, shop := newShop()
 	defer shop.close()
 	type Price struct{ Cents int }
@@ -21,9 +21,8 @@ func ExampleCacheOptions_schema() {
 		Load: func(_ context.Context, id int) (int, error) { return shop.rows()[id].Cents, nil },
 	}))
 	after := orExit(tiered.NewCache(shop.instance(), tiered.CacheOptions[int, Price]{
-		Name:   "price",
-		Schema: 1,
-		Load:   func(_ context.Context, id int) (Price, error) { return Price{shop.rows()[id].Cents}, nil },
+		Name: "price",
+		Load: func(_ context.Context, id int) (Price, error) { return Price{shop.rows()[id].Cents}, nil },
 	}))
 	read := func() {
 		a, b := orExit(before.GetEntry(ctx, 1)), orExit(after.GetEntry(ctx, 1))

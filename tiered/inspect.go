@@ -13,7 +13,7 @@ import (
 // KeyInfo describes one key without its value.
 type KeyInfo struct {
 	RedisKey  string
-	Redis     *CopyInfo // nil if Redis holds no valid value of this instance's schema
+	Redis     *CopyInfo // nil if Redis holds no valid value that this instance would read
 	Local     *CopyInfo // nil if this instance would not serve a local copy
 	Floor     int64
 	FloorLeft time.Duration // zero if there is no floor

@@ -86,7 +86,8 @@ func (kc *keyCopies[K, V]) pick(q *request[K, V], window []*read[K, V], copies i
 			continue
 		}
 		if ref, ok := kc.picker.Pick(r.query.Key, r.namespaces, copies, now); ok && !kc.service.writes.CoversCopy(r.query.Key, ref.Key, r.namespaces) {
-			r.ticket, ref.Schema = ticket, kc.schema
+			kc.schema.want(&ref)
+			r.ticket = ticket
 			trying, queries = append(trying, r), append(queries, &remote.Query{Ref: ref})
 		}
 	}

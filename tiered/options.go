@@ -79,7 +79,9 @@ type CacheOptions[K comparable, V any] struct {
 	// ListKeysEvery is about how often ListKeys runs again. Default 10 min.
 	ListKeysEvery time.Duration
 
-	// Schema is raised when V changes shape. Values of another schema are never decoded.
+	// Schema keeps old and new code from reading each other's values. A loaded value carries a fingerprint of V's and K's
+	// fields, so raise it only for a change that those do not show, such as a price in another unit. What is Set in a
+	// cache with no loader carries Schema alone, and so outlasts a change of type.
 	Schema int
 	// Codec defaults to encoding/json. NewCache refuses a type with a field that JSON never carries. With any codec, a
 	// value that decodes to something else is returned as it was loaded, logged, and kept out of Redis.

@@ -229,7 +229,7 @@ func (rd *reader[K, V]) serve(q *request[K, V], r *read[K, V]) bool {
 	if !held.NotFound {
 		if d, err = rd.values.decodeShared(r.memo(), held.Bytes, keep); err != nil {
 			rd.counts.decodeErrors.Add(1)
-			rd.log.Warn("a record cannot be decoded, and counts as a miss; raise Schema when a type changes", rd.keys.Subject(), err)
+			rd.log.Warn("a record cannot be decoded, and counts as a miss; raise Schema when an encoding changes", rd.keys.Subject(), err)
 			return false
 		}
 	}

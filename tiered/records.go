@@ -130,7 +130,8 @@ func (rs *records[K, V]) send(q *request[K, V], batch []*read[K, V], began mono.
 // peek reads a record apart from any call's steps, and says whether a deferred write covers it.
 func (rs *records[K, V]) peek(ctx context.Context, redisKey string, namespaces []string) (view remote.View, deferred bool) {
 	s := rs.service
-	query := remote.Query{Ref: remote.Ref{Key: redisKey, Schema: rs.schema, Tokens: s.store.Place(redisKey, namespaces)}}
+	query := remote.Query{Ref: remote.Ref{Key: redisKey, Tokens: s.store.Place(redisKey, namespaces)}}
+	rs.schema.want(&query.Ref)
 	_, before := s.writes.Covers(&query.Ref, namespaces)
 	s.store.Read(ctx, s.opts.RedisTimeout, []*remote.Query{&query})
 	_, after := s.writes.Covers(&query.Ref, namespaces)

@@ -79,6 +79,7 @@ func (s *setter[K, V]) attach(w *remote.Write, tenant string, key K, value V) er
 func (s *setter[K, V]) carry(w *remote.Write, tenant string, key K, payload remote.Payload) {
 	w.Yields = w.Floor.Set && !s.hasLoader()
 	if payload.Life >= shortest {
-		w.Set = &remote.Set{Payload: payload, Schema: s.schema, Namespaces: s.keys.namespaces(tenant, key), Guarded: s.hasLoader()}
+		schema := cmp.Or(s.schema.onlyCopy, s.schema.fingerprint)
+		w.Set = &remote.Set{Payload: payload, Schema: schema, Namespaces: s.keys.namespaces(tenant, key), Guarded: s.hasLoader()}
 	}
 }

@@ -66,9 +66,9 @@ func (n *near) settle() error {
 	return n.client.WaitConnected(ctx)
 }
 
-// nearcache keeps every key that fits, for as long as its peers do, or none.
+// nearcache keeps every key that fits, for as long as its peers do, or none. Like them, it does not copy a value for each read.
 func nearcache(admit tiered.Admission) contender {
-	return contender{name: "nearcache", open: openNearcache(cacheOptions{Admit: admit, LocalTTL: ttl})}
+	return contender{name: "nearcache", open: openNearcache(cacheOptions{Admit: admit, LocalTTL: ttl, Shared: true})}
 }
 
 func openNearcache(opts cacheOptions) func(*rig, setup) (*instance, error) {

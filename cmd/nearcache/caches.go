@@ -60,6 +60,7 @@ func features(d describe.Cache) (words []string) {
 			words = append(words, feature)
 		}
 	}
+	add(d.Fingerprint != "", "fingerprint "+printable(d.Fingerprint))
 	add(d.Versioned, "versions")
 	add(d.Namespaces, "namespaces")
 	add(d.Copies > 0, strconv.Itoa(d.Copies)+" key copies")

@@ -217,7 +217,7 @@ func TestADeployShowsBothSidesAndDropsBoth(t *testing.T) {
 
 	reader(s, s.products, 1)()
 	reader(next, products, 1)()
-	s.run("inspect", "product", "1").want(0, "schema 0", "schema 1")
+	s.run("inspect", "product", "1").want(0, "schema 0, fingerprint", "schema 1, fingerprint")
 	if !s.reloads(reader(s, s.pages, "home"), func() {
 		if !next.reloads(reader(next, pages, "home"), func() { s.run("drop", "page", "home", "--tenant", "acme").want(0) }) {
 			t.Error("the new side keeps its value")

@@ -56,16 +56,17 @@ type floor struct {
 }
 
 type value struct {
-	Schema   int     `json:"schema"`
-	State    string  `json:"state"`
-	NotFound bool    `json:"not_found"`
-	Version  int64   `json:"version"`
-	Expires  int64   `json:"expires_ms"`
-	Ends     int64   `json:"ends_ms"`
-	Bytes    int     `json:"bytes"`
-	Text     *string `json:"value,omitempty"`
-	Binary   []byte  `json:"value_base64,omitempty"`
-	unread   bool    // no instance has its schema
+	Schema      int     `json:"schema"` // as in the record, unless that is the Fingerprint of some instance
+	Fingerprint string  `json:"fingerprint,omitempty"`
+	State       string  `json:"state"`
+	NotFound    bool    `json:"not_found"`
+	Version     int64   `json:"version"`
+	Expires     int64   `json:"expires_ms"`
+	Ends        int64   `json:"ends_ms"`
+	Bytes       int     `json:"bytes"`
+	Text        *string `json:"value,omitempty"`
+	Binary      []byte  `json:"value_base64,omitempty"`
+	unread      bool    // no instance has its schema
 }
 
 func (c inspectCmd) Run(s *session) error {
@@ -161,6 +162,9 @@ func (c inspectCmd) read(s *session, cache describe.Catalog, tenant, spelled str
 		}
 		v := value{Schema: schemas[i], NotFound: q.Value.NotFound, Version: q.Value.Version, Bytes: len(q.Value.Bytes)}
 		v.Expires, v.Ends = in(q.Value.Expires), in(q.Value.Ends)
+		if at := slices.IndexFunc(cache, func(d describe.Cache) bool { return d.Fingerprint == q.Schema }); at >= 0 {
+			v.Schema, v.Fingerprint = cache[at].Schema, q.Schema
+		}
 		v.unread = !slices.ContainsFunc(cache, func(d describe.Cache) bool { return madeUp(d) || d.Schema == v.Schema })
 		v.State = c.state(cache, q, now)
 		if c.Value && !v.NotFound && utf8.ValidString(q.Value.Bytes) {
@@ -210,7 +214,11 @@ func (r record) lines() []string {
 		} else if v.Version == 0 {
 			what = "no version, " + count(v.Bytes, "byte")
 		}
-		say("value", "%s, schema %d", what, v.Schema)
+		what += ", schema " + strconv.Itoa(v.Schema)
+		if v.Fingerprint != "" {
+			what += ", fingerprint " + v.Fingerprint
+		}
+		say("value", "%s", what)
 		say("state", "%s", r.explain(v))
 		if v.Expires > 0 {
 			say("expiry", "expires in %v", span(v.Expires))

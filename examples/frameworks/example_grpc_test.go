@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/nearcache/nearcache/codec/protobuf"
@@ -51,7 +50,6 @@ func Example_grpc() {
 		Name:  "product",
 		Scope: tiered.ScopeTenant,
 		Codec: protobuf.Codec(),
-		Clone: proto.CloneOf[*ProductMessage], // only if a handler or an interceptor changes replies
 		Load: func(ctx context.Context, sku string) (*ProductMessage, error) {
 			return db.ProductMessage(ctx, tiered.TenantOf(ctx), sku)
 		},

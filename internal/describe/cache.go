@@ -26,6 +26,8 @@ type Cache struct {
 	Versioned  bool       `json:"versioned,omitempty"`
 	Namespaces bool       `json:"namespaces,omitempty"`
 	Copies     int        `json:"copies,omitempty"`
+	// Fingerprint stands in a record for the Schema of each value that can be loaded again.
+	Fingerprint string `json:"fingerprint,omitempty"`
 
 	TTL                  Millis `json:"ttl_ms"`
 	LocalTTL             Millis `json:"local_ttl_ms"`

@@ -150,7 +150,7 @@ func TestEveryWriteReachesEveryKeyCopy(t *testing.T) {
 		check(t, a.cache.MarkDeleted(a.ctx, 1, f.origin.remove(1)))
 		testbed.Eventually(t, "every copy to hold not-found", func() bool {
 			b.wantNotFound(1)
-			return f.copiesHolding(1, ";0,n,") == eight
+			return f.copiesHolding(1, ",n,") == eight
 		})
 	}
 	onEach(t, 2, history, keyCopies(eight), inGroups)

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nearcache/nearcache/codec"
+	"github.com/nearcache/nearcache/codec/fastjson"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -117,15 +119,22 @@ func TestChangedTypeIsNeverDecodedOnceSchemaIsRaised(t *testing.T) {
 	})
 }
 
-func TestChangedTypeWithoutANewSchemaIsRepaired(t *testing.T) {
+// mislabelled is a change of encoding that no fingerprint shows: its codecs have no name.
+type mislabelled struct{ tiered.Codec }
+
+func TestChangedEncodingWithoutANewSchemaIsRepaired(t *testing.T) {
 	onEach(t, 2, func(t *testing.T, f *fleet) {
 		a, b := f.pair()
-		before, after := skuCache(a, 1, "7"), skuCache(b, 1, 7)
-		wantEntry(a, before, 1, struct{ SKU string }{"7"}, viaOrigin)
-		wantEntry(b, after, 1, struct{ SKU int }{7}, viaOrigin)
-		wantEntry(b, after, 1, struct{ SKU int }{7}, viaRedis)
-		wantEntry(a, before, 1, struct{ SKU string }{"7"}, viaOrigin)
-		wantEntry(a, before, 1, struct{ SKU string }{"7"}, viaRedis)
+		opts := tiered.CacheOptions[int, string]{Name: "sku", Admit: tiered.AdmitNone, TTL: time.Hour, Load: loading[int](new("seven"))}
+		opts.Codec = mislabelled{fastjson.Codec()}
+		before := newCache(a, opts)
+		opts.Codec = mislabelled{codec.MessagePack()}
+		after := newCache(b, opts)
+		wantEntry(a, before, 1, "seven", viaOrigin)
+		wantEntry(b, after, 1, "seven", viaOrigin)
+		wantEntry(b, after, 1, "seven", viaRedis)
+		wantEntry(a, before, 1, "seven", viaOrigin)
+		wantEntry(a, before, 1, "seven", viaRedis)
 		equal(t, "DecodeErrors of the old code", before.Stats().DecodeErrors, 1)
 		equal(t, "DecodeErrors of the new code", after.Stats().DecodeErrors, 1)
 		equal(t, "a log that says what to do", b.logs.contains("raise Schema"), true)
