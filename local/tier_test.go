@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/internal/test/leaktest"
 )
 

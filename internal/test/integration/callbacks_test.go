@@ -331,17 +331,3 @@ func TestSetManyWritesTheGoodValuesInFewTrips(t *testing.T) {
 		}
 	})
 }
-
-func TestTimeInAKeyIsWarnedOf(t *testing.T) {
-	type day struct {
-		Shop string
-		At   time.Time
-	}
-	inBubble(t, 1, func(t *testing.T, f *fleet) {
-		in := f.instances[0]
-		newCache(in, tiered.CacheOptions[day, int]{Name: "utc", Key: func(d day) string { return d.Shop + d.At.UTC().String() }})
-		equal(t, "warned with Key", in.logs.contains("time.Time"), false)
-		newCache(in, tiered.CacheOptions[day, int]{Name: "zoned"})
-		equal(t, "warned without", in.logs.contains("time.Time"), true)
-	})
-}

@@ -83,9 +83,10 @@ func TestAnExpiredKeyIsRefreshedOnceAndNotThroughItsKeyCopies(t *testing.T) {
 		a := f.instances[0]
 		brief := f.add(noLoader, func(c *config) { c.Cache.TTL = ttl })
 		testbed.Eventually(t, "a copy to be filled", func() bool {
-			check(t, brief.cache.Set(brief.ctx, 1, f.origin.commit(1, 1)))
+			row := f.origin.commit(1, 1)
+			check(t, brief.cache.Invalidate(brief.ctx, 1, row.Version))
 			for range 5 * eight {
-				_, _ = brief.cache.Get(brief.ctx, 1) // a miss, if the value has expired already
+				check(t, errOf(brief.cache.GetOrLoad(brief.ctx, 1, loading[int](&row))))
 			}
 			return f.copiesHolding(1, priced(1)) > 0
 		})

@@ -3,6 +3,7 @@ package integration_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"testing"
 	"time"
@@ -220,5 +221,6 @@ func TestATimeInAKeyNeedsKey(t *testing.T) {
 		a := f.instances[0]
 		wantErrNaming(t, errOf(tiered.NewCache(a.client, tiered.CacheOptions[time.Time, int]{Name: "seats"})), "time.Time", "set Key")
 		wantErrNaming(t, errOf(tiered.NewCache(a.client, tiered.CacheOptions[slot, int]{Name: "seats"})), "time.Time", "set Key")
+		newCache(a, tiered.CacheOptions[slot, int]{Name: "seats", Key: func(s slot) string { return fmt.Sprint(s.Room, s.At.UTC()) }})
 	})
 }

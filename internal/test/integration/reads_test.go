@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -276,14 +277,14 @@ func TestLocalHitAllocatesNothing(t *testing.T) {
 	type compound struct {
 		City string
 		page int
-		At   time.Time
+		From netip.Addr
 	}
 	a := newFleet(t, testbed.RunEmbedded(t), 1, tenanted, inGroups).instances[0].as("acme")
 	for _, scope := range []tiered.Scope{tiered.ScopeGlobal, tiered.ScopeTenant} {
 		wantFreeHits(a, scope, 7)
 		wantFreeHits(a, scope, "seven")
 		wantFreeHits(a, scope, [16]byte{7})
-		wantFreeHits(a, scope, compound{"Oslo", 7, time.Unix(7, 0)})
+		wantFreeHits(a, scope, compound{"Oslo", 7, netip.IPv6Loopback()})
 	}
 	a.wantNotFound(1)
 	equal(t, "allocations for a key that does not exist", testing.AllocsPerRun(1000, func() { _, _ = a.cache.Get(a.ctx, 1) }), 0)
