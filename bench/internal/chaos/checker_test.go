@@ -67,8 +67,12 @@ func TestJudgement(t *testing.T) {
 		"by a method that tells no source":  {table: "hinted", load: online, instance: 1, began: 1300 * ms, failed: true, want: FenceUnreachable},
 		"marked Behind":                     {table: "lagging", load: online, instance: 1, began: 1300 * ms, source: tiered.SourceOrigin, behind: true, want: OriginBehind},
 		"not marked Behind":                 {table: "lagging", load: online, instance: 1, began: 1300 * ms, source: tiered.SourceOrigin, want: violation},
-		"no version, within ReplicaLag":     {table: "lagging", kind: blind, load: online, began: 1500 * ms, want: WithinReplicaLag},
-		"no version, past ReplicaLag":       {table: "lagging", kind: blind, load: online, began: 1800 * ms, want: violation},
+		"no version, within ReplicaLag":     {table: "lag-stated", kind: blind, load: online, began: 1500 * ms, want: WithinReplicaLag},
+		"no version, past ReplicaLag":       {table: "lag-stated", kind: blind, load: online, began: 1800 * ms, want: violation},
+		"no option, within MaxStaleness":    {table: "lagging", kind: blind, load: online, began: 1300 * ms, want: WithinReplicaLag},
+		"no option, past MaxStaleness":      {table: "lagging", kind: blind, load: online, began: 1500 * ms, want: violation},
+		"a longer lag, within FenceTTL":     {table: "lagging", kind: blind, load: lateLoad{version: 1, at: 1300 * ms}, began: 4000 * ms, want: WithinReplicaLag},
+		"a longer lag, past FenceTTL":       {table: "lagging", kind: blind, load: lateLoad{version: 1, at: 1300 * ms}, began: 4800 * ms, want: violation},
 		"no version, loaded before a write": {table: "lagging", kind: blind, load: lateLoad{version: 1, at: 990 * ms}, began: 1100 * ms, want: violation},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -187,6 +191,18 @@ func TestADraftIsAViolation(t *testing.T) {
 		w.judge("Get", r, mono.Now(), tiered.Entry[value]{Value: value{Row: r.serial, Version: 1, Draft: draft}}, nil)
 		if got := w.checker.found.Violations; got != int64(draft) {
 			t.Errorf("draft %d: %d violations", draft, got)
+		}
+	}
+}
+
+func TestASharedValueIsAViolation(t *testing.T) {
+	r := firstRow(newOrigin(1), "hot")
+	w := (&round{checker: newChecker()}).newWorker(&instance{sender: &sender{}}, nil, false)
+	shared := r.value(1, 0)
+	for earlierReads := range int64(2) {
+		w.judge("Get", r, mono.Now(), tiered.Entry[value]{Value: shared}, nil)
+		if got := w.checker.found.Violations; got != earlierReads {
+			t.Errorf("after %d reads: %d violations", earlierReads, got)
 		}
 	}
 }

@@ -13,6 +13,21 @@ type value struct {
 	Version int64  `json:"v"`
 	Schema  int    `json:"s"`
 	Draft   uint32 `json:"d,omitempty"` // if not zero, it was never committed
+	// Each reader adds itself, as a handler changes what it gets. No other may see that.
+	Readers *int `json:"n"`
+}
+
+func (r *row) value(version int64, schema int) value {
+	return value{Row: r.serial, Version: version, Schema: schema, Readers: new(int)}
+}
+
+// scribble changes a value that a read has got, and reports whether it was as it had been made.
+func (v value) scribble() (untouched bool) {
+	if v.Readers == nil {
+		return true
+	}
+	*v.Readers++
+	return *v.Readers == 1
 }
 
 // row is one row of the origin, with all that has happened to it. A deletion takes a version too.

@@ -91,7 +91,7 @@ func (c *checker) excuseLoad(a *answer, began mono.Time, w *write, load lateLoad
 	case unhinted && here && a.source == tiered.SourceOrigin && (a.behind || a.notFound || !w.fenced()) &&
 		began < load.at.Add(loadTimeout).Add(writeTimeout):
 		return OriginBehind
-	case unhinted && !w.fenced() && began < load.at.Add(replicaLag).Add(redisTimeout): // a round trip, for the error in clocks
+	case unhinted && !w.fenced() && began < load.at.Add(a.row.table.shortLife(load.at.Sub(w.sent.get()))).Add(redisTimeout): // a round trip, for the error in clocks
 		return WithinReplicaLag
 	// An instance knows of its own writes without Redis, and must ask for the primary.
 	case here && (unhinted || w.instance != a.instance) && a.source != tiered.SourceRedis &&

@@ -134,7 +134,7 @@ func (l loader) loadMany(ctx context.Context, keys []string) (map[string]value, 
 		if draft, ok := c.drafts[r]; ok {
 			values[key] = draft
 		} else if version, found := l.read(c, r, lag); found {
-			values[key] = value{Row: r.serial, Version: version, Schema: l.schema}
+			values[key] = r.value(version, l.schema)
 		}
 	}
 	switch {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -14,6 +15,9 @@ import (
 
 // oneTrip is how many keys a batch read asks Redis for at once.
 const oneTrip = 1000
+
+// impatience is the longest deadline of a read that is meant to give up.
+const impatience = 3 * time.Millisecond
 
 // needsSource says that an old answer is a violation from the cache but not from the origin, which only GetEntry
 // tells apart.
@@ -43,19 +47,48 @@ func (w *worker) getEntry(r *row) {
 	w.judgeOne("GetEntry", r, began, entry, err)
 }
 
+// getOrLoadWithRequest gives GetOrLoad a closure that captures a pooled request. The caller may give up, and the request
+// is then another row's.
+func (w *worker) getOrLoadWithRequest(r *row) {
+	if needsSource(r) {
+		return
+	}
+	var request atomic.Pointer[row]
+	request.Store(r)
+	load, dawdle := w.home.loaders[r.table.index].load, between(w.rng, 0, impatience)
+	ctx, cancel := context.WithTimeout(w.context(r), between(w.rng, 0, impatience))
+	defer cancel()
+	began := mono.Now()
+	v, err := w.cache(r).GetOrLoad(ctx, w.key(r), func(ctx context.Context, _ string) (value, error) {
+		time.Sleep(dawdle)
+		return load(ctx, request.Load().name)
+	})
+	request.Store(r.table.rows[r.tenant][(r.id+1)%w.Keys])
+	if !w.gaveUp(ctx, r, err) {
+		w.judgeOne("GetOrLoad", r, began, tiered.Entry[value]{Value: v}, err)
+	}
+}
+
 // getImpatiently leaves loads, leases and commands behind for other reads to meet.
 func (w *worker) getImpatiently(r *row) {
-	ctx, cancel := context.WithTimeout(w.context(r), time.Duration(w.rng.IntN(3000))*time.Microsecond)
+	ctx, cancel := context.WithTimeout(w.context(r), between(w.rng, 0, impatience))
 	defer cancel()
 	began := mono.Now()
 	entry, err := w.cache(r).GetEntry(ctx, w.key(r))
-	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-		w.reclaim()
-		w.calls[r.tenant] = newCall(r.tenant) // its load may have yet to start
-		w.checker.record(func(f *Findings) { f.GivenUp++ })
-		return
+	if !w.gaveUp(ctx, r, err) {
+		w.judgeOne("GetEntry", r, began, entry, err)
 	}
-	w.judgeOne("GetEntry", r, began, entry, err)
+}
+
+// gaveUp reports whether a read ended with its own deadline, and counts it if so.
+func (w *worker) gaveUp(ctx context.Context, r *row, err error) bool {
+	if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
+		return false
+	}
+	w.reclaim()
+	w.calls[r.tenant] = newCall(r.tenant) // its load may have yet to start
+	w.checker.record(func(f *Findings) { f.GivenUp++ })
+	return true
 }
 
 func (w *worker) getAtLeast(r *row) {
@@ -166,6 +199,9 @@ func (w *worker) judge(method string, r *row, began mono.Time, entry tiered.Entr
 	if !notFound && (v.Draft != 0 || v.Row != r.serial || v.Schema != w.home.schema || v.Version > r.version.Load()) {
 		w.checker.wrong("%s of %s, which is row %d in schema %d, got %+v", method, r.key, r.serial, w.home.schema, v)
 		return true
+	}
+	if !v.scribble() {
+		w.checker.wrong("%s of %s got a value that another reader had changed", method, r.key)
 	}
 	w.checker.check(&answer{r, w.home.id, method, v.Version, notFound, entry.Source, entry.Behind, w.calls[r.tenant].failed.Load()}, began)
 	return true

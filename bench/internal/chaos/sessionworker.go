@@ -113,6 +113,8 @@ func (w *sessionWorker) note(method string, s *session, began mono.Time, entry t
 	case v.Row != s.serial:
 		w.checker.wrong("%s of %s, which is row %d, got %+v", method, s.key, s.serial, v)
 		return
+	case !v.scribble():
+		w.checker.wrong("%s of %s got a value that another reader had changed", method, s.key)
 	default:
 		w.counts.Found++
 	}
@@ -124,7 +126,7 @@ func issue(all ...*session) (map[string]value, map[*session]effect) {
 	values, effects := map[string]value{}, map[*session]effect{}
 	for _, s := range all {
 		version := s.issued.Add(1)
-		values[s.name], effects[s] = value{Row: s.serial, Version: version}, effect{version: version}
+		values[s.name], effects[s] = s.value(version, 0), effect{version: version}
 	}
 	return values, effects
 }

@@ -44,6 +44,7 @@ type table struct {
 	listed                          bool
 	cold                            bool // only Warm earns a row a local copy, so most reads can go to Redis's replicas
 	copies                          int  // the write-only handle is not told, and must learn it
+	replicaLag                      time.Duration
 	ttl, whileRevalidating, ifError time.Duration
 
 	index int
@@ -59,6 +60,7 @@ func newTables() []*table {
 		{name: "tenanted", admit: tiered.AdmitAll, versioned: true, grouped: true, perTenant: true, copies: 2, ttl: s, whileRevalidating: 3 * s},
 		{name: "hinted", admit: tiered.AdmitHot, routing: hinted, versioned: true, grouped: true, ttl: 4 * s},
 		{name: "lagging", admit: tiered.AdmitAll, routing: replicaOnly, versioned: true, grouped: true, ttl: 4 * s},
+		{name: "lag-stated", admit: tiered.AdmitAll, routing: replicaOnly, versioned: true, grouped: true, ttl: 4 * s, replicaLag: replicaLag},
 		{name: "strict", admit: tiered.AdmitNone, versioned: true, grouped: true, ttl: s / 2, whileRevalidating: s, ifError: 2 * s},
 		{name: "strict-listed", admit: tiered.AdmitNone, listed: true, ttl: 4 * s},
 		{name: "strict-copied", admit: tiered.AdmitNone, grouped: true, copies: 4, ttl: 4 * s},
@@ -69,6 +71,17 @@ func newTables() []*table {
 // life is the longest that a value is served after its load began.
 func (t *table) life() time.Duration {
 	return loadTimeout + writeTimeout + t.ttl*11/10 + max(t.whileRevalidating, t.ifError)
+}
+
+// shortLife is the longest that a value lives which was loaded from the replica so long after a write with no version.
+func (t *table) shortLife(afterWrite time.Duration) time.Duration {
+	switch {
+	case t.replicaLag > 0:
+		return t.replicaLag
+	case afterWrite < maxStaleness-redisTimeout: // a round trip, for the error in clocks
+		return maxStaleness
+	}
+	return fenceTTL * 11 / 10
 }
 
 func (t *table) tenants() []string {
@@ -106,12 +119,9 @@ func (t *table) kindOfSet() writeKind {
 func groupOf(id int) string { return "g" + strconv.Itoa(id%groups) }
 
 func (t *table) writerOptions() tiered.CacheWriterOptions[string] {
-	opts := tiered.CacheWriterOptions[string]{Name: t.name, Scope: tiered.ScopeGlobal, FenceTTL: fenceTTL}
+	opts := tiered.CacheWriterOptions[string]{Name: t.name, Scope: tiered.ScopeGlobal, FenceTTL: fenceTTL, ReplicaLag: t.replicaLag}
 	if t.perTenant {
 		opts.Scope = tiered.ScopeTenant
-	}
-	if t.routing == replicaOnly {
-		opts.ReplicaLag = replicaLag
 	}
 	return opts
 }

@@ -18,7 +18,8 @@ const (
 
 var deck = deal([]action[func(*worker, *row)]{
 	{30, (*worker).get},
-	{40, (*worker).getOrLoad},
+	{30, (*worker).getOrLoad},
+	{15, (*worker).getOrLoadWithRequest},
 	{40, (*worker).getEntry},
 	{20, (*worker).getMany},
 	{10, (*worker).getEntries},

@@ -63,7 +63,7 @@ func (w *worker) deleteMany(r *row) {
 func (w *worker) set(r *row) {
 	w.write(plan{name: "Set", kind: r.table.kindOfSet(), by: w.home.sender, rows: []*row{r}},
 		func(ctx context.Context, _ invalidator, versions map[string]int64) error {
-			return w.cache(r).Set(ctx, w.key(r), value{Row: r.serial, Version: versions[r.name], Schema: w.home.schema})
+			return w.cache(r).Set(ctx, w.key(r), r.value(versions[r.name], w.home.schema))
 		})
 }
 
@@ -78,7 +78,7 @@ func (w *worker) setMany(r *row) {
 func (w *worker) valuesOf(rows []*row, versions map[string]int64) map[string]value {
 	values := make(map[string]value, len(rows))
 	for _, r := range rows {
-		values[w.key(r)] = value{Row: r.serial, Version: versions[r.name], Schema: w.home.schema}
+		values[w.key(r)] = r.value(versions[r.name], w.home.schema)
 	}
 	return values
 }
