@@ -67,7 +67,7 @@ func Serve(ctx context.Context, c Config, api, admin net.Listener) (err error) {
 	defer rdb.Close()
 
 	client, err := tiered.New(rdb, tiered.Options{
-		Service: service, Tenant: tenantOf, LoadContext: withoutTransaction, RedisTimeout: c.RedisTimeout, Logger: c.Logger,
+		Service: service, Tenant: tenantOf, RedisTimeout: c.RedisTimeout, Logger: c.Logger,
 	})
 	if err != nil {
 		return err

@@ -34,11 +34,6 @@ func (s *store) transact(ctx context.Context, work func(context.Context) error) 
 	return nil
 }
 
-// withoutTransaction is the client's LoadContext: a load that others share must never use a caller's transaction.
-func withoutTransaction(ctx context.Context) context.Context {
-	return context.WithValue(ctx, txKey{}, nil)
-}
-
 // db is the context's transaction. Without one it is the replica, unless what is being loaded was written so recently
 // that the replica may lack it.
 func (s *store) db(ctx context.Context) querier {

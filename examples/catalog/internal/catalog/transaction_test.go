@@ -91,6 +91,11 @@ func (s *shop) rollBack(transact func(context.Context, func(context.Context) err
 	}
 }
 
+// withoutTransaction is a LoadContext, for a service that cannot call Begin.
+func withoutTransaction(ctx context.Context) context.Context {
+	return context.WithValue(ctx, txKey{}, nil)
+}
+
 // withoutBegin is a transaction that the cache is not told of.
 func (s *shop) withoutBegin(ctx context.Context, work func(context.Context) error) error {
 	return pgx.BeginFunc(ctx, s.here.primary, func(tx pgx.Tx) error { return work(context.WithValue(ctx, txKey{}, tx)) })
