@@ -82,7 +82,8 @@ func (w *worker) getImpatiently(r *row) {
 
 // gaveUp reports whether a read ended with its own deadline, and counts it if so.
 func (w *worker) gaveUp(ctx context.Context, r *row, err error) bool {
-	if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
+	deadline, _ := ctx.Deadline() // which can pass before the context's timer has fired
+	if time.Now().Before(deadline) || !errors.Is(err, context.DeadlineExceeded) {
 		return false
 	}
 	w.reclaim()
