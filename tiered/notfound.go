@@ -12,7 +12,7 @@ func (*notFoundError) Error() string { return ErrNotFound.Error() }
 
 // Is makes errors.Is true for ErrNotFound, and for any sentinel that IsNotFound accepts.
 func (e *notFoundError) Is(target error) bool {
-	return target == ErrNotFound || e.accepts(target) //nolint:errorlint // Is compares one link of a chain
+	return target == ErrNotFound || e.accepts(target)
 }
 
 // means reports whether a loader's error says that there is no such key.
