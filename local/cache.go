@@ -9,6 +9,8 @@ import (
 	"reflect"
 	"unsafe"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
@@ -100,8 +102,8 @@ type Item[K comparable, V any] struct {
 	Bytes    int64 // the heap that Value refers to
 
 	Ticket  Ticket
-	Mark    Mark
-	Groups  []Mark
+	Mark    keys.Mark
+	Groups  []keys.Mark
 	Expires mono.Time
 }
 

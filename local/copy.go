@@ -7,15 +7,17 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/value"
 )
 
 // header is the untyped part of a Copy. What a hit reads comes last, next to the key and the value.
 type header struct {
-	mark    Mark
-	next    *header // in the index
-	groups  *[]Mark // may be shared
+	mark    keys.Mark
+	next    *header      // in the index
+	groups  *[]keys.Mark // may be shared
 	version int64
 	cost    uint32
 	waited  uint32 // microseconds from its ticket until it was kept

@@ -5,14 +5,16 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/value"
 )
 
 // recentGroups lets the copies of one cache or tenant share one list of marks.
-type recentGroups [128]atomic.Pointer[[]Mark]
+type recentGroups [128]atomic.Pointer[[]keys.Mark]
 
 // share returns a list like marks, and the heap that it has newly taken.
-func (r *recentGroups) share(marks []Mark) (shared *[]Mark, bytes int64) {
+func (r *recentGroups) share(marks []keys.Mark) (shared *[]keys.Mark, bytes int64) {
 	var hash uint64
 	for _, m := range marks {
 		hash = mix(hash ^ uint64(m))

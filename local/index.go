@@ -1,6 +1,10 @@
 package local
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/nearcache/nearcache/internal/keys"
+)
 
 // index finds a copy by its mark, which is all that a tombstone carries. Every copy that can be served is in it. It
 // has locks of its own, so that a drop never waits for eviction. Changing it takes Tier.mu as well.
@@ -14,15 +18,15 @@ type indexShard struct {
 	copies int
 }
 
-func (x *index) lock(m Mark) *indexShard {
+func (x *index) lock(m keys.Mark) *indexShard {
 	shard := &x[m>>58]
 	shard.mu.Lock()
 	return shard
 }
 
-func (s *indexShard) chain(m Mark) **header { return &s.chains[int(m>>16)&(len(s.chains)-1)] }
+func (s *indexShard) chain(m keys.Mark) **header { return &s.chains[int(m>>16)&(len(s.chains)-1)] }
 
-func (s *indexShard) find(m Mark) *header {
+func (s *indexShard) find(m keys.Mark) *header {
 	if s.chains == nil {
 		return nil
 	}
@@ -50,13 +54,13 @@ func (s *indexShard) resize(chains int) {
 	}
 }
 
-func (x *index) find(m Mark) *header {
+func (x *index) find(m keys.Mark) *header {
 	shard := x.lock(m)
 	defer shard.mu.Unlock()
 	return shard.find(m)
 }
 
-func (x *index) kill(m Mark) {
+func (x *index) kill(m keys.Mark) {
 	shard := x.lock(m)
 	defer shard.mu.Unlock()
 	if c := shard.find(m); c != nil {

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"pgregory.net/rapid"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -173,7 +175,7 @@ func TestNoDroppedCopyIsServedWhileTheTierChanges(t *testing.T) {
 	var bytes int64
 	placed := map[uint32]int{}
 	for i := range s.tier.index {
-		shard := s.tier.index.lock(Mark(i) << 58)
+		shard := s.tier.index.lock(keys.Mark(i) << 58)
 		for _, c := range shard.chains {
 			for ; c != nil; c = c.next {
 				copies, bytes = copies+1, bytes+int64(c.cost)

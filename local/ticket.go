@@ -3,42 +3,10 @@ package local
 import (
 	"sync/atomic"
 
-	"github.com/cespare/xxhash/v2"
+	"github.com/nearcache/nearcache/internal/keys"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
-
-// Mark names something that can be invalidated, the same way on every instance: 48 bits of the hash of its Redis
-// key, 14 bits of the hash of its cache's name, and its kind. Two things that share a mark are dropped together.
-type Mark uint64
-
-const (
-	kindKey Mark = iota // zero, so a key's mark sets no bit for it
-	kindGroup
-	kindCache
-	kindMask Mark = 3
-
-	cacheMask Mark = 0xffff &^ kindMask
-)
-
-// Everything is the mark of all that a tier holds.
-const Everything = kindMask
-
-func mark(redisKey string) Mark { return Mark(xxhash.Sum64String(redisKey)) &^ 0xffff }
-
-// CacheMark names a whole cache by its token's key.
-func CacheMark(tokenKey string) Mark {
-	return Mark(xxhash.Sum64String(tokenKey))&^kindMask | kindCache
-}
-
-// GroupMark names a namespace or a tenant by its token's key.
-func GroupMark(tokenKey string) Mark { return mark(tokenKey) | kindGroup }
-
-// KeyMark names one record of a cache.
-func KeyMark(cache Mark, redisKey string) Mark { return mark(redisKey) | cache&cacheMask }
-
-// KeyOf reports whether m may name a record of cache.
-func (m Mark) KeyOf(cache Mark) bool { return m&0xffff == cache&cacheMask }
 
 // Ticket is taken before asking Redis or the origin. What they say may be kept only if nothing that covers it has
 // been dropped since.
@@ -51,8 +19,8 @@ type Ticket struct {
 // are times, made unique.
 type stripes []atomic.Int64
 
-func (t *Tier) stripe(m Mark) *atomic.Int64 {
-	s := t.stripes[m&kindMask]
+func (t *Tier) stripe(m keys.Mark) *atomic.Int64 {
+	s := t.stripes[m.Kind()]
 	return &s[int(m>>16)&(len(s)-1)]
 }
 
@@ -61,12 +29,12 @@ func (t *Tier) Ticket(now mono.Time) Ticket { return Ticket{At: now, seq: t.seq.
 
 // Valid reports whether the tier and all of marks have gone undropped since the ticket was taken. It may wrongly
 // say no, when another mark of the same stripe was dropped.
-func (t *Tier) Valid(ticket Ticket, marks ...Mark) bool {
-	return t.stripe(Everything).Load() <= ticket.seq && int64(t.LastDrop(marks...)) <= ticket.seq
+func (t *Tier) Valid(ticket Ticket, marks ...keys.Mark) bool {
+	return t.stripe(keys.Everything).Load() <= ticket.seq && int64(t.LastDrop(marks...)) <= ticket.seq
 }
 
 // LastDrop is no earlier than the last drop of any of marks, and zero if there was none.
-func (t *Tier) LastDrop(marks ...Mark) mono.Time {
+func (t *Tier) LastDrop(marks ...keys.Mark) mono.Time {
 	var last int64
 	for _, m := range marks {
 		last = max(last, t.stripe(m).Load())
@@ -77,7 +45,7 @@ func (t *Tier) LastDrop(marks ...Mark) mono.Time {
 // LastGroupDrop is the time of the last drop of any namespace, tenant or cache, and zero if there was none.
 func (t *Tier) LastGroupDrop() mono.Time {
 	var last int64
-	for _, s := range t.stripes[kindGroup:Everything] {
+	for _, s := range t.stripes[keys.KindGroup:keys.Everything] {
 		for i := range s {
 			last = max(last, s[i].Load())
 		}
@@ -86,7 +54,7 @@ func (t *Tier) LastGroupDrop() mono.Time {
 }
 
 // Drop invalidates the copies and the tickets that m covers.
-func (t *Tier) Drop(m Mark) {
+func (t *Tier) Drop(m keys.Mark) {
 	var seq int64
 	now := int64(mono.Now())
 	for {
@@ -100,7 +68,7 @@ func (t *Tier) Drop(m Mark) {
 			break
 		}
 	}
-	if m&kindMask != kindKey {
+	if m.Kind() != keys.KindKey {
 		t.epoch.Add(1)
 		return
 	}

@@ -7,6 +7,8 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
@@ -19,7 +21,7 @@ type Tier struct {
 	maxStaleness time.Duration
 	vouched      atomic.Int64
 	epoch        atomic.Uint64 // counts drops of more than one key, so that most hits need not look at stripes
-	stripes      [kindMask + 1]stripes
+	stripes      [keys.Everything + 1]stripes
 
 	_        [64]byte // what follows is written often, and must not share a cache line with what every hit reads
 	seq      atomic.Int64
@@ -51,7 +53,7 @@ func New(budget int64, maxStaleness time.Duration) *Tier {
 	t.table.Store(newTable(0))
 	width := powerOfTwo(budget/4096, 1024, 1<<15)
 	t.stripes = [...]stripes{
-		kindKey: make(stripes, width), kindGroup: make(stripes, width), kindCache: make(stripes, 1024), Everything: make(stripes, 1),
+		keys.KindKey: make(stripes, width), keys.KindGroup: make(stripes, width), keys.KindCache: make(stripes, 1024), keys.Everything: make(stripes, 1),
 	}
 	t.ownBytes = int64(unsafe.Sizeof(*t)) + 8*(2*width+1024)
 	t.setStore(int(min(budget/512, 4096))) // a guess, until memory runs short
@@ -87,7 +89,7 @@ func (t *Tier) unlock() {
 
 // Close drops every copy. Other methods stay safe to call, and keep nothing.
 func (t *Tier) Close() {
-	t.Drop(Everything)
+	t.Drop(keys.Everything)
 	t.stopUpkeep()
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -138,7 +140,8 @@ func (t *Tier) add(c *header, now mono.Time) (kept bool, resized *table) {
 	}
 	old, added := t.index.add(c, func(old *header) bool {
 		// Readers that shared a trip to Redis all bring the same value.
-		redundant := old != nil && old.hash == c.hash && old.keptAt() >= c.ticket.At && t.servable(old, now)
+		same := old != nil && old.hash == c.hash && old.version == c.version
+		redundant := same && old.keptAt() >= c.ticket.At && t.servable(old, now)
 		return !redundant && t.Valid(c.ticket, c.mark)
 	})
 	if !added {
@@ -194,7 +197,7 @@ type Info struct {
 }
 
 // Inspect describes the copy with this mark, if there is one that would be served.
-func (t *Tier) Inspect(m Mark, now mono.Time) (Info, bool) {
+func (t *Tier) Inspect(m keys.Mark, now mono.Time) (Info, bool) {
 	c := t.index.find(m)
 	if c == nil || !t.servable(c, now) {
 		return Info{}, false

@@ -11,18 +11,20 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/run/mono"
-	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/internal/test/leaktest"
+	"github.com/nearcache/nearcache/internal/value"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
 const staleness = time.Minute
 
-var cache, group = CacheMark("s:#cache:c"), GroupMark("s:#ns:g")
+var cache, group = keys.CacheMark("s:#cache:c"), keys.GroupMark("s:#ns:g")
 
-func markOf(key int) Mark { return KeyMark(cache, "s:c:"+strconv.Itoa(key)) }
+func markOf(key int) keys.Mark { return keys.KeyMark(cache, "s:c:"+strconv.Itoa(key)) }
 
 func newCache(t *testing.T, budget int64) *Cache[int, string] {
 	tier := New(budget, staleness)
@@ -34,7 +36,7 @@ func item(s *Cache[int, string], key int, text string) *Item[int, string] {
 	now := mono.Now()
 	return &Item[int, string]{
 		Key: key, Value: text, Bytes: value.Allocation(int64(len(text))),
-		Ticket: s.tier.Ticket(now), Mark: markOf(key), Groups: []Mark{cache, group}, Expires: now.Add(time.Hour),
+		Ticket: s.tier.Ticket(now), Mark: markOf(key), Groups: []keys.Mark{cache, group}, Expires: now.Add(time.Hour),
 	}
 }
 
@@ -46,14 +48,14 @@ func get[K comparable, V any](s *Cache[K, V], key K, scope string) *Copy[K, V] {
 func has(s *Cache[int, string], key int) bool { return get(s, key, "") != nil }
 
 func TestMarksAreFixed(t *testing.T) {
-	got := [...]Mark{cache, group, markOf(42), Everything}
-	if want := [...]Mark{0xac9c1596156b849a, 0x7f82cedf6b0d0001, 0xc772b3bce4898498, 3}; got != want {
+	got := [...]keys.Mark{cache, group, markOf(42), keys.Everything}
+	if want := [...]keys.Mark{0xac9c1596156b849a, 0x7f82cedf6b0d0001, 0xc772b3bce4898498, 3}; got != want {
 		t.Errorf("marks travel on the bus, so they are part of its format, but are now %#x", got)
 	}
 }
 
 func TestADropCoversCopiesAndTickets(t *testing.T) {
-	for name, mark := range map[string]Mark{"key": markOf(1), "group": group, "cache": cache, "everything": Everything} {
+	for name, mark := range map[string]keys.Mark{"key": markOf(1), "group": group, "cache": cache, "everything": keys.Everything} {
 		s := newCache(t, 1<<20)
 		late := item(s, 1, "old")
 		if !s.Put(item(s, 1, "old")) || !has(s, 1) {

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/describe"
@@ -75,8 +77,8 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	s.writes.Watch.Start(c.listCaches)
 	c.listener = s.bus.Listen(s.opts.MaxStaleness, pubsub.Events{
 		Drop: func(mark uint64) {
-			c.drop(local.Mark(mark))
-			s.writes.Watch.Heard(local.Mark(mark))
+			c.drop(keys.Mark(mark))
+			s.writes.Watch.Heard(keys.Mark(mark))
 		},
 		Flush: c.flush,
 		Vouch: c.tier.Vouch,
@@ -89,8 +91,8 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 }
 
 // drop applies a write, this instance's or another's, to what is held here.
-func (c *Client) drop(mark local.Mark) {
-	if mark == local.Everything {
+func (c *Client) drop(mark keys.Mark) {
+	if mark == keys.Everything {
 		c.flush("a writer had more to publish than it could hold")
 		return
 	}
@@ -102,7 +104,7 @@ func (c *Client) drop(mark local.Mark) {
 }
 
 func (c *Client) flush(why string) {
-	c.tier.Drop(local.Everything)
+	c.tier.Drop(keys.Everything)
 	if why != "" {
 		c.flushes.Add(1)
 		c.announcer.Renew()
@@ -153,7 +155,7 @@ func (c *Client) SetMode(mode Mode) {
 	old := Mode(c.mode.set.Swap(int32(mode)))
 	// Hits do not look at the mode: there are no copies, because none is kept while it is not normal.
 	if mode != ModeNormal {
-		c.tier.Drop(local.Everything)
+		c.tier.Drop(keys.Everything)
 	}
 	if old != mode {
 		c.log.Always(slog.LevelInfo, "mode changed", slog.String("from", old.String()), slog.String("to", mode.String()))

@@ -3,10 +3,11 @@ package tiered
 import (
 	"context"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/reads/filter"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/run/guard"
-	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
 )
 
@@ -16,7 +17,7 @@ func newFilter[K comparable, V any](p *parts[K, V], listener *pubsub.Listener) *
 		Timing: filter.Timing{Fence: p.opts.FenceTTL, ReplicaLag: max(p.opts.ReplicaLag, 0), Every: p.opts.ListKeysEvery},
 		Lag:    p.lag(),
 		Sync:   listener.Sync, Log: p.log, Subject: p.keys.Subject(),
-		List: func(ctx context.Context, primary bool) ([]local.Mark, error) {
+		List: func(ctx context.Context, primary bool) ([]keys.Mark, error) {
 			ctx, end := loads.NewLimiter(1, p.tasks).Uncapped(ctx, nil, primary)
 			defer end()
 			return listMarks(ctx, p)
@@ -28,8 +29,8 @@ func newFilter[K comparable, V any](p *parts[K, V], listener *pubsub.Listener) *
 	return filter.New(opts)
 }
 
-func listMarks[K comparable, V any](ctx context.Context, p *parts[K, V]) ([]local.Mark, error) {
-	var marks []local.Mark
+func listMarks[K comparable, V any](ctx context.Context, p *parts[K, V]) ([]keys.Mark, error) {
+	var marks []keys.Mark
 	failure := make(chan error, 1)
 	go guard.Run("ListKeys", func() error {
 		for key, err := range p.opts.ListKeys(ctx) {

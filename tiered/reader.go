@@ -35,7 +35,7 @@ type reader[K comparable, V any] struct {
 // readRules is for completed options.
 func (o *CacheOptions[K, V]) readRules() reads.Rules {
 	rules := reads.Rules{
-		Versioned: o.Version != nil, Strict: o.Admit == AdmitNone,
+		Versioned: o.Version != nil, Strict: o.Admit == AdmitNone, Fence: o.FenceTTL,
 		StaleWhileRevalidate: o.StaleWhileRevalidate, StaleIfError: o.StaleIfError,
 		LongestNotFound: withSlack(max(o.NotFoundTTL, 0)),
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/internal/writes/repair"
-	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
 	"github.com/nearcache/nearcache/remote"
 )
@@ -31,7 +30,7 @@ type service struct {
 }
 
 // newService takes drop, which applies a write to what this instance holds.
-func newService(rdb redis.UniversalClient, opts Options, drop func(local.Mark)) (*service, error) {
+func newService(rdb redis.UniversalClient, opts Options, drop func(keys.Mark)) (*service, error) {
 	if err := opts.complete(); err != nil {
 		return nil, fmt.Errorf("tiered: Options.%w", err)
 	}
@@ -70,5 +69,5 @@ func (s *service) tenantBump(tenant string) ([]remote.Write, error) {
 		return nil, fmt.Errorf("%w: DropTenant was given an empty string", ErrNoTenant)
 	}
 	token := s.keys.TenantToken(tenant)
-	return []remote.Write{s.writes.Bump(token, local.GroupMark(token))}, nil
+	return []remote.Write{s.writes.Bump(token, keys.GroupMark(token))}, nil
 }

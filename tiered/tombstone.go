@@ -9,10 +9,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/describe"
 
 	"github.com/nearcache/nearcache/internal/reads/filter"
-	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -127,7 +128,7 @@ func (in *invalidator[K]) bump(ctx context.Context, namespaces []string) error {
 	batch := make([]remote.Write, len(namespaces))
 	for i, namespace := range namespaces {
 		token := in.keys.Service.NamespaceToken(tenant, namespace)
-		batch[i] = in.service.writes.Bump(token, local.GroupMark(token))
+		batch[i] = in.service.writes.Bump(token, keys.GroupMark(token))
 	}
 	return in.checked(ctx, in.send(ctx, batch), describe.Scope, nil)
 }

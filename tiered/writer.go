@@ -7,10 +7,11 @@ import (
 	"maps"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/describe"
-	"github.com/nearcache/nearcache/local"
 )
 
 // Writer invalidates a service's caches from outside it. It has no subscription and no local tier.
@@ -24,7 +25,7 @@ type Writer struct {
 // written, Tenant, RedisTimeout, Logger and MaxStaleness, which paces its watch for writes that a failover has undone.
 // rdb must select the same database as that service's client does.
 func NewWriter(rdb redis.UniversalClient, opts Options) (*Writer, error) {
-	s, err := newService(rdb, opts, func(local.Mark) {})
+	s, err := newService(rdb, opts, func(keys.Mark) {})
 	if err != nil {
 		return nil, err
 	}

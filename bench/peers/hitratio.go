@@ -75,7 +75,7 @@ func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, he
 	sketches, tierBytes := admission.Split(localBytes)
 	sketch, tier := sketches.Ranking, local.New(tierBytes, ttl)
 	defer tier.Close()
-	held, top, cache := local.NewCache[string, string](tier), hotkey.NewTop[string](sketches.Deciding), local.CacheMark("trace")
+	held, top, cache := local.NewCache[string, string](tier), hotkey.NewTop[string](sketches.Deciding), keys.CacheMark("trace")
 	for _, key := range keys {
 		hit, now := held.Get(key, "")
 		if hit != nil {
@@ -87,7 +87,7 @@ func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, he
 		runtime.Gosched() // as the trip would, which lets ristretto's goroutines run
 		held.Put(&local.Item[string, string]{
 			Key: key, Value: strings.Repeat("x", valueBytes), Bytes: value.Allocation(int64(valueBytes)),
-			Ticket: tier.Ticket(now), Mark: local.KeyMark(cache, key), Groups: []local.Mark{cache}, Expires: now.Add(ttl),
+			Ticket: tier.Ticket(now), Mark: keys.KeyMark(cache, key), Groups: []keys.Mark{cache}, Expires: now.Add(ttl),
 		})
 	}
 	heap = liveHeap() - before

@@ -11,7 +11,6 @@ import (
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
-	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
 )
 
@@ -52,7 +51,7 @@ func (e event) String() string {
 // lookout names marks, and picks those that the user asked for.
 type lookout struct {
 	caches   []keys.Cache
-	known    map[local.Mark]string
+	known    map[keys.Mark]string
 	only     string // a cache, if set
 	onlyKeys bool
 }
@@ -65,7 +64,7 @@ func (l *lookout) learn(service keys.Service, names []string) {
 	}
 }
 
-func (l *lookout) see(mark local.Mark) (e event, wanted bool) {
+func (l *lookout) see(mark keys.Mark) (e event, wanted bool) {
 	kinds := [...]string{"key", "bump", "clear", "everything"} // by a mark's last two bits
 	e = event{Time: time.Now(), Kind: kinds[mark%4], Mark: fmt.Sprintf("%016x", uint64(mark)), Name: l.known[mark]}
 	for _, c := range l.caches {
@@ -83,7 +82,7 @@ func (l *lookout) see(mark local.Mark) (e event, wanted bool) {
 }
 
 func (c watchCmd) lookout(s *session) (*lookout, error) {
-	l, tenant := &lookout{known: map[local.Mark]string{}, only: c.Cache, onlyKeys: len(c.Keys) > 0}, s.line.Tenant
+	l, tenant := &lookout{known: map[keys.Mark]string{}, only: c.Cache, onlyKeys: len(c.Keys) > 0}, s.line.Tenant
 	catalog, err := s.forcedCatalog()
 	if err != nil {
 		return nil, err
@@ -92,11 +91,11 @@ func (c watchCmd) lookout(s *session) (*lookout, error) {
 	}
 	l.learn(s.keys, catalog.Names())
 	if tenant != "" {
-		l.known[local.GroupMark(s.keys.TenantToken(tenant))] = "tenant " + word(tenant)
+		l.known[keys.GroupMark(s.keys.TenantToken(tenant))] = "tenant " + word(tenant)
 	}
 	for _, namespace := range c.Namespaces {
 		for _, tenant := range []string{"", tenant} {
-			l.known[local.GroupMark(s.keys.NamespaceToken(tenant, namespace))] = "namespace " + word(namespace) + forTenant(tenant)
+			l.known[keys.GroupMark(s.keys.NamespaceToken(tenant, namespace))] = "namespace " + word(namespace) + forTenant(tenant)
 		}
 	}
 	if c.Cache == "" {
@@ -134,7 +133,7 @@ func (c watchCmd) Run(s *session) error {
 	}
 	ctx, stop := untilInterrupted(s.ctx)
 	type heard struct {
-		mark local.Mark
+		mark keys.Mark
 		gap  string
 	}
 	news, faults := make(chan heard, backlog), make(chan error, 1)
@@ -152,7 +151,7 @@ func (c watchCmd) Run(s *session) error {
 	}
 	bus := pubsub.New(s.link, s.keys.Own("bus"), func(_ string, cause error) { fault(cause) })
 	listener := bus.Listen(staleness, pubsub.Events{
-		Drop: func(mark uint64) { hear(heard{mark: local.Mark(mark)}) },
+		Drop: func(mark uint64) { hear(heard{mark: keys.Mark(mark)}) },
 		Flush: func(why string) {
 			if why != "" {
 				hear(heard{gap: why})

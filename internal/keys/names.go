@@ -4,12 +4,7 @@ package keys
 import (
 	"fmt"
 	"log/slog"
-
-	"github.com/nearcache/nearcache/local"
 )
-
-// Mark names something that a write can cover.
-type Mark = local.Mark
 
 // tenantWord begins the keys of every tenant, so no cache may be spelled that way.
 const tenantWord = "tenant"
@@ -44,7 +39,7 @@ type Cache struct {
 	Service Service
 	Name    string // as the user gave it
 	Token   string
-	Mark    local.Mark
+	Mark    Mark
 
 	infix string
 }
@@ -56,7 +51,7 @@ func (s Service) Cache(name string) Cache {
 		spelled = "%74enant"
 	}
 	token := s.Own("cache:" + spelled)
-	return Cache{Service: s, Name: name, Token: token, Mark: local.CacheMark(token), infix: spelled + ":"}
+	return Cache{Service: s, Name: name, Token: token, Mark: CacheMark(token), infix: spelled + ":"}
 }
 
 // Record is the Redis key for what a Speller returned. It shares no memory with its arguments.
@@ -65,14 +60,14 @@ func (c *Cache) Record(tenant, spelled string) string {
 }
 
 // RecordMark marks one of the cache's records.
-func (c *Cache) RecordMark(record string) local.Mark { return local.KeyMark(c.Mark, record) }
+func (c *Cache) RecordMark(record string) Mark { return KeyMark(c.Mark, record) }
 
 // GroupMarks marks a record's tokens, of which the first is the cache's own.
-func (c *Cache) GroupMarks(tokens []string) []local.Mark {
-	marks := make([]local.Mark, len(tokens))
+func (c *Cache) GroupMarks(tokens []string) []Mark {
+	marks := make([]Mark, len(tokens))
 	marks[0] = c.Mark
 	for i := 1; i < len(marks); i++ {
-		marks[i] = local.GroupMark(tokens[i])
+		marks[i] = GroupMark(tokens[i])
 	}
 	return marks
 }

@@ -203,7 +203,7 @@ func (s *State) loaded(c *Call, r *Result) {
 		return
 	}
 	s.Retries++
-	hopeless := r.Heeded || behind && r.Short
+	hopeless := r.Heeded || behind && (r.Short || s.remade(c))
 	outOfTries := s.Retries > LagRetries || s.lastTry || hopeless
 	switch {
 	case outOfTries && accepted:
@@ -214,4 +214,10 @@ func (s *State) loaded(c *Call, r *Result) {
 		s.SawTooOld, s.OriginLags = true, r.Primary && !hopeless
 		s.pause(c)
 	}
+}
+
+// remade reports whether the key has been written since the removal that set its floor, with too low a version to raise
+// that. The row has been made again, so no wait would bring a newer one.
+func (s *State) remade(c *Call) bool {
+	return s.Owed.Deleted && s.Seen.Floor == s.Owed && s.Seen.WroteAt > s.Seen.FloorUntil.Add(-c.Fence)
 }

@@ -71,6 +71,7 @@ const (
 type Rules struct {
 	Versioned            bool
 	Strict               bool // AdmitNone
+	Fence                time.Duration
 	StaleWhileRevalidate time.Duration
 	StaleIfError         time.Duration
 	// The longest that a value and a not-found marker can have left to live. Zero is no bound.

@@ -6,9 +6,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/run/mono"
 
-	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -91,7 +92,7 @@ func signal(c chan<- struct{}) {
 
 // announce queues a publish. Too many collapse into one that drops everything.
 func (o *outbox) announce(marks []uint64) {
-	const everything = uint64(local.Everything)
+	const everything = uint64(keys.Everything)
 	if len(marks) == 0 {
 		return
 	}

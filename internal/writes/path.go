@@ -18,12 +18,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
 	"github.com/nearcache/nearcache/internal/writes/repair"
-	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/pubsub"
 	"github.com/nearcache/nearcache/remote"
 )
@@ -54,7 +55,7 @@ type Options struct {
 	// Repair needs no Link, Log or Repeat.
 	Repair repair.Options
 	// Drop applies a write to what this instance holds.
-	Drop func(local.Mark)
+	Drop func(keys.Mark)
 	// Observe is called as a call of Write begins; the function that it returns, as that ends.
 	Observe func(ctx context.Context, cache string, writes int) (context.Context, func(error))
 }
@@ -94,7 +95,7 @@ func (p *Path) NoteHold(hold time.Duration) {
 }
 
 // Bump makes the write that replaces a token.
-func (p *Path) Bump(token string, mark local.Mark) remote.Write {
+func (p *Path) Bump(token string, mark keys.Mark) remote.Write {
 	return remote.Write{Key: token, Mark: mark, Bump: true, Hold: time.Duration(p.longestHold.Load())}
 }
 
@@ -157,7 +158,7 @@ func (p *Path) widen(writes []remote.Write) bool {
 		if !service.IsCacheToken(token) {
 			all = true // any cache may be in a namespace or a tenant
 		} else if _, known := clears[token]; !known {
-			bump := p.Bump(token, local.CacheMark(token))
+			bump := p.Bump(token, keys.CacheMark(token))
 			bump.Begin(now, false)
 			clears[token] = bump
 		}

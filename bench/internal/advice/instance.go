@@ -7,11 +7,13 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/bench/internal/origin"
 	"github.com/nearcache/nearcache/hotkey"
-	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/internal/reads/admission"
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/tiered"
 )
@@ -117,8 +119,8 @@ func (in *instance) count(r read, hash uint64, reads float64) (count float64, to
 	return count, in.top.Offer(hash, r.key, count, now, in.LocalTTL)
 }
 
-func mark(key uint32) local.Mark {
-	return local.KeyMark(0, string([]byte{byte(key), byte(key >> 8), byte(key >> 16), byte(key >> 24)}))
+func mark(key uint32) keys.Mark {
+	return keys.KeyMark(0, string([]byte{byte(key), byte(key >> 8), byte(key >> 16), byte(key >> 24)}))
 }
 
 type ending struct {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/bits-and-blooms/bloom/v3"
 
 	"github.com/nearcache/nearcache/internal/reads"
@@ -32,7 +34,7 @@ const (
 // Options describes a cache to its Filter.
 type Options struct {
 	Tier    *local.Tier
-	Cache   local.Mark
+	Cache   keys.Mark
 	Grouped bool // its keys have namespaces
 	Timing
 	Lag reads.Lag
@@ -40,7 +42,7 @@ type Options struct {
 	Margin time.Duration
 
 	// List returns the mark of every key that exists. With primary, a replica may be too old.
-	List func(ctx context.Context, primary bool) ([]local.Mark, error)
+	List func(ctx context.Context, primary bool) ([]keys.Mark, error)
 	// Sync waits until every write so far has been heard.
 	Sync func(context.Context) error
 
@@ -60,7 +62,7 @@ type Filter struct {
 	room     int // how many more keys it can take
 	scanning bool
 	// Every write to the cache since heardSince, or else for at least FenceTTL, is in these two.
-	recent, older []local.Mark
+	recent, older []keys.Mark
 	turnedAt      mono.Time
 	heardSince    mono.Time
 }
@@ -71,10 +73,10 @@ func New(opts Options) *Filter {
 	return &Filter{opts: opts, rescan: make(chan struct{}, 1), turnedAt: now, heardSince: now}
 }
 
-func markBytes(m local.Mark) []byte { return binary.BigEndian.AppendUint64(nil, uint64(m)) }
+func markBytes(m keys.Mark) []byte { return binary.BigEndian.AppendUint64(nil, uint64(m)) }
 
 // Excludes reports whether the key is known not to exist. bumpedAt is from Redis, which the bus may be behind.
-func (f *Filter) Excludes(key local.Mark, groups []local.Mark, bumpedAt mono.Time) bool {
+func (f *Filter) Excludes(key keys.Mark, groups []keys.Mark, bumpedAt mono.Time) bool {
 	now := mono.Now()
 	if !f.opts.Tier.Vouched(now.Add(f.opts.Margin)) {
 		return false
@@ -101,7 +103,7 @@ func (f *Filter) askForScan() {
 }
 
 // Wrote takes a write to any cache, this instance's or another's.
-func (f *Filter) Wrote(m local.Mark) {
+func (f *Filter) Wrote(m keys.Mark) {
 	if !m.KeyOf(f.opts.Cache) {
 		return
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/bits-and-blooms/bloom/v3"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -80,7 +82,7 @@ func (f *Filter) beginScan() (local.Ticket, history) {
 	}
 	now := mono.Now()
 	ticket := tier.Ticket(now)
-	past := history{began: now, heardSince: max(f.heardSince, tier.LastDrop(local.Everything))}
+	past := history{began: now, heardSince: max(f.heardSince, tier.LastDrop(keys.Everything))}
 	if past.bumpedAt = tier.LastDrop(f.opts.Cache); f.opts.Grouped {
 		past.bumpedAt = tier.LastGroupDrop()
 	}

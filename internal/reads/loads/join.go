@@ -1,6 +1,7 @@
 package loads
 
 import (
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/local"
@@ -17,7 +18,7 @@ type Terms struct {
 	Lease      Lease     // zero without Redis
 	LeaseUntil mono.Time // orders leases
 	Ticket     local.Ticket
-	Marks      []local.Mark // of all that can void the ticket
+	Marks      []keys.Mark // of all that can void the ticket
 	Primary    bool
 	Doubt      reads.Doubt
 }

@@ -3,8 +3,9 @@ package loads
 import (
 	"sync"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/run/mono"
-	"github.com/nearcache/nearcache/local"
 )
 
 // recentMarks is how many marks Recent remembers at least. It holds twice as many at most.
@@ -15,11 +16,11 @@ const recentMarks = 4096
 // The zero Recent is ready, and safe for concurrent use.
 type Recent struct {
 	mu           sync.Mutex // guards both maps
-	newer, older map[local.Mark]mono.Time
+	newer, older map[keys.Mark]mono.Time
 }
 
 // Wrote takes a write to any cache, this instance's or another's.
-func (r *Recent) Wrote(m local.Mark, now mono.Time) {
+func (r *Recent) Wrote(m keys.Mark, now mono.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.newer) >= recentMarks {
@@ -27,13 +28,13 @@ func (r *Recent) Wrote(m local.Mark, now mono.Time) {
 		r.newer, r.older = r.older, r.newer
 	}
 	if r.newer == nil {
-		r.newer = map[local.Mark]mono.Time{}
+		r.newer = map[keys.Mark]mono.Time{}
 	}
 	r.newer[m] = now
 }
 
 // Last is when any of marks was last written, or zero if none is remembered.
-func (r *Recent) Last(marks ...local.Mark) (last mono.Time) {
+func (r *Recent) Last(marks ...keys.Mark) (last mono.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, m := range marks {

@@ -3,18 +3,19 @@ package loads
 import (
 	"testing"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/run/mono"
-	"github.com/nearcache/nearcache/local"
 )
 
 func TestRecentKeepsTheLatestWritesAndNoMore(t *testing.T) {
 	var r Recent
 	const writes = 5*recentMarks + 7
 	for i := 1; i <= writes; i++ {
-		r.Wrote(local.Mark(i), mono.Time(i))
+		r.Wrote(keys.Mark(i), mono.Time(i))
 	}
 	for i := writes - recentMarks + 1; i <= writes; i++ {
-		if got := r.Last(1, local.Mark(i)); got != mono.Time(i) {
+		if got := r.Last(1, keys.Mark(i)); got != mono.Time(i) {
 			t.Fatalf("write %d is remembered at %d", i, got)
 		}
 	}

@@ -161,7 +161,7 @@ func (r *Reader) InUse() map[string]bool {
 // Ask is one record to read.
 type Ask struct {
 	Query *remote.Query
-	Marks []local.Mark // of the record and its namespaces
+	Marks []keys.Mark // of the record and its namespaces
 	// Ticket is the read's own. If Answered, it is an earlier one, under which the primary might have given Query's View.
 	Ticket   local.Ticket
 	Answered bool

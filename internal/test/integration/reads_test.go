@@ -89,7 +89,7 @@ func TestCacheWithoutALoader(t *testing.T) {
 
 func TestGetAtLeastSeesAVersionThatNobodyInvalidated(t *testing.T) {
 	// Only the clock tells these loads apart.
-	onEachInRealTime(t, 2, func(t *testing.T, f *fleet) {
+	onEach(t, 2, func(t *testing.T, f *fleet) {
 		a, b := f.pair()
 		f.share(1, 4900)
 		b.wantNotFound(2)

@@ -135,7 +135,10 @@ func TestRowThatIsMadeAgainAtALowerVersionIsFoundAtOnce(t *testing.T) {
 		a, b := f.pair()
 		check(t, a.cache.MarkDeleted(a.ctx, 1, 2))
 		b.wantNotFound(1, viaRedis)
+		outlast(0)
 		check(t, a.cache.Set(a.ctx, 1, f.origin.commit(1, 4900)))
+		a.want(1, 4900)
+		equal(t, "loads, with no retry for a lagging origin", f.origin.loads(), 1)
 		f.wantAll(1, 4900)
 	})
 }

@@ -7,9 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
-	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -74,7 +75,7 @@ func (c *caches) learn(tokens ...string) {
 	for _, token := range tokens {
 		if c.date != nil && !c.cleared[token] {
 			// Every sender that notices the loss does this, and only the first changes anything.
-			bump := remote.Write{Key: token, Mark: local.CacheMark(token), Bump: true}
+			bump := remote.Write{Key: token, Mark: keys.CacheMark(token), Bump: true}
 			c.date(&bump)
 			bumps = append(bumps, bump)
 		}

@@ -18,7 +18,6 @@ import (
 	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
-	"github.com/nearcache/nearcache/local"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -61,7 +60,7 @@ type Watch struct {
 	caches    *caches
 	addCaches func()
 	listDue   chan struct{}
-	farewell  local.Mark
+	farewell  keys.Mark
 	idleGap   time.Duration
 	busyGap   time.Duration // while there are writes to lose
 	horizon   time.Duration
@@ -84,7 +83,7 @@ func New(opts Options) *Watch {
 	w.horizon = shallow + 2*w.idleGap
 	// The mark of a record that cannot exist, so that a listener finds nothing to drop.
 	own := opts.Keys.Own("pulse")
-	w.farewell = local.KeyMark(local.CacheMark(own), own)
+	w.farewell = keys.KeyMark(keys.CacheMark(own), own)
 	w.shards.Store(new(map[link.ShardID]*shard))
 	return w
 }
@@ -188,7 +187,7 @@ func (w *Watch) listCaches(ctx context.Context) {
 }
 
 // Heard takes each mark that comes over the bus.
-func (w *Watch) Heard(mark local.Mark) {
+func (w *Watch) Heard(mark keys.Mark) {
 	w.heard.Add(1)
 	if mark != w.farewell {
 		return

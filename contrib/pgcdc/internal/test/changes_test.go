@@ -96,6 +96,8 @@ func TestVersionThatDoesNotGrowIsAWriteWithoutOne(t *testing.T) {
 	rule := productRule
 	rule.ReplicaLag = time.Hour
 	w.follow(rule)
+	w.change("")
+	w.connect() // an instance that has not heard the new slot's clear
 	cache, err := tiered.NewCache(w.client, tiered.CacheOptions[int, int64]{
 		Name: "product", Scope: tiered.ScopeGlobal, TTL: 24 * time.Hour, ReplicaLag: time.Hour,
 		Load: func(context.Context, int) (int64, error) { return 2, nil }, Version: func(v int64) int64 { return v },

@@ -245,6 +245,7 @@ func watch[K comparable](w *world, opts tiered.CacheOptions[K, bool], keys ...K)
 func attach[K comparable](w *world, opts tiered.CacheOptions[K, bool], keys ...K) witness[K] {
 	w.t.Helper()
 	opts.TTL, opts.LocalTTL, opts.Admit = time.Hour, time.Hour, tiered.AdmitAll
+	opts.ReplicaLag = -1 // or the follower's first Clear would make every value short-lived
 	opts.Load = func(context.Context, K) (bool, error) { return true, nil }
 	tenant := "a"
 	if opts.Scope == 0 {
