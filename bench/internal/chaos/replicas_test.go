@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,25 +23,32 @@ func (f *flatterer) ProcessHook(next redis.ProcessHook) redis.ProcessHook { retu
 
 func (f *flatterer) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
+		for _, cmd := range cmds {
+			f.answerForReplica(cmd.Args())
+		}
 		err := next(ctx, cmds)
 		for _, cmd := range cmds {
 			words := cmd.Args()
-			for i, word := range words {
-				key := text(word)
-				if !strings.HasPrefix(key, service+":#beacon:") || cmd.Err() != nil {
-					continue
-				}
-				if read, ok := cmd.(*redis.SliceCmd); ok {
-					read.Val()[i-1], _ = f.written.Load(key)
-					f.edited.Store(true)
-				} else if strings.HasPrefix(cmd.Name(), "eval") {
-					f.written.Store(key, text(words[i+1]))
-				}
+			if i := slices.IndexFunc(words, isBeacon); i >= 0 && strings.HasPrefix(cmd.Name(), "eval") && cmd.Err() == nil {
+				f.written.Store(text(words[i]), text(words[i+1]))
 			}
 		}
 		return err
 	}
 }
+
+// answerForReplica turns the read of a beacon into an echo of what was last written to it.
+func (f *flatterer) answerForReplica(words []any) {
+	if len(words) != 2 || text(words[0]) != "mget" {
+		return
+	}
+	if newest, ok := f.written.Load(text(words[1])); ok {
+		words[0], words[1] = "echo", newest
+		f.edited.Store(true)
+	}
+}
+
+func isBeacon(word any) bool { return strings.HasPrefix(text(word), service+":#beacon:") }
 
 func text(word any) string {
 	if pointer, ok := word.(*string); ok {
