@@ -1,5 +1,11 @@
 // Package pubsub is the bus. It publishes tombstones as a chain of messages, so that a listener can prove that it
 // has lost none. It is a building block of package tiered.
+//
+// Invariants:
+//   - The bus vouches for a time only once every message that was published before it has been heard, or a flush has
+//     covered it.
+//   - A message's marks are dropped before its position counts as heard.
+//   - The position moves with every publish, even one that reaches nobody, so no loss goes unseen.
 package pubsub
 
 import (

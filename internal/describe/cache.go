@@ -1,5 +1,11 @@
 // Package describe keeps a description of each cache in Redis, for writers and people outside the service.
 // docs/formats.md has the format.
+//
+// Invariants:
+//   - A description stays in force until it expires, whether or not Redis still has it. So every key copy that some
+//     instance reads is one that every writer writes.
+//   - A line that cannot be read is ignored, and a field that is missing is zero, so releases can add fields.
+//   - No read waits for a description. A write does only where it knows none for its cache.
 package describe
 
 import (

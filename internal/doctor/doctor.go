@@ -1,4 +1,7 @@
 // Package doctor finds what is wrong with a Redis, by trying each thing that the library needs of it.
+//
+// Invariant: it changes no setting and no data, leaves nothing behind, and needs no more than the least ACL. What it
+// cannot see, it reports as a note.
 package doctor
 
 import (

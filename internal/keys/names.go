@@ -1,4 +1,9 @@
 // Package keys spells the names that a service has in Redis. docs/formats.md lists them; they are permanent.
+//
+// Invariants:
+//   - Different keys, tenants and namespaces have different names, and no user's text can spell a separator, a hash tag
+//     or one of the library's own keys.
+//   - Names and marks depend on nothing but what they name, so every instance and every release agrees on them.
 package keys
 
 import (

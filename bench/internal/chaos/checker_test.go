@@ -67,13 +67,13 @@ func TestJudgement(t *testing.T) {
 		"by a method that tells no source":  {table: "hinted", load: online, instance: 1, began: 1300 * ms, failed: true, want: FenceUnreachable},
 		"marked Behind":                     {table: "lagging", load: online, instance: 1, began: 1300 * ms, source: tiered.SourceOrigin, behind: true, want: OriginBehind},
 		"not marked Behind":                 {table: "lagging", load: online, instance: 1, began: 1300 * ms, source: tiered.SourceOrigin, want: violation},
-		"no version, within ReplicaLag":     {table: "lag-stated", kind: blind, load: online, began: 1500 * ms, want: WithinReplicaLag},
-		"no version, past ReplicaLag":       {table: "lag-stated", kind: blind, load: online, began: 1800 * ms, want: violation},
-		"no option, within MaxStaleness":    {table: "lagging", kind: blind, load: online, began: 1300 * ms, want: WithinReplicaLag},
-		"no option, past MaxStaleness":      {table: "lagging", kind: blind, load: online, began: 1500 * ms, want: violation},
-		"a longer lag, within FenceTTL":     {table: "lagging", kind: blind, load: lateLoad{version: 1, at: 1300 * ms}, began: 4000 * ms, want: WithinReplicaLag},
-		"a longer lag, past FenceTTL":       {table: "lagging", kind: blind, load: lateLoad{version: 1, at: 1300 * ms}, began: 4800 * ms, want: violation},
-		"no version, loaded before a write": {table: "lagging", kind: blind, load: lateLoad{version: 1, at: 990 * ms}, began: 1100 * ms, want: violation},
+		"no version, within ReplicaLag":     {table: "lag-stated", kind: unversioned, load: online, began: 1500 * ms, want: WithinReplicaLag},
+		"no version, past ReplicaLag":       {table: "lag-stated", kind: unversioned, load: online, began: 1800 * ms, want: violation},
+		"no option, within MaxStaleness":    {table: "lagging", kind: unversioned, load: online, began: 1300 * ms, want: WithinReplicaLag},
+		"no option, past MaxStaleness":      {table: "lagging", kind: unversioned, load: online, began: 1500 * ms, want: violation},
+		"a longer lag, within FenceTTL":     {table: "lagging", kind: unversioned, load: lateLoad{version: 1, at: 1300 * ms}, began: 4000 * ms, want: WithinReplicaLag},
+		"a longer lag, past FenceTTL":       {table: "lagging", kind: unversioned, load: lateLoad{version: 1, at: 1300 * ms}, began: 4800 * ms, want: violation},
+		"no version, loaded before a write": {table: "lagging", kind: unversioned, load: lateLoad{version: 1, at: 990 * ms}, began: 1100 * ms, want: violation},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, r, w := newChecker(), firstRow(newOrigin(1), h.table), &write{name: "Invalidate", kind: h.kind}
@@ -242,7 +242,7 @@ func TestCatchesCacheAside(t *testing.T) {
 
 	// The first read may miss the write that overtakes its load. The second may not.
 	get(func() {
-		w := &write{name: "DEL", kind: blind}
+		w := &write{name: "DEL", kind: unversioned}
 		r.commit(w, false)
 		w.sent.set(mono.Now())
 		if err := rdb.Del(ctx, r.key).Err(); err != nil {

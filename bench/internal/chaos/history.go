@@ -59,8 +59,8 @@ type writeKind int
 const (
 	versioned writeKind = iota // sets a floor
 	storing                    // sets a floor, and may store a value or not-found
-	blind
-	grouped // blind, and through a token
+	unversioned
+	grouped // unversioned, and through a token
 )
 
 // write is one call to the cache, after the commits that it stands for.

@@ -113,7 +113,7 @@ func (t *table) kindOfSet() writeKind {
 	if t.versioned {
 		return storing
 	}
-	return blind
+	return unversioned
 }
 
 func groupOf(id int) string { return "g" + strconv.Itoa(id%groups) }

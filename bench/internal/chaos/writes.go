@@ -48,13 +48,13 @@ func (w *worker) invalidateMany(r *row) {
 }
 
 func (w *worker) delete(r *row) {
-	w.write(plan{name: "Delete", kind: blind, by: w.anySender(w.rng, w.home), rows: []*row{r}, gone: w.sometimesGone()},
+	w.write(plan{name: "Delete", kind: unversioned, by: w.anySender(w.rng, w.home), rows: []*row{r}, gone: w.sometimesGone()},
 		func(ctx context.Context, to invalidator, _ map[string]int64) error { return to.Delete(ctx, w.key(r)) })
 }
 
 func (w *worker) deleteMany(r *row) {
 	rows := w.around(r)
-	w.write(plan{name: "DeleteMany", kind: blind, by: w.anySender(w.rng, w.home), rows: rows, gone: w.sometimesGone()},
+	w.write(plan{name: "DeleteMany", kind: unversioned, by: w.anySender(w.rng, w.home), rows: rows, gone: w.sometimesGone()},
 		func(ctx context.Context, to invalidator, _ map[string]int64) error {
 			return to.DeleteMany(ctx, w.keys(rows))
 		})

@@ -1,4 +1,7 @@
 // Package filter knows which keys of a cache cannot exist. It holds marks, which is all that the bus says of a write.
+//
+// Invariant: it never excludes a key that was written since FenceTTL before its scan began. Whenever it may have missed
+// a write, it excludes nothing.
 package filter
 
 import (

@@ -1,6 +1,12 @@
 // Package loads lets the reads of one cache share loads, and caps the loader calls that those make.
 //
 // A load is one key's trip to the origin. A batch is the loads that share a loader call.
+//
+// Invariants:
+//   - No read joins a load that began before a write which that read follows; join.go decides.
+//   - A loader holds its permit until it returns, even after its timeout, so no more run than MaxLoads allows.
+//   - Every lease that a load is given ends with that load, by a fill or by being freed.
+//   - Loaders that wait for each other get an error or lend their permits, and never deadlock.
 package loads
 
 import (

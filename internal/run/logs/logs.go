@@ -1,4 +1,7 @@
 // Package logs keeps a fault that repeats from flooding the user's log.
+//
+// Invariant: it remembers one time for each message and subject, so subjects must come from a small set. A handler that
+// panics does not reach the caller.
 package logs
 
 import (

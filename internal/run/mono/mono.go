@@ -1,4 +1,7 @@
 // Package mono reads the monotonic clock, the only clock that an instance trusts.
+//
+// Invariant: time never goes back, and is never zero. It does not follow the wall clock, and may stand still while the
+// machine is suspended.
 package mono
 
 import "time"

@@ -1,4 +1,6 @@
 // Package tasks tracks work that a Close must wait for.
+//
+// Invariant: once a Group has been stopped it starts nothing, so what Stop has waited for is all that there is.
 package tasks
 
 import (

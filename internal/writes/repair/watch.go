@@ -1,5 +1,11 @@
 // Package repair finds the writes that a failover or restore of Redis has undone, and has them repeated. Where they
 // cannot be known, it clears the service's caches. docs/architecture.md describes the rules.
+//
+// Invariants:
+//   - A server whose witness has a trip's number has that trip's writes, since replication keeps order.
+//   - A confirmed write stays in the journal until a later trip has shown it to be there for the whole horizon, or the
+//     journal is full. The loss of one that has left it clears the caches.
+//   - Eviction alone proves no loss, so it never clears a cache.
 package repair
 
 import (
