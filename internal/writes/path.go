@@ -168,5 +168,9 @@ func (p *Path) widen(writes []remote.Write) bool {
 	}
 	p.opts.Log.Log(slog.LevelWarn, "the outbox is full, so the caches of further writes will be cleared once Redis answers", slog.Attr{})
 	// There are only as many of these as caches, so they need no bound.
-	return len(p.outbox.add(slices.Collect(maps.Values(clears)), math.MaxInt)) == 0 && !p.outbox.isClosed()
+	refused := p.outbox.add(slices.Collect(maps.Values(clears)), math.MaxInt)
+	for _, bump := range clears {
+		p.opts.Drop(bump.Mark) // reads have trusted Redis until now, and may have kept its old values
+	}
+	return len(refused) == 0 && !p.outbox.isClosed()
 }
