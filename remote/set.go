@@ -29,6 +29,9 @@ type Set struct {
 	// Guarded says that the origin has the last word. Such a value is not worth a second try, and a recent write with no
 	// version stops it, since that may stand for a later commit.
 	Guarded bool
+	// Versioned says that the cache's values have versions. If not, a floor says nothing of the value beside it, and the
+	// write yields to none.
+	Versioned bool
 	// Err says why the value could not be stored, where that is not for a newer one's sake.
 	Err error
 
@@ -114,7 +117,7 @@ func (w *Write) store(now mono.Time) (_ link.Op, stores bool) {
 	outdated := w.Floor.Set && highest.Max(w.Floor) != w.Floor
 	// A removal is the one thing that the origin may overrule: its row may have been made again, with a lower version.
 	if outdated && set.Guarded {
-		w.Yields = !highest.Deleted
+		w.Yields = set.Versioned && !highest.Deleted
 	}
 	if !useful || unordered || outdated {
 		set.seen = nil

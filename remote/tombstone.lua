@@ -33,7 +33,11 @@ for i = 1, #KEYS do
     -- These two look at a floor that has run out too: it still tells what the last write did.
     local last = string.match(nonce, '^[SD]%w-T(%d+)$') or wroteAt .. '000'
     local later = #last > 3 and not below(last, since) and not below(micros, last)
-    local asMuch = not below(floor, rank) and (not unversioned or unversionedAt == wroteAt)
+    local asMuch = not below(floor, rank) and (not unversioned or wroteAt ~= '' and unversionedAt == wroteAt)
+    if later and not asMuch then
+      -- No floor applies to a value that was Set with no version, so that Set does as much as any write.
+      asMuch = string.sub(nonce, 1, 1) == 'S' and string.find(string.sub(head, valuesAt), '^%d+,v,,')
+    end
     local matters = valuesAt <= #head or string.find(flags, 'r', 1, true)
     if later and asMuch and matters then
       skip = 'L' .. last -- rule: later-write-stands
@@ -66,8 +70,9 @@ for i = 1, #KEYS do
     lease = 'DT' .. micros .. '||' -- rule: tombstones-differ
     local tombstone = 'nc1|' .. floor .. '|' .. floorUntil .. '|' .. now .. '|' .. unversionedAt .. '|' .. holdUntil .. '|' .. lease .. ';'
     force(key, tombstone, life) -- rule: write-leaves-tombstone
-    -- The record shows this write by its millisecond, unless that is an earlier write's too.
-    replies[i] = outcome .. (wroteAt == now and micros or now .. '000')
+    -- The record shows this write by its millisecond, unless an earlier write may have been in that one too. A Set's
+    -- wroteAt is an estimate, which can be ahead.
+    replies[i] = outcome .. (below(wroteAt, now) and now .. '000' or micros)
   end
 end
 replies[#KEYS + 1] = micros

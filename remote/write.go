@@ -111,7 +111,7 @@ func (w *Write) Merge(other *Write) {
 // nothing to do.
 func (w *Write) Supersedes(began mono.Time, deferred *Write) bool {
 	return w.Set != nil && !w.Set.Guarded && w.Set.seen != nil && deferred.began != 0 && deferred.began < began &&
-		w.Floor.Max(deferred.Floor) == w.Floor
+		(!w.Floor.Set || w.Floor.Max(deferred.Floor) == w.Floor)
 }
 
 // dated is the time that w counts as made at, on a shard with this clock. If that is not known yet, any write that a
@@ -153,13 +153,15 @@ func (w *Write) confirmed(at int64, changed bool) {
 
 // accepts reports whether Redis was right to skip w for a write that it shows at a given time. The clock that dated w is
 // only an estimate, and Redis's may have jumped. So a caller that is still there trusts no clock: it asks again, and then
-// yields only to a write that has come since. Any other goes by the clock as this reply has shown it.
+// yields only to a write that has come since. Any other goes by the clock as this reply has shown it, and asks again if
+// it has shown none, as after a redirect.
 func (w *Write) accepts(later int64, clock link.Clock) bool {
 	if w.awaited {
 		w.since = max(w.since, later+1)
 		return false
 	}
-	return later >= w.dated(clock)
+	undated := w.began != 0 && clock == 0
+	return !undated && later >= w.dated(clock)
 }
 
 // confirmTombstone takes a reply of tombstone.lua: a letter, and a time.

@@ -77,9 +77,12 @@ func (s *setter[K, V]) attach(w *remote.Write, tenant string, key K, value V) er
 
 // carry leaves out a payload that is not to be cached.
 func (s *setter[K, V]) carry(w *remote.Write, tenant string, key K, payload remote.Payload) {
-	w.Yields = w.Floor.Set && !s.hasLoader()
+	versioned := s.opts.Version != nil
+	w.Yields = versioned && !s.hasLoader()
 	if payload.Life >= shortest {
 		schema := cmp.Or(s.schema.onlyCopy, s.schema.fingerprint)
-		w.Set = &remote.Set{Payload: payload, Schema: schema, Namespaces: s.keys.namespaces(tenant, key), Guarded: s.hasLoader()}
+		w.Set = &remote.Set{
+			Payload: payload, Schema: schema, Namespaces: s.keys.namespaces(tenant, key), Guarded: s.hasLoader(), Versioned: versioned,
+		}
 	}
 }

@@ -111,9 +111,6 @@ func TestDeferredWriteUndoesNoLaterSet(t *testing.T) {
 		"MarkDeleted": func(in *instance) error { return in.cache.MarkDeleted(in.ctx, 1, 1) },
 	} {
 		for versions, tweak := range map[string]tweak{"with Version": func(*config) {}, "without": unversioned} {
-			if versions == "without" && (name == "Invalidate" || name == "MarkDeleted") {
-				continue
-			}
 			t.Run(name+", "+versions, func(t *testing.T) {
 				onEach(t, 2, func(t *testing.T, f *fleet) {
 					a, b := f.pair()
