@@ -50,7 +50,7 @@ var calls = []call{
 	{name: "warm-getmany", keys: batchKeys, sized: true, warm: true, near: getMany, byHand: getManyByHand},
 	{
 		name: "set", keys: 1, sized: true, goal: atMost(5),
-		near: func(n *near, o *origin, keys []string) error { return n.cache.Set(ctx, keys[0], o.changed(0)) },
+		near:   func(n *near, o *origin, keys []string) error { return n.cache.Set(ctx, keys[0], o.changed(0)) },
 		byHand: announced(func(p redis.Pipeliner, o *origin, key string) { p.Set(ctx, key, encode(o.changed(0)), ttl) }),
 	},
 	{

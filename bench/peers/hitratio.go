@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/nearcache/nearcache/internal/keys"
+
 	"github.com/maypok86/otter/v2"
 
 	"github.com/nearcache/nearcache/hotkey"
@@ -70,13 +72,13 @@ func hitRatios(r *rig, valueBytes int, localBytes int64) error {
 }
 
 // replayOnTier does to the local tier and the sketch what a cache does under AdmitAll, without the trips to Redis.
-func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, heap float64) {
+func replayOnTier(trace []string, valueBytes int, localBytes int64) (hitShare, heap float64) {
 	before, hits := liveHeap(), 0
 	sketches, tierBytes := admission.Split(localBytes)
 	sketch, tier := sketches.Ranking, local.New(tierBytes, ttl)
 	defer tier.Close()
 	held, top, cache := local.NewCache[string, string](tier), hotkey.NewTop[string](sketches.Deciding), keys.CacheMark("trace")
-	for _, key := range keys {
+	for _, key := range trace {
 		hit, now := held.Get(key, "")
 		if hit != nil {
 			hits++
@@ -91,8 +93,8 @@ func replayOnTier(keys []string, valueBytes int, localBytes int64) (hitShare, he
 		})
 	}
 	heap = liveHeap() - before
-	runtime.KeepAlive([]any{keys, sketches, top})
-	return percent(float64(hits), float64(len(keys))), heap
+	runtime.KeepAlive([]any{trace, sketches, top})
+	return percent(float64(hits), float64(len(trace))), heap
 }
 
 func replayOnOtter(keys []string, valueBytes, entries int) (hitShare, heap float64) {

@@ -40,7 +40,7 @@ func (v *verdict) Errorf(format string, args ...any) {
 func reportsAfter[M proto.Message](t *testing.T, m M, use func(M)) []string {
 	v := &verdict{TB: t}
 	cache := must(tiered.NewCache(tieredtest.New(v, tiered.Options{MaxStaleness: time.Hour}), tiered.CacheOptions[int, M]{
-		Name: "message", Codec: protobuf.Codec(), Admit: tiered.AdmitAll, LocalTTL: time.Minute,
+		Name: "message", Codec: protobuf.Codec(), Admit: tiered.AdmitAll, LocalTTL: time.Minute, Shared: true,
 		Load: func(context.Context, int) (M, error) { return m, nil },
 	}))
 	must(cache.Get(t.Context(), 1))

@@ -98,7 +98,7 @@ func follow(t *testing.T, attach Attach) {
 		"redis_read_duration product shop": 5, "load_duration product shop": 2, "write_duration product shop": 1,
 		"refused_fills product shop": 0, "expired_reads product shop": 0, "behind_reads product shop": 0,
 		"shed_loads product shop": 0, "decode_errors product shop": 0, "redis_errors product shop": 0,
-		"breaker_open tieredtest shop": 0, "outbox_depth shop": 0, "bus_vouching shop": 1, "flushes shop": 0,
+		"breaker_open 127.0.0.1:0 shop": 0, "outbox_depth shop": 0, "bus_vouching shop": 1, "flushes shop": 0,
 		"repaired_writes shop": 0, "restores shop": 0,
 		"deferred_writes shop": 0, "dropped_writes shop": 0, "mode normal shop": 1, "mode bypass shop": 0,
 	})
@@ -113,7 +113,7 @@ func follow(t *testing.T, attach Attach) {
 	client.SetMode(tiered.ModeBypass)
 	series := collect()
 	series.want(t, Series{
-		"breaker_open tieredtest shop": 1, "outbox_depth shop": 3, "deferred_writes shop": 3, "redis_errors product shop": 3,
+		"breaker_open 127.0.0.1:0 shop": 1, "outbox_depth shop": 3, "deferred_writes shop": 3, "redis_errors product shop": 3,
 		"mode normal shop": 0, "mode bypass shop": 1,
 	})
 	for name := range series {
