@@ -92,7 +92,7 @@ func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *key
 		loader: &loader[K, V]{opts: opts, keys: ks, values: vs, counts: n, hooks: in.service.hooks, log: in.log},
 	}
 	c.parts.loader.notFound = &notFoundError{opts.IsNotFound}
-	c.reader = &reader[K, V]{parts: c.parts, records: &records[K, V]{c.parts}, origin: newOrigin(c.parts), rules: opts.readRules()}
+	c.reader = &reader[K, V]{parts: c.parts, records: &records[K, V]{c.parts}, origin: newOrigin(c.parts), rules: opts.readRules(c.parts.schema.onlyCopy)}
 	c.refresher = &refresher[K, V]{reader: c.reader, keys: map[string]bool{}}
 	c.invalidator = newInvalidator(in.service, ks, n, opts.FenceTTL, opts.ReplicaLag, opts.ListKeys != nil)
 	c.invalidator.txs, c.setter = client.txs, &setter[K, V]{c.parts, c.invalidator}

@@ -33,11 +33,11 @@ type reader[K comparable, V any] struct {
 }
 
 // readRules is for completed options.
-func (o *CacheOptions[K, V]) readRules() reads.Rules {
+func (o *CacheOptions[K, V]) readRules(onlyCopy string) reads.Rules {
 	rules := reads.Rules{
 		Versioned: o.Version != nil, Strict: o.Admit == AdmitNone, Fence: o.FenceTTL,
 		StaleWhileRevalidate: o.StaleWhileRevalidate, StaleIfError: o.StaleIfError,
-		LongestNotFound: withSlack(max(o.NotFoundTTL, 0)),
+		LongestNotFound: withSlack(max(o.NotFoundTTL, 0)), OnlyCopy: onlyCopy,
 	}
 	if o.TTLFor == nil { // which may choose any
 		rules.LongestLife = withSlack(time.Duration(float64(o.TTL) * (1 + o.Jitter)))

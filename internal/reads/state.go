@@ -76,6 +76,8 @@ type Rules struct {
 	StaleIfError         time.Duration
 	// The longest that a value and a not-found marker can have left to live. Zero is no bound.
 	LongestLife, LongestNotFound time.Duration
+	// OnlyCopy is the schema of what was Set in a cache with no loader, which those do not bound. It is otherwise empty.
+	OnlyCopy string
 }
 
 // Call is what one call asks of all its keys.
@@ -111,7 +113,11 @@ func (c *Call) Fresh(view *remote.View, now mono.Time) bool {
 
 // outlives reports whether a value expires later than any that is stored now could: Redis's clock has been put back,
 // or the value is from an instance with a longer TTL. A call that cannot load takes it, since it may be the only copy.
+// Any call takes what is known to be the only copy, which a closure's value would replace.
 func (c *Call) outlives(value *remote.Value, now mono.Time) bool {
+	if c.OnlyCopy != "" && value.Schema == c.OnlyCopy {
+		return false
+	}
 	longest := c.LongestLife
 	if value.NotFound {
 		longest = c.LongestNotFound

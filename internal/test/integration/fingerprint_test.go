@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nearcache/nearcache/codec/fastjson"
 	"github.com/nearcache/nearcache/tiered"
@@ -83,5 +84,22 @@ func TestAChangedTypeKeepsWhatWasSetAndLoadsTheRestAgain(t *testing.T) {
 		equal(t, "what was Set over it", getOrLoad(2), newItem{3, true})
 		info, err := b.client.Inspect(b.ctx, "item", "", "2")
 		equal(t, "Inspect finds it", err == nil && info.Redis != nil, true)
+	})
+}
+
+// A deploy lowers the TTL, so what was Set before it has longer left than anything that is stored now.
+func TestALowerTTLKeepsWhatWasSet(t *testing.T) {
+	onEach(t, 2, func(t *testing.T, f *fleet) {
+		a, b := f.pair()
+		before := newCache(a, tiered.CacheOptions[int, string]{Name: "cart", TTL: 12 * time.Hour})
+		after := newCache(b, tiered.CacheOptions[int, string]{Name: "cart", TTL: time.Hour})
+		check(t, before.Set(a.ctx, 1, "full"))
+		check(t, errOf(before.GetOrLoad(a.ctx, 2, loading[int](new("old")))))
+		for key, want := range map[int]string{1: "full", 2: "loaded"} {
+			got, err := after.GetOrLoad(b.ctx, key, loading[int](new("loaded")))
+			check(t, err)
+			equal(t, "value", got, want)
+		}
+		wantEntry(a, before, 1, "full", viaRedis)
 	})
 }
