@@ -71,7 +71,8 @@ func (vs *values[K, V]) digest(key K, v V) (remote.Payload, decoded[V], error) {
 		vs.log.Log(slog.LevelError, "a loaded value stays out of Redis, and is returned as it is", vs.keys.Subject(), slog.Any("error", err))
 	} else {
 		stored = remote.Payload{}
-		vs.log.Warn("a loaded value cannot be cached, and is returned as it is", vs.keys.Subject(), err)
+		vs.log.Warn("a loaded value cannot be cached, and is returned as it is; change its type or the Codec, or name the field in Omit",
+			vs.keys.Subject(), err)
 	}
 	d := decoded[V]{asLoaded: true}
 	d.Held, d.cost = vs.kit.HoldLoaded(v, stored.Bytes)

@@ -89,7 +89,7 @@ func (c *comparer) same(a, b side, depth int) bool {
 	case a.Type == timeType:
 		return c.sameTime(*(*time.Time)(a.at), *(*time.Time)(b.at))
 	case c.meaning && a.equality.Func.IsValid():
-		return equalByMethod(a, b)
+		return equalByMethod(a, b) && c.sameExported(a, b, depth)
 	}
 	switch a.Kind {
 	case reflect.String:

@@ -179,7 +179,7 @@ func (k *Kit[V]) measure(v *V, encoded string) meter {
 }
 
 // HoldLoaded is Hold for a value that did not survive its codec. The result shares nothing with the loader that it need
-// not. encoded is empty if there was no encoding.
+// not, not even text, which a closure may have cut from its request's buffer. encoded is empty if there was no encoding.
 func (k *Kit[V]) HoldLoaded(v V, encoded string) (_ Held[V], bytes int64) {
 	n := &notes{anyShape: true}
 	if encoded != "" {
@@ -188,7 +188,7 @@ func (k *Kit[V]) HoldLoaded(v V, encoded string) (_ Held[V], bytes int64) {
 		n.shared = k.measure(&decoded, encoded).shared
 	}
 	// A second copy serves as the twin, since the two have in common only what is never copied.
-	held, twin := Held[V]{n, k.copyAnyShape(v, n.shared)}, k.copyAnyShape(v, n.shared)
+	held, twin := Held[V]{n, k.copyAnyShape(v, n.shared, true)}, k.copyAnyShape(v, n.shared, false)
 	m := measure(k.plan, unsafe.Pointer(&held.Value), unsafe.Pointer(&twin), false)
 	return held, max(m.bytes, 2*int64(len(encoded)))
 }
@@ -206,17 +206,20 @@ func (k *Kit[V]) Copy(h *Held[V]) V {
 			return v
 		}
 	}
-	return k.copyAnyShape(h.Value, n.shared)
+	return k.copyAnyShape(h.Value, n.shared, false)
 }
 
 // copyAnyShape has no twin to ask. It takes for the process's whatever has a lock or a channel, unless a decoder would
-// have made that by reflection, and whatever a lock guards.
-func (k *Kit[V]) copyAnyShape(v V, shared shares) V {
+// have made that by reflection, and whatever a lock guards. It copies strings too if text is true.
+func (k *Kit[V]) copyAnyShape(v V, shared shares, text bool) V {
 	return rewrite(v, func(s place) bool {
 		switch p := s.plan; {
-		case !k.omit.clear(s), !p.Mutable() && k.omit == nil, p.Type == errorType:
+		case !k.omit.clear(s), !p.Mutable() && k.omit == nil && !text, p.Type == errorType:
 			return false
 		case s.field != nil && s.owner.guarded && s.owner.hides(s.field):
+			return false
+		case text && p.Kind == reflect.String:
+			*(*string)(s.at) = strings.Clone(*(*string)(s.at))
 			return false
 		case p.Elem == nil, p.Kind == reflect.Array:
 			return true

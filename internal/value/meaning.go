@@ -36,6 +36,20 @@ func equalByMethod(a, b side) bool {
 	return result.IsZero() == (a.equality.Name == "Cmp")
 }
 
+// sameExported keeps a row's Equal or Cmp, which may look at an id or a rank alone, from hiding a loss in a field that
+// the codec carries by itself. A type that encodes or decodes itself has the last word on its fields.
+func (c *comparer) sameExported(a, b side, depth int) bool {
+	if a.encodes || a.decodes || a.Message {
+		return true
+	}
+	for _, f := range a.Fields {
+		if f.IsExported() && !c.omit.has(f) && !c.same(a.field(f), b.field(f), depth) {
+			return c.differAt("." + f.Name)
+		}
+	}
+	return true
+}
+
 // sameColumn asks whether two values of a column's type, such as pgtype.Numeric, give a database the same. Such a type
 // can hold one number in several ways. A struct that embeds one inherits a method that leaves out its other fields.
 func (c *comparer) sameColumn(a, b side) bool {
