@@ -146,7 +146,7 @@ func (c *comparer) contents(a, b side, depth int) bool {
 }
 
 func (c *comparer) entries(a, b side, depth int) bool {
-	ours, theirs := a.Plan.entries(a.value()), b.Elem.allocate(b.value().Len())
+	ours, theirs := a.entries(a.value()), b.Elem.allocate(b.value().Len())
 	// Strays are entries whose keys are not ==, such as a NaN or a time in a zone of its own.
 	strays, left := map[int64][][2]side{}, 0
 	for i := range ours.n {
@@ -181,7 +181,7 @@ func (s side) hint() int64 {
 
 // matchStrays takes maps of one length.
 func (c *comparer) matchStrays(a, b side, strays map[int64][][2]side) bool {
-	theirs := b.Plan.entries(b.value())
+	theirs := b.entries(b.value())
 	for i := range theirs.n {
 		key, elem := b.entry(theirs, i)
 		if a.value().MapIndex(key.value()).IsValid() {

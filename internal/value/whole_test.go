@@ -113,7 +113,7 @@ type (
 		ID    string
 		Inner struct{ Audit }
 	}
-	box[T any] struct{ item T }
+	box[T any] struct{ item T } //nolint:unused // only its name is looked at
 )
 
 // refuses checks the error for V, and that its Omit line mends it.
@@ -154,7 +154,7 @@ func TestFieldsThatJSONNeverCarriesAreNamed(t *testing.T) {
 		once sync.Once
 		none struct{}
 		_    int
-		Dash int `json:"-,"`
+		Dash int `json:"-,"` //nolint:staticcheck // the odd tag is what is tested
 		Own  wrapped
 		At   time.Time
 		Sum  big.Int
