@@ -8,7 +8,7 @@
 //
 //   - No record comes back once it has been replaced, since each has a time or a nonce of its own. So a swap that is
 //     late finds another record, and does nothing. The one exception would be "no record", to which eviction can
-//     return; a Set therefore never swaps with that.
+//     return; so a Set first gives such a key a placeholder.
 //   - A nonce lasts until a write or a fill. A load stores its value only under the nonce that it began with.
 //   - While a floor lasts it only rises, and no value below it is stored.
 //   - A write that is late, or is repeated, leaves alone the work of a later one that does as much.

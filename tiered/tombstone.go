@@ -94,7 +94,26 @@ func (in *invalidator[K]) tombstones(ctx context.Context, kind writeKind, versio
 	for i, w := range batch {
 		spellings[i] = strings.TrimPrefix(w.Key, prefix)
 	}
-	return also(bad, in.checked(ctx, in.send(ctx, batch), describe.Name|describe.Scope|describe.KeyShape, spellings))
+	in.lengthen(batch)
+	err = in.checked(ctx, in.send(ctx, batch), describe.Name|describe.Scope|describe.KeyShape, spellings)
+	if err == nil && in.lengthen(batch) { // a writer's first write may come before it has read the descriptions
+		err = in.send(ctx, batch)
+	}
+	return also(bad, err)
+}
+
+// lengthen gives a CacheWriter's writes as long a fence as any instance of their cache has, so that one whose options
+// leave that out still holds a lagging replica off. It reports whether it changed any.
+func (in *invalidator[K]) lengthen(batch []remote.Write) (changed bool) {
+	fence, replicaLag := in.claim.Longest()
+	hold := max(fence, replicaLag)
+	in.service.writes.NoteHold(hold)
+	for i := range batch {
+		w := &batch[i]
+		changed = changed || fence > w.Fence || hold > w.Hold
+		w.Fence, w.Hold = max(w.Fence, fence), max(w.Hold, hold)
+	}
+	return changed
 }
 
 // checked adds ErrMismatch to the outcome of a CacheWriter's write, if what that relies on is not as the cache's

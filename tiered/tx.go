@@ -32,9 +32,11 @@ type held struct {
 type owner struct {
 	cache  string
 	counts *counts // nil for DropTenant
+	spared bool    // it is, or was, a Set of a value that no loader could bring back
 }
 
 func (h *held) add(w remote.Write, o owner) {
+	o.spared = o.spared || w.Set != nil && !w.Set.Guarded
 	h.writes, h.owners = append(h.writes, w), append(h.owners, o)
 }
 
@@ -91,7 +93,7 @@ func (ts *transactions) hold(ctx context.Context, cache string, n *counts, batch
 	if t == nil {
 		return false
 	}
-	return ts.holdFrom(t, held{batch, slices.Repeat([]owner{{cache, n}}, len(batch))})
+	return ts.holdFrom(t, held{batch, slices.Repeat([]owner{{cache: cache, counts: n}}, len(batch))})
 }
 
 func (ts *transactions) holdFrom(t *Tx, more held) bool {
@@ -182,7 +184,7 @@ func (t *Tx) Commit(ctx context.Context) error {
 // deletions is safe whether the rows are committed or not. It spares values that no loader could bring back.
 func (h *held) deletions() (deletions held) {
 	for i, w := range h.writes {
-		if w.Set == nil || w.Set.Guarded {
+		if !h.owners[i].spared {
 			w.Set, w.Floor, w.Unversioned, w.Yields = nil, remote.Floor{}, !w.Bump, false
 			deletions.add(w, h.owners[i])
 		}

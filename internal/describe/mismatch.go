@@ -25,6 +25,8 @@ type verdict struct {
 	census *census
 	claims int64
 
+	fence, replicaLag Millis // the longest
+
 	wrong  map[Aspects]string
 	shapes []keys.Shape // that keys must fit, since the claim's own does not say that they do
 }
@@ -40,14 +42,25 @@ func (c *Claim) Learn(ctx context.Context) {
 	}
 }
 
-// Mismatch says how a write of keys with these spellings misses its cache, or is empty.
-func (c *Claim) Mismatch(reliesOn Aspects, spellings []string) string {
+func (c *Claim) current() *verdict {
 	m, v := c.matcher, c.verdict.Load()
 	if known, claims := m.census.known.Load(), m.added.Load(); v == nil || v.census != known || v.claims != claims {
 		v = c.judge(known.catalog)
 		v.census, v.claims = known, claims
 		c.verdict.Store(v)
 	}
+	return v
+}
+
+// Longest is the longest FenceTTL and ReplicaLag that the cache is known to be described with.
+func (c *Claim) Longest() (fence, replicaLag time.Duration) {
+	v := c.current()
+	return v.fence.Duration(), v.replicaLag.Duration()
+}
+
+// Mismatch says how a write of keys with these spellings misses its cache, or is empty.
+func (c *Claim) Mismatch(reliesOn Aspects, spellings []string) string {
+	v := c.current()
 	for _, aspect := range [...]Aspects{Name, Scope, KeyShape} {
 		if reliesOn&aspect != 0 && v.wrong[aspect] != "" {
 			return v.wrong[aspect]
@@ -79,6 +92,7 @@ func (c *Claim) judge(catalog Catalog) *verdict {
 		}
 	}
 	for _, d := range described {
+		v.fence, v.replicaLag = max(v.fence, d.FenceTTL), max(v.replicaLag, d.ReplicaLag)
 		reaches := func(other *Claim) bool {
 			return other != c && other.cache.Tenant == d.Tenant && compatible(other.cache.Key, d.Key)
 		}

@@ -91,6 +91,20 @@ func TestEveryWriteThatMissesItsCacheSaysSo(t *testing.T) {
 	}, tenanted)
 }
 
+func TestAWriterFencesForAsLongAsItsCacheDoes(t *testing.T) {
+	onEach(t, 1, func(t *testing.T, f *fleet) {
+		a := f.instances[0]
+		w, err := tiered.NewCacheWriter(f.outsider(tiered.Options{}).Writer, tiered.CacheWriterOptions[int]{Name: "product"})
+		check(t, err)
+		for id := range 2 { // before it has read the descriptions, and after
+			check(t, w.Invalidate(a.ctx, id, 5))
+			if left := a.inspect(id).FloorLeft; left < time.Hour-patience {
+				t.Errorf("write %d leaves a floor for %v, in a cache whose FenceTTL is an hour", id, left)
+			}
+		}
+	})
+}
+
 func TestDescriptionsOfADeployComeBackAfterAFlush(t *testing.T) {
 	t.Parallel()
 	server := testbed.RunServer(t)

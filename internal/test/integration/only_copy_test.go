@@ -301,3 +301,15 @@ func TestTxStoresItsValuesAfterItsInvalidations(t *testing.T) {
 		a.wantMiss(4)
 	}, onlyCopy, unversioned, inGroups)
 }
+
+func TestInnerTxDeletesNoValueThatItOnlySet(t *testing.T) {
+	onEach(t, 1, func(t *testing.T, f *fleet) {
+		a := f.instances[0]
+		check(t, a.cache.Set(a.ctx, 1, product{Price: 1}))
+		ctx, outer := a.client.Begin(a.ctx)
+		ctx, inner := a.client.Begin(ctx)
+		check(t, errors.Join(a.cache.Set(ctx, 1, product{Price: 2}), a.cache.Set(ctx, 1, product{Price: 3}), inner.Commit(ctx)))
+		outer.Discard()
+		a.want(1, 1)
+	}, onlyCopy, unversioned)
+}
