@@ -52,12 +52,17 @@ type invalidator[K comparable] struct {
 }
 
 func newInvalidator[K comparable](s *service, ks *keyspace[K], n *counts, fence, replicaLag time.Duration, filtered bool) *invalidator[K] {
-	in := &invalidator[K]{service: s, keys: ks, counts: n, fence: fence, hold: max(fence, replicaLag)}
-	if filtered {
-		in.hold = max(in.hold, filter.Holds*fence)
-	}
+	in := &invalidator[K]{service: s, keys: ks, counts: n, fence: fence, hold: holdFor(fence, replicaLag, filtered)}
 	s.writes.NoteHold(in.hold)
 	return in
+}
+
+// holdFor is how long a record must remember a write, in a cache that may have the filter of ListKeys or not.
+func holdFor(fence, replicaLag time.Duration, filtered bool) time.Duration {
+	if filtered {
+		return max(filter.Holds*fence, replicaLag)
+	}
+	return max(fence, replicaLag)
 }
 
 func (in *invalidator[K]) tombstone(tenant string, kind writeKind, key K, version int64) (remote.Write, error) {
@@ -106,7 +111,7 @@ func (in *invalidator[K]) tombstones(ctx context.Context, kind writeKind, versio
 // leave that out still holds a lagging replica off. It reports whether it changed any.
 func (in *invalidator[K]) lengthen(batch []remote.Write) (changed bool) {
 	fence, replicaLag := in.claim.Longest()
-	hold := max(fence, replicaLag)
+	hold := holdFor(fence, replicaLag, in.keys.tenantOf == nil)
 	in.service.writes.NoteHold(hold)
 	for i := range batch {
 		w := &batch[i]
