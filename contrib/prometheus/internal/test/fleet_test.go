@@ -147,7 +147,7 @@ func (f *fleet) misused(r testbed.Redis) {
 		Load: func(context.Context, int) (int64, error) { <-f.t.Context().Done(); return 0, nil }})
 	forgotten := newCache(client, options{Name: "forgotten", AuditRate: 1, Load: func(context.Context, int) (int64, error) { return changes.Add(1), nil }})
 	lagging := newCache(client, options{Name: "lagging", MaxWait: 10 * time.Millisecond, Version: func(v int64) int64 { return v }})
-	numbers := newCache(client, options{Name: "retyped"})
+	numbers := must(tiered.NewCache(client, options{Name: "retyped"})) // with no loader, it reads what words has Set
 	words := must(tiered.NewCache(bypassing, tiered.CacheOptions[int, string]{Name: "retyped"}))
 	views := f.counter(r, "misused", metricstest.ErrOrigin)
 	f.repeat(func(ctx context.Context, n int) {
