@@ -415,10 +415,15 @@ func TestRepairKeepsItsWitnessWhileAShardHasNoPrimary(t *testing.T) {
 	_, replica, err := r.roles()
 	check(t, err)
 	check(t, replica.Admin().ConfigSet(ctx, "cluster-replica-no-failover", "yes").Err())
+	// go-redis learns of a failed node from CLUSTER SHARDS, which Redis 6.2 lacks. There the Cluster is asked instead.
+	mapHasHealth := replica.Admin().ClusterShards(ctx).Err() == nil
 	promote, rdb := r.failover, in.rdb.(*redis.ClusterClient)
 	r.failover = func() error {
 		testbed.Eventually(t, "the slot map to show the failure", func() bool {
 			rdb.ReloadState(ctx)
+			if !mapHasHealth {
+				return strings.Contains(replica.Admin().ClusterNodes(ctx).Val(), "master,fail ")
+			}
 			_, err := rdb.MasterForKey(ctx, recordKey(lost))
 			return errors.Is(err, redis.ErrClusterTopologyUnhealthy)
 		})
