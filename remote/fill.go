@@ -19,11 +19,7 @@ type Payload struct {
 }
 
 // EndBy moves the hard end up to limit, unless that is zero.
-func (p *Payload) EndBy(limit mono.Time) {
-	if limit != 0 && (p.Limit == 0 || limit < p.Limit) {
-		p.Limit = limit
-	}
-}
+func (p *Payload) EndBy(limit mono.Time) { p.Limit = mono.Earlier(p.Limit, limit) }
 
 // value is p as a record would hold it from now on. It is of no use if it has expired by then.
 func (p *Payload) value(q *Query, rank Floor, now mono.Time) (_ Value, useful bool) {

@@ -91,7 +91,7 @@ func (sw *swap) rare(clock link.Clock) string {
 	}
 	sent, frees := "", "0"
 	if sw.sentAt != 0 {
-		sent = strconv.FormatInt(micros(clock, sw.sentAt), 10)
+		sent = strconv.FormatInt(clock.Micros(sw.sentAt), 10)
 	}
 	if sw.frees {
 		frees = "1"
@@ -119,9 +119,4 @@ func stored(op *link.Op, at string) string {
 		return record
 	}
 	return record + at + afterTime
-}
-
-// micros converts to microseconds in a shard's clock.
-func micros(clock link.Clock, t mono.Time) int64 {
-	return (time.Duration(t) + time.Duration(clock)).Microseconds()
 }

@@ -120,7 +120,7 @@ func (w *Write) dated(clock link.Clock) int64 {
 	if w.began == 0 || clock == 0 {
 		return w.since
 	}
-	return max(w.since, micros(clock, w.began))
+	return max(w.since, clock.Micros(w.began))
 }
 
 func (s *Store) dated(w *Write, key string) string {

@@ -23,8 +23,11 @@ func (c Clock) Local(micros int64) mono.Time {
 	return mono.Time(local)
 }
 
+// Micros converts to microseconds in Redis's clock.
+func (c Clock) Micros(t mono.Time) int64 { return (time.Duration(t) + time.Duration(c)).Microseconds() }
+
 // Millis converts to milliseconds in Redis's clock.
-func (c Clock) Millis(t mono.Time) int64 { return (time.Duration(t) + time.Duration(c)).Milliseconds() }
+func (c Clock) Millis(t mono.Time) int64 { return c.Micros(t) / 1000 }
 
 func (s *server) clock() Clock { return Clock(s.offset.Load()) }
 

@@ -16,7 +16,7 @@ type Doubt struct {
 
 // And returns the doubt of a load that has the causes of both.
 func (d Doubt) And(other Doubt) Doubt {
-	return Doubt{earlier(d.always, other.always), earlier(d.onReplica, other.onReplica)}
+	return Doubt{mono.Earlier(d.always, other.always), mono.Earlier(d.onReplica, other.onReplica)}
 }
 
 // Ends is when the value must expire, or zero. heeded says that its loader asked NeedsPrimary, and was told yes.
@@ -24,15 +24,7 @@ func (d Doubt) Ends(heeded bool) mono.Time {
 	if heeded {
 		return d.always
 	}
-	return earlier(d.always, d.onReplica)
-}
-
-// earlier takes zero as never.
-func earlier(a, b mono.Time) mono.Time {
-	if a == 0 || b != 0 && b < a {
-		return b
-	}
-	return a
+	return mono.Earlier(d.always, d.onReplica)
 }
 
 // Lag is what a cache's options say of how far a replica of its origin may be behind.

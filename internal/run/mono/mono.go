@@ -28,3 +28,11 @@ func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
 
 // Within reports whether t has happened, less than d before now.
 func (t Time) Within(d time.Duration, now Time) bool { return t != 0 && now < t.Add(d) }
+
+// Earlier is min for times of which zero means never.
+func Earlier(a, b Time) Time {
+	if a == 0 || b != 0 && b < a {
+		return b
+	}
+	return a
+}
