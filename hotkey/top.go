@@ -6,11 +6,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
 	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
-
 	"github.com/nearcache/nearcache/internal/value"
 )
 

@@ -10,7 +10,6 @@ import (
 	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 

@@ -6,7 +6,6 @@ import (
 	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/nearcache/nearcache/internal/value"
 )
 

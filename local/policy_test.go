@@ -7,10 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/keys"
-
 	"pgregory.net/rapid"
 
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/test/leaktest"
 	"github.com/nearcache/nearcache/internal/value"

@@ -9,12 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/run/mono"
-
 	"github.com/redis/go-redis/v9"
 	"pgregory.net/rapid"
 
 	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/test/leaktest"
 	"github.com/nearcache/nearcache/internal/test/testbed"
 )

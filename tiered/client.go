@@ -8,11 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/describe"
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads/admission"
 	"github.com/nearcache/nearcache/internal/reads/filter"
 	"github.com/nearcache/nearcache/internal/reads/loads"

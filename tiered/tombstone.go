@@ -9,10 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/nearcache/nearcache/internal/describe"
-
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads/filter"
 	"github.com/nearcache/nearcache/remote"
 )

@@ -7,11 +7,10 @@ import (
 	"maps"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/describe"
+	"github.com/nearcache/nearcache/internal/keys"
 )
 
 // Writer invalidates a service's caches from outside it. It has no subscription and no local tier.

@@ -6,11 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/maypok86/otter/v2"
 
 	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads/admission"
 	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/local"

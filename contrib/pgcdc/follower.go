@@ -13,10 +13,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nearcache/nearcache/contrib/pgcdc/internal/pace"
-
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/contrib/pgcdc/internal/pace"
 )
 
 // Follower reads one database's change log, and invalidates what its rules name.

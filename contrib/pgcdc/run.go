@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nearcache/nearcache/contrib/pgcdc/internal/pace"
-
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/nearcache/nearcache/contrib/pgcdc/internal/pace"
 )
 
 const (

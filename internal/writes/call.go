@@ -8,10 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nearcache/nearcache/remote"
-
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/remote"
 )
 
 var errBusSilent = errors.New("the shard that holds the bus does not answer")

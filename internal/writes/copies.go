@@ -5,9 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/link"
-
 	"github.com/nearcache/nearcache/internal/keys"
+	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )

@@ -7,9 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/nearcache/nearcache/internal/run/mono"
-
 	"github.com/nearcache/nearcache/remote"
 )
 

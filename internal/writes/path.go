@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/internal/run/mono"

@@ -7,11 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nearcache/nearcache/remote"
-
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
+	"github.com/nearcache/nearcache/remote"
 )
 
 const (

@@ -7,10 +7,9 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/nearcache/nearcache/bench/internal/origin"
 	"github.com/nearcache/nearcache/hotkey"
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads/admission"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/value"

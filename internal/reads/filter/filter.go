@@ -11,10 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/bits-and-blooms/bloom/v3"
 
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/internal/run/mono"

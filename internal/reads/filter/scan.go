@@ -7,10 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/bits-and-blooms/bloom/v3"
 
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
 	"github.com/nearcache/nearcache/local"

@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 

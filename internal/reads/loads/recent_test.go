@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/nearcache/nearcache/internal/keys"
-
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 

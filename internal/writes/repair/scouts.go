@@ -5,11 +5,10 @@ import (
 	"log/slog"
 	"strconv"
 
-	"github.com/nearcache/nearcache/remote"
-
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/remote"
 )
 
 const (

@@ -8,13 +8,12 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/nearcache/nearcache/remote"
-
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/remote"
 )
 
 const (

@@ -6,12 +6,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nearcache/nearcache/remote"
-
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/internal/test/testbed"
+	"github.com/nearcache/nearcache/remote"
 )
 
 func TestIdleSenderOnlyReadsThePulseUntilThatChanges(t *testing.T) {
