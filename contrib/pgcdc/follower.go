@@ -4,7 +4,7 @@
 // Embed a [Follower] in a service, or run cmd/pgcdc beside it. It needs PostgreSQL 15 or later.
 //
 // A follower makes a replication slot. While no follower runs, the slot keeps the log, and can fill the server's disk:
-// set max_slot_wal_keep_size, and drop the slot when you stop using it. docs/postgres.md has the set-up and the limits.
+// set max_slot_wal_keep_size, and drop the slot when you stop using it. contrib/pgcdc/README.md has the set-up and the limits.
 package pgcdc
 
 import (

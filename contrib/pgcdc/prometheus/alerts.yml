@@ -1,5 +1,5 @@
 # Prometheus rules for pgcdc. They take the followers of one job to share a slot. "page" means that data is wrong or
-# that the database is in danger, now or soon; "ticket" can wait for the morning. docs/postgres.md says what to do.
+# that the database is in danger, now or soon; "ticket" can wait for the morning. contrib/pgcdc/README.md says what to do.
 groups:
   - name: pgcdc
     rules:

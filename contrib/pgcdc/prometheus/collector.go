@@ -2,7 +2,7 @@
 //
 //	prometheus.MustRegister(pgcdcprom.NewCollector(follower))
 //
-// docs/postgres.md lists the metrics, and alerts.yml holds rules for them.
+// contrib/pgcdc/README.md lists the metrics, and alerts.yml holds rules for them.
 package pgcdcprom
 
 import (

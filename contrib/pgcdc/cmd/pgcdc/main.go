@@ -1,4 +1,4 @@
-// Command pgcdc invalidates nearcache's caches from PostgreSQL's change log. docs/postgres.md describes its config file.
+// Command pgcdc invalidates nearcache's caches from PostgreSQL's change log. contrib/pgcdc/README.md describes its config file.
 package main
 
 import (

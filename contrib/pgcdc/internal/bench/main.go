@@ -1,5 +1,5 @@
 // Command bench measures whether a follower keeps up with pgbench at full rate, and how long after a commit an
-// instance drops its copy. It starts its own PostgreSQL and Redis. docs/postgres.md describes the method.
+// instance drops its copy. It starts its own PostgreSQL and Redis. contrib/pgcdc/README.md describes the method.
 package main
 
 import (

@@ -255,7 +255,7 @@ func TestGeneratedColumns(t *testing.T) {
 	w.sql("UPDATE t SET name = 'Pot'; DELETE FROM t")
 }
 
-// docs/postgres.md has the figures that this logs.
+// contrib/pgcdc/README.md has the figures that this logs.
 func TestWhatEachIdentityCosts(t *testing.T) {
 	w := newWorld(t, "", "full_page_writes = off")
 	for _, size := range []int{200, 10000} {

@@ -56,10 +56,10 @@ func TestNamesAreTheReleasedOnesAndDocumented(t *testing.T) {
 	_, registry := register(t, testbed.Connect(t, testbed.RunEmbedded(t), testbed.ClientOptions{}), "dbname=unused")
 	families, err := registry.Gather()
 	check(t, err)
-	kinds, docs := map[string]string{}, read(t, "../../../../../docs/postgres.md")
+	kinds, docs := map[string]string{}, read(t, "../../../README.md")
 	for _, family := range families {
 		if kinds[family.GetName()] = family.GetType().String(); !strings.Contains(docs, "`"+family.GetName()+"`") {
-			t.Errorf("docs/postgres.md leaves out %s", family.GetName())
+			t.Errorf("README.md leaves out %s", family.GetName())
 		}
 	}
 	for name, kind := range map[string]string{
