@@ -3,7 +3,6 @@
 package fastjson
 
 import (
-	"bytes"
 	"fmt"
 	"reflect"
 
@@ -19,9 +18,6 @@ func Codec() tiered.Codec { return codec{} }
 
 type codec struct{ value.JSON }
 
-// CopiesInput spares the cache a copy of its own. It promises that no value points into data, which the cache uses again.
-func (codec) CopiesInput() bool { return true }
-
 func (codec) Unmarshal(data []byte, v any) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -30,7 +26,7 @@ func (codec) Unmarshal(data []byte, v any) (err error) {
 	}()
 	// go-json gives UnmarshalText a part of a pooled buffer, which the next decoding overwrites.
 	if v != nil && keepsText.Get(reflect.TypeOf(v), mayKeepText) {
-		return value.JSON{}.Unmarshal(bytes.Clone(data), v)
+		return value.JSON{}.Unmarshal(data, v)
 	}
 	return value.UnmarshalJSON(data, v, gojson.Unmarshal)
 }

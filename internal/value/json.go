@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 )
 
-// JSON is a cache's default codec: encoding/json, less the values that it would damage or overflow the stack on, and
-// with each json.RawMessage as it was.
+// JSON is a cache's default codec: the bytes and meanings of encoding/json, less the values that it would damage or
+// overflow the stack on, and with each json.RawMessage as it was.
 type JSON struct{}
 
 // Marshal encodes a value, or what it points to.
@@ -24,7 +24,10 @@ func (JSON) Marshal(v any) ([]byte, error) {
 }
 
 // Unmarshal decodes into what v points to.
-func (JSON) Unmarshal(data []byte, v any) error { return UnmarshalJSON(data, v, json.Unmarshal) }
+func (JSON) Unmarshal(data []byte, v any) error { return UnmarshalJSON(data, v, decodeJSON) }
+
+// CopiesInput spares the cache a copy of its own. It promises that no value points into data, which the cache uses again.
+func (JSON) CopiesInput() bool { return true }
 
 // DecodesPlainly is for [IsPlain].
 func (JSON) DecodesPlainly() bool { return true }
@@ -52,7 +55,7 @@ func (p *Plan) decodedParts() []*Plan {
 	})
 }
 
-// sparesInput reports whether decoding JSON into a zero value neither changes nor keeps the input. encoding/json itself
+// sparesInput reports whether decoding JSON into a zero value neither changes nor keeps the input. A decoder itself
 // does neither, but hands parts of it to unmarshalers.
 func (p *Plan) sparesInput() bool {
 	return !slices.ContainsFunc(p.decodedParts(), func(p *Plan) bool {

@@ -47,8 +47,8 @@ type Kit[V any] struct {
 func NewKit[V any](codec Codec, omit []string) (*Kit[V], error) {
 	k := &Kit[V]{plan: planFor[V](), codec: codec}
 	k.plain = IsPlain(k.someCodec())
-	copier, ok := codec.(interface{ CopiesInput() bool })
-	k.sparesInput = ok && copier.CopiesInput() || codec == nil && k.plan.sparesInput()
+	copier, ok := k.someCodec().(interface{ CopiesInput() bool })
+	k.sparesInput = ok && copier.CopiesInput()
 	var err error
 	k.omit, err = findOmitted(k.plan, omit)
 	isJSON := strings.HasSuffix(FormatOf(k.someCodec()), JSON{}.Format())
