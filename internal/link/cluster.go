@@ -19,6 +19,8 @@ var errUnmapped = errors.New("no slot map from Redis Cluster yet")
 
 // awaitSlotMap has go-redis fetch its first slot map, which blocks, so that no caller has to.
 func (l *Link) awaitSlotMap(ctx context.Context) {
+	tried := sync.OnceFunc(func() { close(l.triedMap) })
+	defer tried()
 	for {
 		err := guard.Try(guard.GoRedis, func() error {
 			_, err := l.cluster.MasterForKey(ctx, l.opts.ProbeKey)
@@ -29,6 +31,7 @@ func (l *Link) awaitSlotMap(ctx context.Context) {
 			return
 		}
 		l.mapErr.Store(new(fmt.Errorf("%w: %s", errUnmapped, err.Error())))
+		tried()
 		if !tasks.Sleep(ctx, probeEvery) {
 			return
 		}

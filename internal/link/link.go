@@ -94,11 +94,12 @@ type Link struct {
 
 	single *server // the primary of a plain or Sentinel client; nil on Cluster, which has what follows
 
-	cluster *redis.ClusterClient
-	mapped  chan struct{}         // closed once the client has the slot map, and so routes without blocking
-	mapErr  atomic.Pointer[error] // why it has not
-	started time.Time
-	shards  sync.Map // *redis.Client to *server
+	cluster  *redis.ClusterClient
+	mapped   chan struct{}         // closed once the client has the slot map, and so routes without blocking
+	triedMap chan struct{}         // closed once its first attempt at that has ended
+	mapErr   atomic.Pointer[error] // why it has not
+	started  time.Time
+	shards   sync.Map // *redis.Client to *server
 }
 
 // New refuses a client that could return a value from before a tombstone.
@@ -114,7 +115,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 	case *redis.Client:
 		l.single, l.db = newServer(l, rdb, ""), rdb.Options().DB
 	case *redis.ClusterClient:
-		l.cluster, l.mapped = rdb, make(chan struct{})
+		l.cluster, l.mapped, l.triedMap = rdb, make(chan struct{}), make(chan struct{})
 		l.tasks.Go(l.awaitSlotMap)
 	}
 	return l, nil

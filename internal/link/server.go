@@ -29,8 +29,9 @@ type server struct {
 	bulkyLanes [classes]lane
 	watch      watch
 	breaker
-	survey  survey  // if isSingle
-	primacy primacy // if isSingle
+	greeting greeting
+	survey   survey  // if isSingle
+	primacy  primacy // if isSingle
 
 	heardAt  atomic.Int64 // a mono.Time
 	owes     atomic.Int32 // how many exchanges are under way

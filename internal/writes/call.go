@@ -36,7 +36,7 @@ func (c *call) run(writes []remote.Write) error {
 			onlyCopies = append(onlyCopies, set)
 		}
 	}
-	var overflow []remote.Write
+	var overflow, failed []remote.Write
 	for len(writes) > 0 && c.cause == nil {
 		var chunk []remote.Write
 		var bytes int
@@ -44,13 +44,13 @@ func (c *call) run(writes []remote.Write) error {
 		a := c.send(c.patience, bytes, chunk)
 		overflow = c.postpone(a.unconfirmed)
 		c.path.outbox.supersede(a.confirmed, c.began)
-		c.cause = a.cause
+		c.cause, failed = a.cause, a.unconfirmed
 		if a.published != nil {
 			c.path.outbox.announce(a.applied)
 			c.cause = cmp.Or(c.cause, a.published)
 		}
 	}
-	c.press(append(overflow, c.postpone(writes)...))
+	c.press(append(overflow, c.postpone(writes)...), failed)
 	c.publish()
 	switch {
 	case c.dropped:
@@ -121,11 +121,20 @@ func (c *call) postpone(writes []remote.Write) (overflow []remote.Write) {
 }
 
 // press is the back-pressure. The caller itself sends what the outbox has no room for, whatever its deadline. Only a
-// write that its own shard does not take is widened into a Clear.
-func (c *call) press(overflow []remote.Write) {
+// write that its own shard does not take is widened into a Clear. failed is what the call has just tried in vain.
+func (c *call) press(overflow, failed []remote.Write) {
+	if len(overflow) == 0 {
+		return
+	}
 	p := c.path
 	var unsent []remote.Write
 	silent := map[link.ShardID]bool{}
+	// A deadline that came first says nothing of the shard, and a Clear costs too much to risk on that.
+	if !c.healthy && mono.Since(c.began) >= p.opts.Link.Timeout(link.Write) {
+		for _, w := range failed {
+			silent[p.shardOf(w)] = true
+		}
+	}
 	hopeless := func(w remote.Write) bool {
 		if p.opts.Store.Reachable(&w) && !silent[p.shardOf(w)] {
 			return false

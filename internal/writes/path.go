@@ -11,6 +11,7 @@ package writes
 import (
 	"context"
 	"errors"
+	"iter"
 	"log/slog"
 	"maps"
 	"math"
@@ -126,7 +127,23 @@ func (p *Path) Write(ctx context.Context, cache string, writes []remote.Write) (
 	} else if ok && len(writes) > chunkWrites { // the caller waits as long as for one write, not for them all
 		c.deadline = mono.Now().Add(p.opts.Link.Timeout(link.Write))
 	}
+	c.cause = p.opts.Link.AwaitFirstDial(ctx, keysOf(writes))
 	return c.run(writes)
+}
+
+// keysOf gives the empty key for a bump, which needs every shard.
+func keysOf(writes []remote.Write) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i := range writes {
+			key := writes[i].Key
+			if writes[i].Bump {
+				key = ""
+			}
+			if !yield(key) {
+				return
+			}
+		}
+	}
 }
 
 // repeat takes writes that Redis has lost. They need no room: they come out of the journal, which has its own bound.

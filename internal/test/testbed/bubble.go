@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"runtime/debug"
@@ -52,7 +53,7 @@ func (r pipedRedis) Client(o ClientOptions) redis.UniversalClient {
 		if o.Proxy == nil {
 			return r.Connect(), nil
 		}
-		if err := o.Proxy.refusal(piped.Addr); err != nil {
+		if err := o.Proxy.admit(context.Background(), piped.Addr); err != nil {
 			return nil, err
 		}
 		near, far := piped.Pipe()

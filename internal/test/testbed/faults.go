@@ -15,6 +15,7 @@ const (
 	deaf
 	hold
 	watch
+	slowDial
 )
 
 type fault struct {
@@ -80,6 +81,11 @@ func (p *Proxy) Refuse(servers ...string) (heal func()) {
 	heal = p.inject(&fault{kind: refuse, servers: servers, catches: nothing})
 	p.Cut(servers...)
 	return heal
+}
+
+// SlowDials makes each dial take d, as a lost SYN or a slow resolver does. Open connections are not touched.
+func (p *Proxy) SlowDials(d time.Duration, servers ...string) (heal func()) {
+	return p.inject(&fault{kind: slowDial, servers: servers, delay: d, catches: nothing})
 }
 
 // Deafen drops published messages. Subscriptions still look healthy: confirmations and pongs pass.

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 // Proxy is the network between one instance and all of its servers. It counts what passes, and injects faults.
@@ -124,14 +125,24 @@ func (p *Proxy) dialServer(ctx context.Context, addr string) (net.Conn, error) {
 	if err := checkLoopback(addr); err != nil {
 		return nil, err
 	}
-	if err := p.refusal(addr); err != nil {
+	if err := p.admit(ctx, addr); err != nil {
 		return nil, err
 	}
 	return new(net.Dialer).DialContext(ctx, "tcp", addr)
 }
 
-// refusal is the error of a dial while Refuse covers addr, and otherwise nil.
-func (p *Proxy) refusal(addr string) error {
+// admit has a dial suffer SlowDials and Refuse.
+func (p *Proxy) admit(ctx context.Context, addr string) error {
+	for _, f := range p.currentFaults() {
+		if f.kind == slowDial && f.covers(addr) {
+			select {
+			case <-time.After(f.delay):
+			case <-f.healed:
+			case <-ctx.Done():
+				return &net.OpError{Op: "dial", Net: "tcp", Err: ctx.Err()}
+			}
+		}
+	}
 	if slices.ContainsFunc(p.currentFaults(), func(f *fault) bool { return f.refuses(addr) }) {
 		return &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
 	}
@@ -157,6 +168,11 @@ func (p *Proxy) join(client, server net.Conn, addr string) {
 
 // Close cuts every connection and waits for the proxy's goroutines.
 func (p *Proxy) Close() {
+	for _, f := range p.currentFaults() {
+		if f.kind == slowDial {
+			f.heal()
+		}
+	}
 	p.mu.Lock()
 	p.closed = true
 	for _, l := range p.listeners {
