@@ -16,9 +16,20 @@ const (
 	keysNamed     = 5 // in the error of Shutdown
 )
 
+// Refuse makes later calls of Write return ErrClosed.
+func (p *Path) Refuse() { p.stopped.Store(true) }
+
+// Unsettled is the error for one who stops waiting for a Shutdown that goes on. It is nil if no write is left.
+func (p *Path) Unsettled() error {
+	if left := int(p.underWay.Load()) + p.outbox.depth(); left > 0 {
+		return fmt.Errorf("%w: %d writes are left, and another call of Shutdown still waits for them", ErrDeferred, left)
+	}
+	return nil
+}
+
 // Shutdown stops new writes, and gives those that are under way or deferred until ctx ends to reach Redis.
 func (p *Path) Shutdown(ctx context.Context) error {
-	p.stopped.Store(true)
+	p.Refuse()
 	p.drain(ctx)
 	p.leave(ctx)
 	p.outbox.close()

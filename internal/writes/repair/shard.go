@@ -289,17 +289,27 @@ func (s *shard) awaitReplicas(ctx context.Context, n int) {
 	opts := &s.watch.opts
 	primary, err := opts.Link.Primary(s.witnessKey, 2*patience)
 	wait := redis.NewIntCmd(ctx, "wait", n, patience.Milliseconds())
+	var confirmed int64
 	if err == nil {
 		pipe := primary.Pipeline()
 		pipe.PExpire(ctx, s.witnessKey, time.Minute) // WAIT waits for its own connection's last write
 		_ = pipe.Process(ctx, wait)                  // only queues
-		err = guard.Try(guard.GoRedis, func() error {
-			_, err := pipe.Exec(ctx)
-			return err
+		ended := make(chan error, 1)
+		opts.Link.Go(func() { // go-redis does not notice a cancellation
+			ended <- guard.Try(guard.GoRedis, func() error {
+				_, err := pipe.Exec(ctx)
+				return err
+			})
 		})
+		select {
+		case err = <-ended:
+			confirmed = wait.Val()
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
 	}
-	if err != nil || wait.Val() < int64(n) {
+	if err != nil || confirmed < int64(n) {
 		opts.Log.Log(slog.LevelWarn, "Redis's replicas have not confirmed the last writes; a failover now could undo them", slog.Attr{},
-			slog.Int("replicas", n), slog.Int64("confirmed", wait.Val()), slog.Any("error", err))
+			slog.Int("replicas", n), slog.Int64("confirmed", confirmed), slog.Any("error", err))
 	}
 }
