@@ -3,7 +3,7 @@ module github.com/nearcache/nearcache/contrib/otel
 go 1.26.0
 
 require (
-	github.com/nearcache/nearcache v0.0.0
+	github.com/nearcache/nearcache v0.0.0-20270102144546-03645829121a
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0
@@ -31,5 +31,3 @@ require (
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 )
-
-replace github.com/nearcache/nearcache => ../..

@@ -9,7 +9,7 @@ require (
 	github.com/pelletier/go-toml/v2 v2.4.3
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/nearcache/nearcache v0.0.0
+	github.com/nearcache/nearcache v0.0.0-20270102144546-03645829121a
 	golang.org/x/sync v0.25.0
 	golang.org/x/text v0.42.0
 )
@@ -36,5 +36,3 @@ require (
 	golang.org/x/sys v0.50.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
 )
-
-replace github.com/nearcache/nearcache => ../..

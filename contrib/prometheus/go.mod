@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/client_model v0.6.3
-	github.com/nearcache/nearcache v0.0.0
+	github.com/nearcache/nearcache v0.0.0-20270102144546-03645829121a
 	go.yaml.in/yaml/v2 v2.4.4
 )
 
@@ -30,5 +30,3 @@ require (
 	golang.org/x/sys v0.50.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
 )
-
-replace github.com/nearcache/nearcache => ../..
