@@ -15,20 +15,21 @@ import (
 
 // Cache is one cache's typed view of a Tier. A copy is found by its key and a scope, such as a tenant.
 type Cache[K comparable, V any] struct {
-	tier *Tier
-	id   uint32
-	word bool // K is a 64-bit integer
-	text bool // K is a string
-	salt uint64
-	seed maphash.Seed
+	tier  *Tier
+	id    uint32
+	trust Trust
+	word  bool // K is a 64-bit integer
+	text  bool // K is a string
+	salt  uint64
+	seed  maphash.Seed
 }
 
 // NewCache returns an empty Cache.
-func NewCache[K comparable, V any](t *Tier) Cache[K, V] {
+func NewCache[K comparable, V any](t *Tier, trust Trust) Cache[K, V] {
 	key := reflect.TypeFor[K]()
 	integer := key.Kind() >= reflect.Int && key.Kind() <= reflect.Uintptr
 	return Cache[K, V]{
-		tier: t, id: t.addCache(), word: integer && key.Size() == 8, text: key.Kind() == reflect.String,
+		tier: t, id: t.addCache(), trust: trust, word: integer && key.Size() == 8, text: key.Kind() == reflect.String,
 		salt: rand.Uint64(), seed: maphash.MakeSeed(),
 	}
 }
@@ -78,7 +79,7 @@ func (s *Cache[K, V]) Get(key K, scope string) (*Copy[K, V], mono.Time) {
 	} else {
 		hash = s.Hash(key, scope)
 	}
-	found, now := s.tier.find(hash, s.id)
+	found, now := s.tier.find(hash, s.id, s.trust)
 	c := (*Copy[K, V])(unsafe.Pointer(found))
 	if c == nil || c.key != key || !c.inScope(scope) {
 		return nil, now
@@ -103,6 +104,7 @@ type Item[K comparable, V any] struct {
 	Ticket  Ticket
 	Mark    keys.Mark
 	Groups  []keys.Mark
+	Bases   []*Basis // of a value that was built from others
 	Expires mono.Time
 }
 
@@ -118,6 +120,12 @@ func (s *Cache[K, V]) Put(item *Item[K, V]) bool {
 	valueBytes := max(item.Bytes, 0)
 	groups, groupBytes := t.groups.share(item.Groups)
 	bytes += bookkeepingBytes + groupBytes
+	for _, b := range item.Bases {
+		c.state.Or(dependent)
+		if bytes += bytesPerDependent; !b.Shared {
+			bytes += b.bytes()
+		}
+	}
 	if valueBytes > math.MaxUint32-bytes {
 		return false
 	}
@@ -130,5 +138,29 @@ func (s *Cache[K, V]) Put(item *Item[K, V]) bool {
 	if item.NotFound {
 		c.state.Or(notFound)
 	}
-	return t.keep(&c.header, now)
+	if c.is(dependent) && !t.dependents.add(t, &c.header, item.Bases) {
+		return false
+	}
+	kept := t.keep(&c.header, s.trust, now)
+	if !kept && c.is(dependent) {
+		t.dependents.remove(&c.header)
+	}
+	return kept
+}
+
+// Info describes a copy without its value.
+type Info struct {
+	Version  int64
+	NotFound bool
+	Bytes    int64
+	Expires  mono.Time
+}
+
+// Inspect describes the copy with this mark, if there is one that would be served.
+func (s *Cache[K, V]) Inspect(m keys.Mark, now mono.Time) (Info, bool) {
+	c := s.tier.index.find(m)
+	if c == nil || !s.tier.servable(c, s.trust, now) {
+		return Info{}, false
+	}
+	return Info{Version: c.version, NotFound: c.is(notFound), Bytes: c.storeCost(), Expires: c.end()}, true
 }

@@ -35,7 +35,8 @@ const (
 
 	// These never change.
 	notFound
-	scoped // the Copy is the start of a scopedCopy
+	scoped    // the Copy is the start of a scopedCopy
+	dependent // it has a Basis
 
 	// These change under Tier.mu.
 	proven // its key has been read more than once
@@ -172,25 +173,3 @@ func (c *header) chance() uint32 { return c.state.Load() | ^uint32(chanceMask) }
 func (c *header) end() mono.Time { return mono.Time(c.expires.Load()) }
 
 func (c *header) kill() { c.expires.Store(0) }
-
-// servable holds the promise. The bus drops before it vouches, so vouching is read before the drops are.
-func (t *Tier) servable(c *header, now mono.Time) bool {
-	return t.alive(c, now) && (t.checked(c) || t.recheck(c))
-}
-
-func (t *Tier) alive(c *header, now mono.Time) bool {
-	return (int64(now) < t.vouched.Load() || now < c.ticket.At.Add(t.maxStaleness)) && int64(now) < c.expires.Load()
-}
-
-func (t *Tier) checked(c *header) bool { return c.checked.Load() == t.epoch.Load() }
-
-// recheck looks at a copy's groups, after some group has been dropped.
-func (t *Tier) recheck(c *header) bool {
-	epoch := t.epoch.Load()
-	if !t.Valid(c.ticket, *c.groups...) {
-		c.kill()
-		return false
-	}
-	c.checked.Store(epoch)
-	return true
-}

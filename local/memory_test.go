@@ -94,7 +94,7 @@ func TestAnEmptyTierIsSmallWhateverItsBudget(t *testing.T) {
 func TestManyShelvesLeaveRoomForTheirCaches(t *testing.T) {
 	s := newCache(t, budget)
 	for range 100 {
-		NewCache[int, string](s.tier)
+		NewCache[int, string](s.tier, Trust{})
 	}
 	overfill(s, 5000, 2)
 	if settle(s.tier); s.tier.Bytes() > budget-100*cacheBytes {

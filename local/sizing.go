@@ -24,7 +24,7 @@ func (t *Tier) setStore(copies int) {
 
 // findRoom leaves copies what the tables and the caches do not take, and at least half of the budget.
 func (t *Tier) findRoom() {
-	t.room = max(t.budget-t.fixed-cacheBytes*int64(t.caches), t.budget/2, 1)
+	t.room = max(t.budget-t.fixed-t.dependents.sharedBytes.Load()-cacheBytes*int64(t.caches), t.budget/2, 1)
 	t.store.cache.UpdateMaxCost(t.storeRoom())
 }
 

@@ -67,6 +67,7 @@ func (t *Tier) Drop(m keys.Mark) {
 			break
 		}
 	}
+	t.dependents.kill(m)
 	if m.Kind() != keys.KindKey {
 		t.epoch.Add(1)
 		return
@@ -80,9 +81,3 @@ func (t *Tier) Drop(m keys.Mark) {
 	// If keep comes before 2, the copy is found; if after, it sees the stripe.
 	t.index.kill(m)
 }
-
-// Vouch says that every write acknowledged more than MaxStaleness before until has been dropped.
-func (t *Tier) Vouch(until mono.Time) { t.vouched.Store(int64(until)) }
-
-// Vouched reports whether copies of any age may be served now.
-func (t *Tier) Vouched(now mono.Time) bool { return int64(now) < t.vouched.Load() }

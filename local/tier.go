@@ -19,16 +19,18 @@ type Tier struct {
 	table        atomic.Pointer[table]
 	maxStaleness time.Duration
 	vouched      atomic.Int64
+	leased       atomic.Int64
 	epoch        atomic.Uint64 // counts drops of more than one key, so that most hits need not look at stripes
 	stripes      [keys.Everything + 1]stripes
 
-	_        [64]byte // what follows is written often, and must not share a cache line with what every hit reads
-	seq      atomic.Int64
-	bytes    atomic.Int64 // as of the last unlock
-	budget   int64
-	ownBytes int64 // of the Tier and its stripes
-	groups   recentGroups
-	index    index
+	_          [64]byte // what follows is written often, and must not share a cache line with what every hit reads
+	seq        atomic.Int64
+	bytes      atomic.Int64 // as of the last unlock
+	budget     int64
+	ownBytes   int64 // of the Tier and its stripes
+	groups     recentGroups
+	index      index
+	dependents dependents
 
 	misfit     chan struct{} // asks upkeep for a new store
 	stopUpkeep func()
@@ -81,7 +83,7 @@ func (t *Tier) Bytes() int64 { return t.bytes.Load() }
 // unlock is for those who may have changed what the tier takes. Bytes then need not wait for the lock.
 func (t *Tier) unlock() {
 	if t.store != nil {
-		t.bytes.Store(t.fixed + t.used())
+		t.bytes.Store(t.fixed + t.used() + t.dependents.sharedBytes.Load())
 	}
 	t.mu.Unlock()
 }
@@ -99,12 +101,13 @@ func (t *Tier) Close() {
 	t.store, t.window, t.ghosts = nil, window{}, nil
 	t.table.Store(newTable(0))
 	t.index.clear()
+	t.dependents.clear()
 	t.bytes.Store(t.fixed)
 }
 
 // find returns a cache's copy with this hash, if that may be served now. It has no type parameters, because generic
 // code is compiled in the user's package, where this one's helpers would not be inlined.
-func (t *Tier) find(hash uint64, cache uint32) (*header, mono.Time) {
+func (t *Tier) find(hash uint64, cache uint32, trust Trust) (*header, mono.Time) {
 	tb := t.table.Load()
 	c := tb.buckets[tb.home(hash)].find(hash) // the usual case, without the call
 	if c == nil {
@@ -113,21 +116,26 @@ func (t *Tier) find(hash uint64, cache uint32) (*header, mono.Time) {
 	// The clock is read on every hit: a cached one would serve old values after a stall. Reading it waits for all
 	// loads from memory, so it comes after ours, which then overlap the caller's.
 	now := mono.Now()
-	if c != nil && c.cache == cache && t.alive(c, now) && (t.checked(c) || t.recheck(c)) { // servable, without the call
+	if c == nil || c.cache != cache {
+		return nil, now
+	}
+	// This is servable, without the call. The usual hit does not look at its ticket.
+	trusted := !trust.Strict && t.Vouched(now) || now < t.trustedUntil(c, trust)
+	if trusted && now < c.end() && (t.checked(c) || t.recheck(c)) {
 		c.noteHit()
 		return c, now
 	}
 	return nil, now
 }
 
-func (t *Tier) keep(c *header, now mono.Time) bool {
-	kept, resized := t.add(c, now)
+func (t *Tier) keep(c *header, trust Trust, now mono.Time) bool {
+	kept, resized := t.add(c, trust, now)
 	t.fill(resized)
 	return kept
 }
 
 // add returns a table for the caller to fill, if it has begun a new one.
-func (t *Tier) add(c *header, now mono.Time) (kept bool, resized *table) {
+func (t *Tier) add(c *header, trust Trust, now mono.Time) (kept bool, resized *table) {
 	t.mu.Lock()
 	defer t.unlock()
 	if t.store == nil || c.storeCost() > t.storeRoom() {
@@ -140,7 +148,7 @@ func (t *Tier) add(c *header, now mono.Time) (kept bool, resized *table) {
 	old, added := t.index.add(c, func(old *header) bool {
 		// Readers that shared a trip to Redis all bring the same value.
 		same := old != nil && old.hash == c.hash && old.version == c.version
-		redundant := same && old.keptAt() >= c.ticket.At && t.servable(old, now)
+		redundant := same && old.keptAt() >= c.ticket.At && t.servable(old, trust, now)
 		return !redundant && t.Valid(c.ticket, c.mark)
 	})
 	if !added {
@@ -183,23 +191,9 @@ func (t *Tier) forget(c *header) {
 	t.move(c, 0)
 	c.kill()
 	t.index.remove(c)
+	if c.is(dependent) {
+		t.dependents.remove(c)
+	}
 	t.table.Load().remove(c)
 	t.copies--
-}
-
-// Info describes a copy without its value.
-type Info struct {
-	Version  int64
-	NotFound bool
-	Bytes    int64
-	Expires  mono.Time
-}
-
-// Inspect describes the copy with this mark, if there is one that would be served.
-func (t *Tier) Inspect(m keys.Mark, now mono.Time) (Info, bool) {
-	c := t.index.find(m)
-	if c == nil || !t.servable(c, now) {
-		return Info{}, false
-	}
-	return Info{Version: c.version, NotFound: c.is(notFound), Bytes: c.storeCost(), Expires: c.end()}, true
 }

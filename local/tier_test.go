@@ -28,7 +28,7 @@ func markOf(key int) keys.Mark { return keys.KeyMark(cache, "s:c:"+strconv.Itoa(
 func newCache(t *testing.T, budget int64) *Cache[int, string] {
 	tier := New(budget, staleness)
 	t.Cleanup(tier.Close)
-	return new(NewCache[int, string](tier))
+	return new(NewCache[int, string](tier, Trust{}))
 }
 
 func item(s *Cache[int, string], key int, text string) *Item[int, string] {
@@ -87,7 +87,7 @@ func TestAnOldCopyNeedsVouching(t *testing.T) {
 	s.Put(kept)
 	old := kept.Ticket.At.Add(staleness)
 	c := get(s, 1, "")
-	served := func(now mono.Time) bool { return s.tier.servable(&c.header, now) }
+	served := func(now mono.Time) bool { return s.tier.servable(&c.header, Trust{}, now) }
 	if !served(old-1) || served(old) {
 		t.Error("without vouching, a copy must live just MaxStaleness from its ticket")
 	}
@@ -101,7 +101,7 @@ func TestAnOldCopyNeedsVouching(t *testing.T) {
 
 func TestShelvesAndScopesShareNothing(t *testing.T) {
 	s := newCache(t, 1<<20)
-	twin := NewCache[int, string](s.tier)
+	twin := NewCache[int, string](s.tier, Trust{})
 	twin.salt, twin.seed = s.salt, s.seed // so that hashes collide
 	s.Put(item(s, 1, "v"))
 	if has(&twin, 1) || get(s, 1, "tenant") != nil {
@@ -141,7 +141,7 @@ func TestADropThatRacesAPutWins(t *testing.T) {
 func TestKeysAndScopesOfAnyLengthAreKeptApart(t *testing.T) {
 	tier := New(8<<20, staleness)
 	defer tier.Close()
-	s := NewCache[string, int](tier)
+	s := NewCache[string, int](tier, Trust{})
 	text := strings.Repeat("k", 120)
 	each := func(do func(key, scope string, n int)) {
 		for length := range len(text) {
@@ -165,7 +165,7 @@ func TestKeysAndScopesOfAnyLengthAreKeptApart(t *testing.T) {
 func TestSimilarKeysSpreadOverBucketsAndTags(t *testing.T) {
 	tier := New(1<<20, staleness)
 	defer tier.Close()
-	s := NewCache[string, int](tier)
+	s := NewCache[string, int](tier, Trust{})
 	const keys = 1 << 14
 	table := newTable(usualLoad * keys)
 	for _, format := range []string{"%08d", "item-%06d", "%d-followed-by-a-long-common-tail", "0123456789abcdef%dx0123456789"} {
@@ -187,7 +187,7 @@ func TestACopyIsChargedTheCostThatItIsGiven(t *testing.T) {
 		given := item(s, key, value)
 		given.Bytes = bytes
 		s.Put(given)
-		info, _ := s.tier.Inspect(given.Mark, given.Ticket.At)
+		info, _ := s.Inspect(given.Mark, given.Ticket.At)
 		return info.Bytes
 	}
 	s.Put(item(s, -1, "")) // pays for the list of groups

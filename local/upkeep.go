@@ -45,6 +45,7 @@ func (t *Tier) Sweep(now mono.Time) {
 	}
 	t.mu.Lock()
 	if t.store != nil {
+		t.findRoom() // shared bases come and go
 		t.settleEvictions(now)
 	}
 	resized := t.resize()

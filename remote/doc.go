@@ -13,4 +13,5 @@
 //   - While a floor lasts it only rises, and no value below it is stored.
 //   - A write that is late, or is repeated, leaves alone the work of a later one that does as much.
 //   - A value counts only while all its tokens are those that were read before it was made.
+//   - A record's generation lasts through leases and fills. Every write erases it, and it never comes back.
 package remote

@@ -16,6 +16,15 @@ type Payload struct {
 	Life     time.Duration // below a millisecond, nothing is stored
 	Grace    time.Duration // the stale window
 	Limit    mono.Time     // if not zero, a hard end, which the stale window does not pass either
+	Details  Details
+}
+
+// Shorten makes p short-lived, unless until is zero.
+func (p *Payload) Shorten(until mono.Time) {
+	if until != 0 {
+		p.EndBy(until)
+		p.Details.Short = true
+	}
 }
 
 // EndBy moves the hard end up to limit, unless that is zero.
@@ -24,6 +33,7 @@ func (p *Payload) EndBy(limit mono.Time) { p.Limit = mono.Earlier(p.Limit, limit
 // value is p as a record would hold it from now on. It is of no use if it has expired by then.
 func (p *Payload) value(q *Query, rank Floor, now mono.Time) (_ Value, useful bool) {
 	v := Value{Schema: q.Schema, NotFound: p.NotFound, Expires: now.Add(p.Life), Ends: now.Add(p.Life + p.Grace), Stamp: q.Stamp, Bytes: p.Bytes, rank: rank}
+	v.Details = p.Details
 	if p.Limit != 0 {
 		v.Expires, v.Ends = min(v.Expires, p.Limit), min(v.Ends, p.Limit)
 	}

@@ -59,6 +59,7 @@ func (s *Store) tryLeases(ctx context.Context, patience, life time.Duration, que
 	for i, q := range queries {
 		claims[i].answer(q, replies[i])
 		tokens.stamp(q, replies)
+		q.TakesUp = false // the lease that is there now may be a new one
 		if q.Err == nil && !q.Granted && q.wantsLease(now) {
 			again = append(again, q)
 		}
@@ -69,12 +70,21 @@ func (s *Store) tryLeases(ctx context.Context, patience, life time.Duration, que
 // wantsLease reports whether the record that q saw has no new value, and nobody else is to load one.
 func (q *Query) wantsLease(now mono.Time) bool {
 	offersValue := q.Value.ID != "" && q.Value.ID != q.Rejected && now < q.Value.Ends
-	return !offersValue && !q.Leased(now) && (!q.HeedsBackoff || !q.BackingOff(now))
+	free := !q.Leased(now) || q.TakesUp && now >= q.RetryAt
+	return !offersValue && free && (!q.HeedsBackoff || !q.BackingOff(now))
 }
+
+// leastTakeUpGap is for a lease whose age is misjudged, since its holder has a longer LoadTimeout.
+const leastTakeUpGap = 50 * time.Millisecond
 
 func (q *Query) lease(now mono.Time, life time.Duration) swap {
 	next := swap{Record: q.current(now)}
-	next.LeaseUntil, next.RetryAt = now.Add(life), 0
+	if q.Leased(now) {
+		// The lease stays as it is, and so shows how long the key has been loading. The next to take it up waits as long again.
+		next.RetryAt = now.Add(max(life-q.LeaseUntil.Sub(now), leastTakeUpGap))
+	} else {
+		next.LeaseUntil, next.RetryAt = now.Add(life), 0
+	}
 	// A nonce lasts until a write or a fill, so loads that still run under it may fill. A tombstone's has nothing
 	// random in it.
 	if next.Nonce == "" || strings.HasPrefix(next.Nonce, tombstoneMark) {

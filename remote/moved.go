@@ -3,9 +3,9 @@ package remote
 import (
 	"cmp"
 	"context"
-	"strings"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
@@ -46,15 +46,17 @@ func (t *tokenOps) findStamp(q Query, replies []link.Reply) Query {
 		unread = cmp.Or(unread, moved.Err)
 	}
 	q.Err = unread
+	if unread == nil {
+		t.stamp(&q, replies) // States is to be of its own tokens again
+	}
 	return q
 }
 
-// retag names another copy of tokens that Place has chosen. Braces are escaped elsewhere in a key.
+// retag names another copy of tokens that Place has chosen.
 func retag(tokens []string, tag string) []string {
 	others := make([]string, len(tokens))
 	for i, token := range tokens {
-		namespace, _, _ := strings.Cut(token, ":{")
-		others[i] = namespace + tag
+		others[i] = keys.Untagged(token) + tag
 	}
 	return others
 }

@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -133,13 +134,15 @@ func (r *Record) parse(text, schema, orSchema string, clock link.Clock) {
 	}
 }
 
-// begin reads the prefix into r. The values of a format that is not ours go unread.
+// begin reads the prefix and the notes into r. The values of a format that is not ours go unread.
 func (s *scanner) begin(r *Record) {
 	if strings.HasPrefix(s.text, untouched) {
 		s.at = len(untouched)
 	} else if s.prefix(r) != "1" {
 		s.bad = true
+		return
 	}
+	s.notes(r)
 }
 
 // prefix reads the start of the text into r, unless it is malformed.
@@ -183,11 +186,44 @@ func (s *scanner) value(out *Value) bool {
 	if !out.NotFound {
 		out.Version = rank.Version
 	}
+	out.Short = ends == expires
+	detailed := len(schema) > 1 && schema[0] == detailsMark[0] && !out.isNote()
+	if detailed {
+		out.Schema = schema[1:]
+	}
 	if size > len(s.text)-s.at {
 		s.bad = true
 		return false
 	}
 	out.Bytes = s.text[s.at : s.at+size]
 	s.at += size
+	s.bad = detailed && !out.takeDetails()
+	return !s.bad
+}
+
+func (v *Value) isNote() bool { return strings.HasPrefix(v.Schema, noteMark) }
+
+// takeDetails moves them out of the value's bytes, and reports whether they were well formed.
+func (v *Value) takeDetails() bool {
+	s := scanner{text: v.Bytes, limit: min(maxHead, len(v.Bytes))}
+	life, _ := number(s.field(',', isDigit))
+	size, err := strconv.Atoi(s.field(':', isDigit))
+	if s.bad || err != nil || size > len(v.Bytes)-s.at {
+		return false
+	}
+	v.Life = time.Duration(min(life, math.MaxInt64/int64(4*time.Millisecond))) * time.Millisecond
+	v.Dependencies, v.Bytes = v.Bytes[s.at:s.at+size], v.Bytes[s.at+size:]
 	return true
+}
+
+// Schemas lists those of the values in a record's text.
+func Schemas(text string) (schemas []string) {
+	s := scanner{text: text}
+	s.begin(new(Record))
+	for v := new(Value); s.value(v); {
+		if !v.isNote() {
+			schemas = append(schemas, v.Schema)
+		}
+	}
+	return schemas
 }

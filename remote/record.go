@@ -2,6 +2,7 @@ package remote
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -54,8 +55,27 @@ type Value struct {
 	Ends     mono.Time // of the stale window
 	Stamp    uint64
 	Bytes    string
+	Details
 
 	rank Floor // its version, or for not-found the floor that it was stored under
+}
+
+// Details is what few values have. A release that knows nothing of them never reads a value that has Life or Dependencies.
+type Details struct {
+	Short        bool          // its load may have missed a commit, so what is built from it must expire when it does
+	Life         time.Duration // the TTL that was chosen for it alone, if one was
+	Dependencies string        // as package deps spells them
+}
+
+// detailsMark begins the schema of a value whose bytes follow its details. No number is spelled that way.
+const detailsMark = "0"
+
+// spell returns what comes before the value's bytes, or nothing.
+func (d *Details) spell() string {
+	if d.Life == 0 && d.Dependencies == "" {
+		return ""
+	}
+	return millis(d.Life) + "," + strconv.Itoa(len(d.Dependencies)) + ":" + d.Dependencies
 }
 
 // Record is what Redis holds for a key, with its times in the monotonic clock.
@@ -67,15 +87,20 @@ type Record struct {
 	HoldUntil     mono.Time // how long the record must remember those two
 	Nonce         string
 	LeaseUntil    mono.Time
-	RetryAt       mono.Time // a load has failed, and an expired value may stand in until then
-	Value         Value
+	// RetryAt is when the next load may start. With no lease, one has failed, and an expired value may stand in until then.
+	// Under a lease, a slow one has been taken up.
+	RetryAt mono.Time
+	Value   Value
+
+	intents    note // of the writes that have been announced, which only tombstone.lua edits
+	generation note
 }
 
 // Leased reports whether some instance is loading the key.
 func (r *Record) Leased(now mono.Time) bool { return r.Nonce != "" && now < r.LeaseUntil }
 
 // BackingOff reports whether a load has failed so lately that an expired value may stand in.
-func (r *Record) BackingOff(now mono.Time) bool { return now < r.RetryAt }
+func (r *Record) BackingOff(now mono.Time) bool { return now < r.RetryAt && !r.Leased(now) }
 
 // FloorAt is the floor, unless it has run out.
 func (r *Record) FloorAt(now mono.Time) Floor {
@@ -87,7 +112,7 @@ func (r *Record) FloorAt(now mono.Time) Floor {
 
 // current returns r without what has run out, and without its value.
 func (r *Record) current(now mono.Time) Record {
-	next := Record{Nonce: r.Nonce, LeaseUntil: r.LeaseUntil, RetryAt: r.RetryAt}
+	next := Record{Nonce: r.Nonce, LeaseUntil: r.LeaseUntil, RetryAt: r.RetryAt, intents: r.intents.at(now), generation: r.generation.at(now)}
 	if floor := r.FloorAt(now); floor.Set {
 		next.Floor, next.FloorUntil = floor, r.FloorUntil
 	}
@@ -114,18 +139,23 @@ func (r *Record) appendFromNonce(text []byte, clock link.Clock) []byte {
 
 // appendHeader spells what comes before the value's bytes.
 func (v *Value) appendHeader(text []byte, clock link.Clock) []byte {
-	kind := ",v,"
+	kind, details := ",v,", v.Details.spell()
 	if v.NotFound {
 		kind = ",n,"
 	}
+	if details != "" {
+		text = append(text, detailsMark...)
+	}
 	text = append(append(append(text, v.Schema...), kind...), v.rank.rank()...)
 	text = append(appendTime(append(text, ','), v.Expires, clock), ',')
-	if v.Ends > v.Expires {
+	if v.Short {
+		text = appendTime(text, v.Expires, clock) // a stale window of no length
+	} else if clock.Millis(v.Ends) > clock.Millis(v.Expires) {
 		text = appendTime(text, v.Ends, clock)
 	}
 	text = strconv.AppendUint(append(text, ','), v.Stamp, 36)
-	text = strconv.AppendInt(append(text, ','), int64(len(v.Bytes)), 10)
-	return append(text, ':')
+	text = strconv.AppendInt(append(text, ','), int64(len(details)+len(v.Bytes)), 10)
+	return append(append(text, ':'), details...)
 }
 
 // appendTime spells zero as nothing.

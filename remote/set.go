@@ -125,6 +125,7 @@ func (w *Write) store(now mono.Time) (_ link.Op, stores bool) {
 	}
 
 	next := swap{Record: seen.current(now), mints: true, sentAt: now}
+	next.generation = note{} // rule: set-erases-generation
 	next.Value, next.Nonce, next.LeaseUntil, next.RetryAt = value, setMark+random()+timeMark, 0, 0
 	next.WroteAt, next.HoldUntil = now, max(next.HoldUntil, now.Add(w.Hold))
 	if w.Floor.Set {

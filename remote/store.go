@@ -34,10 +34,13 @@ type View struct {
 	Err     error
 	Absent  bool // there is no record at all
 	Granted bool // the lease is the caller's
+	Void    bool // Value was built from something that has been written since; its reader finds that out
 
 	Stamped  bool   // every token exists
 	Stamp    uint64 // of the tokens; a value with another is a miss
 	BumpedAt mono.Time
+
+	tokensAnnouncedUntil mono.Time
 
 	// Memo is shared by the queries that got this very record. It is nil if there was only one.
 	Memo *link.Memo
@@ -46,8 +49,8 @@ type View struct {
 	clock link.Clock
 }
 
-// Current reports whether no bump has voided Value.
-func (v *View) Current() bool { return v.Stamped && v.Value.Stamp == v.Stamp }
+// Current reports whether neither a bump nor a dependency has voided Value.
+func (v *View) Current() bool { return v.Stamped && v.Value.Stamp == v.Stamp && !v.Void }
 
 // Valid reports whether Value may be served, if perhaps only as an expired one.
 func (v *View) Valid(now mono.Time) bool {
@@ -66,6 +69,10 @@ type Query struct {
 	Rejected     string
 	Discard      bool // Rejected is of no use to anyone
 	HeedsBackoff bool // take no lease before RetryAt
+	TakesUp      bool // share the lease of a slow load, unless another has just done so
+
+	// States, if not nil, has room for the state of each token, which every answer puts there.
+	States []uint64
 }
 
 // usualOps is a record and its tokens.
@@ -100,7 +107,7 @@ func (s *Store) ReadSince(ctx context.Context, began mono.Time, patience time.Du
 func (q *Query) Take(replies []link.Reply) {
 	q.setRecord(&replies[0])
 	for i := range q.Tokens {
-		q.addToken(&replies[1+i])
+		q.addToken(i, &replies[1+i])
 	}
 }
 
@@ -110,13 +117,17 @@ func (q *Query) setRecord(reply *link.Reply) {
 }
 
 // addToken sums hashes, so that the order of a key's namespaces does not matter.
-func (q *Query) addToken(reply *link.Reply) {
+func (q *Query) addToken(i int, reply *link.Reply) {
 	if q.Err == nil {
 		q.Err = reply.Err
 	}
 	t := tokenOf(reply)
 	q.Stamped = q.Stamped && t.exists
 	q.Stamp += t.hash
+	q.tokensAnnouncedUntil = max(q.tokensAnnouncedUntil, t.announcedUntil)
+	if q.States != nil {
+		q.States[i] = t.state()
+	}
 	if t.bumpedAt != 0 && (q.BumpedAt == 0 || t.bumpedAt > q.BumpedAt) {
 		q.BumpedAt = t.bumpedAt
 	}

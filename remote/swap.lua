@@ -14,8 +14,14 @@ for i = 1, #KEYS do
   if not replies[i] then
     local at, kept, frees = micros, '', false
     if rare ~= '' then
-      local from, to, sent, flag = string.match(rare, '^(%d+),(%d+),(%d*),([01])$')
-      kept, frees = to == '0' and '' or redis.call('GETRANGE', key, from, to), flag == '1'
+      local from, to, sent, flag = string.match(rare, '^(%d+),(%-?%d+),(%d*),(%w)$')
+      kept, frees = to == '0' and '' or redis.call('GETRANGE', key, from, to), flag == 'f'
+      if flag == 'g' then
+        record = record .. micros -- rule: generation-is-minted
+      end
+      if to == '-1' then
+        life = string.format('%d', math.max(tonumber(life), redis.call('PTTL', key)))
+      end
       if sent ~= '' and tonumber(sent) < tonumber(micros) then
         at = sent -- rule: set-is-dated-when-sent
       end

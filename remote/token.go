@@ -35,13 +35,23 @@ type token struct {
 	exists   bool
 	hash     uint64
 	bumpedAt mono.Time
+
+	announcedUntil mono.Time // when its last intent ends
+}
+
+// state is to a token what Generation is to a record.
+func (t token) state() uint64 {
+	if !t.exists {
+		return 0
+	}
+	return t.hash
 }
 
 // tokenOf parses once for all the reads of a batch, most of which have the same tokens.
 func tokenOf(reply *link.Reply) token {
 	parse := func() token {
 		id, bumpedAt, ok := parseToken(reply.Text, reply.Clock)
-		return token{ok, xxhash.Sum64String(id), bumpedAt}
+		return token{exists: ok, hash: xxhash.Sum64String(id), bumpedAt: bumpedAt}
 	}
 	if reply.Memo == nil {
 		return parse()
@@ -101,9 +111,9 @@ func (t *tokenOps) appendTo(ops []link.Op) []link.Op {
 
 // stamp gives q its tokens from the trip's replies.
 func (t *tokenOps) stamp(q *Query, replies []link.Reply) {
-	q.Stamped, q.Stamp, q.BumpedAt = true, 0, 0
-	for _, token := range q.Tokens {
-		q.addToken(&replies[t.wants[token].at])
+	q.Stamped, q.Stamp, q.BumpedAt, q.tokensAnnouncedUntil = true, 0, 0, 0
+	for i, token := range q.Tokens {
+		q.addToken(i, &replies[t.wants[token].at])
 	}
 }
 

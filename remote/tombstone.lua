@@ -36,7 +36,8 @@ for i = 1, #KEYS do
     local asMuch = not below(floor, rank) and (not unversioned or wroteAt ~= '' and unversionedAt == wroteAt)
     if later and not asMuch then
       -- No floor applies to a value that was Set with no version, so that Set does as much as any write.
-      asMuch = string.sub(nonce, 1, 1) == 'S' and string.find(string.sub(head, valuesAt), '^%d+,v,,')
+      -- A generation may come before that value, and then runs into its schema.
+      asMuch = string.sub(nonce, 1, 1) == 'S' and string.find(string.gsub(string.sub(head, valuesAt), '^002,[^:]*:', ''), '^%w+,v,,')
     end
     local matters = valuesAt <= #head or string.find(flags, 'r', 1, true)
     if later and asMuch and matters then

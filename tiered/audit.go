@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
@@ -97,6 +98,11 @@ func (a *auditor[K, V]) audit(q *request[K, V], t *target[K]) *remote.Value {
 // peek returns the fresh value in Redis that this instance would serve, or a zero one.
 func (a *auditor[K, V]) peek(q *request[K, V], t *target[K]) remote.Value {
 	view, deferred := a.records.peek(q.ctx, t.query.Key, t.namespaces)
+	if view.Value.Dependencies != "" {
+		stored := deps.Stored{Text: view.Value.Dependencies}
+		a.checker.Check(q.ctx, a.service.opts.RedisTimeout, []*deps.Stored{&stored})
+		view.Void = stored.Void || stored.Err != nil || !a.mayGet(q, stored.Set)
+	}
 	if !deferred && q.Hit(&view, mono.Now()) {
 		return view.Value
 	}
@@ -111,7 +117,7 @@ func (a *auditor[K, V]) differs(q *request[K, V], t *target[K], fill *remote.Val
 	}
 	ctx, cancel := context.WithTimeout(q.ctx, a.opts.LoadTimeout)
 	defer cancel()
-	results, err := a.loader.run(ctx, permit, q, []*target[K]{t}, true)
+	results, err := a.loader.run(ctx, permit, q, []*target[K]{t}, true, nil)
 	if err != nil || results[0].err != nil || results[0].private {
 		return false
 	}

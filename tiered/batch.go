@@ -7,6 +7,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/value"
 )
@@ -83,6 +84,7 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 
 func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, Entry[V])) error {
 	defer q.giveBack()
+	q.tracker = deps.TrackerOf(q.ctx)
 	pausing, err := c.advanceMany(q, keys, found)
 	return cmp.Or(err, c.finishMany(q, pausing, found))
 }

@@ -65,7 +65,7 @@ func (p *parts[K, V]) ownTarget(q *request[K, V], t *target[K]) target[K] {
 // the caller's transaction. q must have no closure.
 func (p *parts[K, V]) detach(q *request[K, V]) *request[K, V] {
 	detached := *q
-	detached.lent = nil
+	detached.lent, detached.tracker = nil, nil
 	p.borrow(&detached)
 	inTx := p.bringsTx(&detached)
 	detached.giveBack()
@@ -76,7 +76,7 @@ func (p *parts[K, V]) detach(q *request[K, V]) *request[K, V] {
 		p.log.Warn("nothing is refreshed or audited in the background", p.keys.Subject(), lent.ErrReused)
 		return nil
 	}
-	detached.ctx = outsideTx(loads.Outside(detached.lent))
+	detached.ctx = outsideTx(Untracked(loads.Outside(detached.lent)))
 	return &detached
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/value"
 )
 
@@ -37,6 +38,9 @@ type parts[K comparable, V any] struct {
 	copies *copies[K, V]
 	loader *loader[K, V]
 	counts *counts
+
+	referent referent
+	backoffs loads.Backoffs
 }
 
 func (p *parts[K, V]) hasLoader() bool { return p.opts.Load != nil || p.opts.LoadMany != nil }
@@ -91,6 +95,7 @@ func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *key
 		instance: in, opts: opts, schema: newSchemas(opts, kit), keys: ks, values: vs, copies: &c.copies, counts: n,
 		loader: &loader[K, V]{opts: opts, keys: ks, values: vs, counts: n, hooks: in.service.hooks, log: in.log},
 	}
+	c.parts.referent = referent{&ks.Cache, in, ks.tenantOf != nil, opts.Strict}
 	c.parts.loader.notFound = &notFoundError{opts.IsNotFound}
 	c.reader = &reader[K, V]{parts: c.parts, records: &records[K, V]{c.parts}, origin: newOrigin(c.parts), rules: opts.readRules(c.parts.schema.onlyCopy)}
 	c.refresher = &refresher[K, V]{reader: c.reader, keys: map[string]bool{}}

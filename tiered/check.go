@@ -94,7 +94,13 @@ func (o *CacheOptions[K, V]) complete(service *Options) error {
 	c.durationOrOff("ReplicaLag", &o.ReplicaLag, 0)
 	c.duration("StaleWhileRevalidate", &o.StaleWhileRevalidate, 0)
 	c.duration("StaleIfError", &o.StaleIfError, 0)
-	c.duration("LocalTTL", &o.LocalTTL, 5*time.Second)
+	c.duration("LocalTTL", &o.LocalTTL, max(5*time.Second, o.MaxStaleness))
+	c.require(!o.Strict || o.MaxStaleness == 0, "Strict allows no staleness, and MaxStaleness allows more: set one of them")
+	c.duration("MaxStaleness", &o.MaxStaleness, service.MaxStaleness)
+	c.require(o.MaxStaleness >= service.MaxStaleness,
+		fmt.Sprintf("MaxStaleness is %v, below the client's %v: lower Options.MaxStaleness, or set Strict", o.MaxStaleness, service.MaxStaleness))
+	c.require(!o.Strict || o.Copies == 0, "Strict cannot be used with Copies: a write that misses a key copy would leave it old")
+	c.require(!o.Strict || o.ListKeys == nil, "Strict cannot be used with ListKeys, whose filter may lack a new row for MaxStaleness")
 	c.duration("LoadTimeout", &o.LoadTimeout, 10*time.Second)
 	c.duration("MaxWait", &o.MaxWait, 500*time.Millisecond)
 	c.duration("ListKeysEvery", &o.ListKeysEvery, 10*time.Minute)
@@ -104,3 +110,6 @@ func (o *CacheOptions[K, V]) complete(service *Options) error {
 	}
 	return c.err
 }
+
+// exact reports whether the cache serves nothing old once a write has returned, on any instance.
+func (o *CacheOptions[K, V]) exact() bool { return o.Strict || o.Admit == AdmitNone }

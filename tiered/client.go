@@ -13,6 +13,7 @@ import (
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads/admission"
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/reads/filter"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/reads/replica"
@@ -32,6 +33,7 @@ type instance struct {
 	tasks    *tasks.Group // loads, refreshes, scans and audits
 	mode     modeSwitch
 	recent   loads.Recent
+	checker  deps.Checker
 
 	replicas *replica.Reader // nil without Options.Replicas
 
@@ -70,6 +72,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	c.rdb, c.announcer = rdb, describe.NewAnnouncer(s.census, s.log)
 	sketches, tierBytes := admission.Split(s.opts.LocalBytes)
 	c.sketches, c.tier = sketches, local.New(tierBytes, s.opts.MaxStaleness)
+	c.checker.Store, c.checker.Keys, c.checker.Outbox = s.store, s.keys, s.writes
 	c.replicas = newReplicas(&c.instance)
 	c.txs = &transactions{writes: s.writes}
 	c.ending = ending{flush: s.writes.Shutdown, stop: c.stop, last: s.link.Close}

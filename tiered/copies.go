@@ -7,6 +7,7 @@ import (
 	"github.com/nearcache/nearcache/hotkey"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads/admission"
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/value"
 	"github.com/nearcache/nearcache/local"
@@ -37,8 +38,9 @@ type scopedKey[K comparable] struct {
 }
 
 func newCopies[K comparable, V any](in *instance, opts *CacheOptions[K, V], ks *keyspace[K], vs *values[K, V]) copies[K, V] {
+	trust := local.Trust{Strict: opts.Strict, Longer: opts.MaxStaleness - in.service.opts.MaxStaleness}
 	cs := copies[K, V]{
-		held: local.NewCache[K, value.Held[V]](in.tier), hits: in.counters.next(), indirect: keys.Indirect(reflect.TypeFor[K]()),
+		held: local.NewCache[K, value.Held[V]](in.tier, trust), hits: in.counters.next(), indirect: keys.Indirect(reflect.TypeFor[K]()),
 		instance: in, opts: opts, keys: ks, values: vs, created: mono.Now(),
 		sketch: in.sketches.Deciding, top: hotkey.NewTop[scopedKey[K]](in.sketches.Deciding),
 	}
@@ -92,22 +94,24 @@ func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, 
 	return count, cs.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, cs.opts.LocalTTL)
 }
 
-// admit counts a read that no copy could answer, and decides whether it earns one.
-func (cs *copies[K, V]) admit(q *request[K, V], t *target[K]) bool {
+// admit counts a read that no copy could answer, and decides whether it earns one. A hot key is also worth an early reload.
+func (cs *copies[K, V]) admit(q *request[K, V], t *target[K]) (admitted, hot bool) {
 	hash := cs.held.Hash(cs.foundBy(t.key, t.tenant, t.query.Key))
 	count, _ := cs.count(hash, t.key, t.tenant, 1, q.Began)
-	return q.warm || cs.opts.Admit == AdmitAll || admission.Hot(count, cs.opts.HotReads)
+	hot = admission.Hot(count, cs.opts.HotReads)
+	return hot || q.warm || cs.opts.Admit == AdmitAll, hot
 }
 
 // keep makes a copy under the target's ticket, for no longer than Redis holds the value.
-func (cs *copies[K, V]) keep(t *target[K], d decoded[V], held *remote.Value) {
-	if !d.keepable && !held.NotFound || cs.opts.Admit == AdmitNone || cs.mode.current() != ModeNormal {
+func (cs *copies[K, V]) keep(t *target[K], d decoded[V], held *remote.Value, set *deps.Set) {
+	oneTenants := set != nil && set.Tenant != "" // a hit would not look at its caller's tenant
+	if !d.keepable && !held.NotFound || cs.opts.Admit == AdmitNone || cs.mode.current() != ModeNormal || oneTenants {
 		return
 	}
 	item := local.Item[K, value.Held[V]]{
 		Value: d.Held, Bytes: d.cost, Version: held.Version, NotFound: held.NotFound,
 		Ticket: t.ticket, Mark: cs.keys.RecordMark(t.query.Key), Groups: cs.keys.GroupMarks(t.namespaces),
-		Expires: min(held.Expires, mono.Now().Add(cs.opts.LocalTTL)),
+		Bases: set.Bases(cs.service.keys), Expires: min(held.Expires, mono.Now().Add(cs.opts.LocalTTL)),
 	}
 	item.Key, item.Scope = cs.foundBy(t.key, t.tenant, t.query.Key)
 	if !cs.held.Put(&item) || held.NotFound || !cs.opts.Shared || d.asLoaded {
@@ -125,7 +129,7 @@ func (cs *copies[K, V]) keep(t *target[K], d decoded[V], held *remote.Value) {
 func (cs *copies[K, V]) keepAbsent(t *target[K]) {
 	aged := *t
 	aged.ticket.At = t.ticket.At.Add(-cs.service.opts.MaxStaleness)
-	cs.keep(&aged, decoded[V]{}, &remote.Value{NotFound: true, Expires: mono.Now().Add(cs.opts.NotFoundTTL)})
+	cs.keep(&aged, decoded[V]{}, &remote.Value{NotFound: true, Expires: mono.Now().Add(cs.opts.NotFoundTTL)}, nil)
 }
 
 func (cs *copies[K, V]) hottest(n int) (hot []HotKey[K]) {

@@ -159,10 +159,11 @@ func ExampleCacheOptions_staleWhileRevalidate() {
 	options := shop.productOptions()
 	options.TTL, options.StaleWhileRevalidate = 10*time.Millisecond, time.Hour
 	products := orExit(tiered.NewCache(shop.instance(), options))
-	entry := orExit(products.GetEntry(ctx, 1))
+	orExit(products.Get(ctx, 1))
 
 	shop.save(1, Product{"kettle", 5900, 2}) // with no invalidation, which would end the old value at once
-	waitUntil(func() bool { entry = orExit(products.GetEntry(ctx, 1)); return entry.Expired })
+	time.Sleep(2 * options.TTL)
+	entry := orExit(products.GetEntry(ctx, 1))
 	fmt.Println("expired:", entry.Value)
 
 	waitUntil(func() bool { entry = orExit(products.GetEntry(ctx, 1)); return entry.Version > 1 })

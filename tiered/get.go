@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
@@ -45,7 +46,7 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 			return value, ErrNoTenant
 		}
 	}
-	if !c.simple || c.txs.open.Load() != 0 && c.txs.in(ctx) != nil {
+	if !c.simple || c.txs.open.Load() != 0 && c.txs.in(ctx) != nil || deps.Tracking() && deps.TrackerOf(ctx) != nil {
 		entry, err := c.get(request[K, V]{ctx: ctx, tenant: tenant, load: load}, key)
 		return entry.Value, err
 	}
@@ -92,7 +93,7 @@ func (c *Cache[K, V]) GetAtLeast(ctx context.Context, key K, version int64) (val
 }
 
 func (c *Cache[K, V]) get(q request[K, V], key K) (Entry[V], error) {
-	q.tx = c.txs.in(q.ctx)
+	q.tx, q.tracker = c.txs.in(q.ctx), deps.TrackerOf(q.ctx)
 	hit := c.local(&q, key)
 	switch {
 	case hit == nil:
@@ -105,7 +106,13 @@ func (c *Cache[K, V]) get(q request[K, V], key K) (Entry[V], error) {
 
 // local returns the copy that answers q, if there is one.
 func (c *Cache[K, V]) local(q *request[K, V], key K) *localCopy[K, V] {
+	if c.parts.skipsCopies(q) {
+		return nil
+	}
 	hit := c.copies.get(q, key)
+	if hit != nil && q.tracker != nil {
+		c.parts.trackCopy(q, hit)
+	}
 	if hit != nil && c.auditor != nil {
 		c.auditor.sample(q, key)
 	}
@@ -142,16 +149,21 @@ type loneRead[K comparable, V any] struct {
 // beginRead makes a zero read one of key.
 func (c *Cache[K, V]) beginRead(q *request[K, V], r *read[K, V], key K) error {
 	err := c.parts.aim(&r.target, q.tenant, key)
-	r.admitted = err == nil && c.copies.admit(q, &r.target)
+	if err == nil {
+		r.admitted, r.state.Hot = c.copies.admit(q, &r.target)
+	}
 	return err
 }
 
 // followUp counts reads that have ended, and starts the audits and refreshes that they call for.
 func (c *Cache[K, V]) followUp(q *request[K, V], batch []*read[K, V]) {
+	if q.tracker != nil && len(batch) > 0 {
+		c.parts.track(q, batch)
+	}
 	var expired []*read[K, V]
 	for _, r := range batch {
 		c.parts.counts.addRead(r.entry.Source, r.entry.Expired, r.entry.Behind)
-		if r.state.Revalidate {
+		if r.state.Revalidate && c.parts.pausedBy(q, r) == nil {
 			expired = append(expired, r)
 		}
 		if c.auditor != nil && r.entry.Source == SourceRedis {

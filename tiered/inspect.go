@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/keys"
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
@@ -20,6 +21,15 @@ type KeyInfo struct {
 	Deleted   bool          // MarkDeleted set the floor
 	Leased    bool          // some instance is loading the key
 	Deferred  bool          // a write that covers the key waits in this instance's outbox
+
+	Announced    bool             // a write that covers the key has been announced, and may not have been committed yet
+	Dependencies []DependencyInfo // of the value in Redis, even if one of them has voided it
+}
+
+// DependencyInfo describes one thing that a value was built from.
+type DependencyInfo struct {
+	RedisKey string // of a record; or of the token of a cache, a tenant or a namespace
+	Changed  bool   // it has been written or evicted since, which voids the value
 }
 
 // CopyInfo describes what one tier holds.
@@ -77,7 +87,7 @@ func (c *Cache[K, V]) inspect(ctx context.Context, tenant, spelled string) (KeyI
 		return KeyInfo{}, ErrNoTenant
 	}
 	info, now := KeyInfo{RedisKey: c.keys.Record(tenant, spelled)}, mono.Now()
-	if held, ok := c.client.tier.Inspect(c.keys.RecordMark(info.RedisKey), now); ok {
+	if held, ok := c.copies.held.Inspect(c.keys.RecordMark(info.RedisKey), now); ok {
 		info.Local = &CopyInfo{held.Version, held.NotFound, held.Bytes, held.Expires.Sub(now)}
 	}
 	view, deferred := c.reader.records.peek(ctx, info.RedisKey, c.keys.tenantNamespaces(tenant))
@@ -87,6 +97,16 @@ func (c *Cache[K, V]) inspect(ctx context.Context, tenant, spelled string) (KeyI
 	if c.keys.groupsOf != nil {
 		view.Stamp = view.Value.Stamp
 	}
+	if view.Value.Dependencies != "" {
+		stored := deps.Stored{Text: view.Value.Dependencies}
+		for d, stands := range c.client.checker.Explain(ctx, c.client.service.opts.RedisTimeout, &stored) {
+			info.Dependencies = append(info.Dependencies, DependencyInfo{d, !stands})
+		}
+		if view.Void = stored.Void; stored.Err != nil {
+			return info, c.keys.Errorf("cannot read the dependencies of %s: %w", info.RedisKey, stored.Err)
+		}
+	}
+	info.Announced = mono.Now() < view.AnnouncedUntil()
 	info.describe(&view, mono.Now())
 	return info, nil
 }

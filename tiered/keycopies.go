@@ -2,7 +2,9 @@ package tiered
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"time"
 
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
@@ -48,7 +50,7 @@ func (kc *keyCopies[K, V]) ask(q *request[K, V], window []*read[K, V]) (found co
 	if len(trying) == 0 {
 		return found
 	}
-	kc.send(q, queries)
+	kc.send(q, trying, queries)
 	found.at, found.until = mono.Now(), until
 	for i, r := range trying {
 		switch query := queries[i]; {
@@ -95,10 +97,12 @@ func (kc *keyCopies[K, V]) pick(q *request[K, V], window []*read[K, V], copies i
 }
 
 // send leaves half of the call's patience for the records. It never asks a replica.
-func (kc *keyCopies[K, V]) send(q *request[K, V], queries []*remote.Query) {
+func (kc *keyCopies[K, V]) send(q *request[K, V], trying []*read[K, V], queries []*remote.Query) {
 	began := mono.Now()
 	ctx, end := kc.service.hooks.start(q.ctx, Operation{OperationRead, kc.keys.Name, len(queries)})
-	kc.service.store.Read(ctx, kc.records.redisPatience(q)/2, queries)
+	patience := kc.records.redisPatience(q) / 2
+	kc.service.store.Read(ctx, patience, queries)
+	kc.verify(ctx, began, patience, q, trying, queries)
 	var failure error
 	for _, query := range queries {
 		failure = cmp.Or(failure, query.Err)
@@ -109,6 +113,20 @@ func (kc *keyCopies[K, V]) send(q *request[K, V], queries []*remote.Query) {
 	}
 	q.silent = !kc.service.link.Sharded() && errors.Is(failure, link.ErrTimeout)
 	q.spent += mono.Since(began)
+}
+
+// verify checks the dependencies of the copies that have any, which are those of their records' values.
+func (kc *keyCopies[K, V]) verify(ctx context.Context, began mono.Time, patience time.Duration, q *request[K, V], trying []*read[K, V], queries []*remote.Query) {
+	var dependent []*read[K, V]
+	var copies []*remote.Query
+	for i, query := range queries {
+		if query.Value.Dependencies != "" && q.Hit(&query.View, began) {
+			dependent, copies = append(dependent, trying[i]), append(copies, query)
+		}
+	}
+	if len(copies) > 0 {
+		kc.records.verify(ctx, patience-mono.Since(began), q, dependent, copies)
+	}
 }
 
 // copyDeferred reports whether the outbox has a write to any of a record's key copies.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
@@ -27,6 +28,8 @@ type loadWork[K comparable, V any] struct {
 	ctx   context.Context
 	due   []*read[K, V] // for Data only: they end with the call
 	owned []target[K]   // of those that may start a load
+
+	callerTenant string // for what DependsOn names in a global cache
 }
 
 func (w *loadWork[K, V]) Data(i int) loading[K, V] {
@@ -42,6 +45,7 @@ func (w *loadWork[K, V]) Context() context.Context { return w.ctx }
 func (w *loadWork[K, V]) Load(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit) {
 	for i, result := range w.call(ctx, b, permit) {
 		b.Loads[i].Data.loaded = result
+		w.noteOutcome(b.Loads[i])
 		if result.err == nil && !result.private {
 			w.judge(b.Loads[i])
 		}
@@ -50,14 +54,17 @@ func (w *loadWork[K, V]) Load(ctx context.Context, b *loads.Batch[loading[K, V]]
 
 // call gives a closure's result to nobody unless its caller is still there when that has been encoded.
 func (w *loadWork[K, V]) call(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit) []loaded[V] {
-	results := w.callLoader(ctx, b, permit)
+	tracker := w.newTracker(b)
+	results := w.callLoader(ctx, b, permit, tracker)
+	got := tracker.End()
 	if err := w.q.tie.Err(); err != nil {
 		return slices.Repeat([]loaded[V]{{err: err, private: true}}, len(b.Loads))
 	}
+	w.prove(b, &got, results)
 	return results
 }
 
-func (w *loadWork[K, V]) callLoader(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit) []loaded[V] {
+func (w *loadWork[K, V]) callLoader(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit, tracker *deps.Tracker) []loaded[V] {
 	if permit == nil {
 		w.counts.shed.Add(1)
 		return slices.Repeat([]loaded[V]{{err: ErrOverloaded}}, len(b.Loads))
@@ -67,7 +74,7 @@ func (w *loadWork[K, V]) callLoader(ctx context.Context, b *loads.Batch[loading[
 		targets[i] = &l.Data.target
 	}
 	return w.loader.counted(ctx, len(targets), func(ctx context.Context) ([]loaded[V], error) {
-		return w.loader.run(ctx, permit, &w.q, targets, b.Primary)
+		return w.loader.run(ctx, permit, &w.q, targets, b.Primary, tracker)
 	})
 }
 
@@ -75,7 +82,10 @@ func (w *loadWork[K, V]) callLoader(ctx context.Context, b *loads.Batch[loading[
 // before the fill reaches Redis.
 func (w *loadWork[K, V]) judge(load *loads.Load[loading[K, V]]) {
 	l := &load.Data
-	l.EndBy(load.Doubt.Ends(load.Batch.Heeded()))
+	l.shorten(load.Doubt.Ends(load.Batch.Heeded()))
+	if !load.Online() { // only a value that is built from it is bound by this; keep has the rule for its own copy
+		l.shortUntil = mono.Earlier(l.shortUntil, load.Ticket.At.Add(w.service.opts.MaxStaleness))
+	}
 	if w.opts.Version != nil {
 		behind := !l.NotFound && l.floor.Excludes(l.version)
 		if mayJustExist := l.NotFound && l.floor.Set && !l.floor.Deleted; mayJustExist || behind {
@@ -122,38 +132,44 @@ func (w *loadWork[K, V]) Store(b *loads.Batch[loading[K, V]]) {
 func (w *loadWork[K, V]) fillFor(l *loading[K, V]) remote.Fill {
 	if l.err == nil && !l.private {
 		fill := remote.Fill{Query: &l.query, Payload: l.Payload, Versioned: w.opts.Version != nil, Version: l.version}
-		if l.asLoaded { // the verdict then says only whether its lease held
+		if l.asLoaded || l.unchecked() { // the verdict then says only whether its lease held
 			fill.Payload = remote.Payload{}
 		}
 		return fill
 	}
 	fill := remote.Fill{Query: &l.query, Failed: true}
 	if originFailed := !l.private && !l.voided; originFailed && l.hasFallback {
-		fill.Backoff = w.opts.MaxWait
+		pause, _ := askedPause(l.err)
+		fill.Backoff = max(w.opts.MaxWait, pause)
 	}
 	return fill
 }
 
 func (w *loadWork[K, V]) keep(load *loads.Load[loading[K, V]], fill *remote.Fill) {
 	l := &load.Data
-	held := remote.Value{NotFound: l.NotFound, Version: l.version, Bytes: l.Bytes, Expires: fill.Expires}
-	switch leaseHeld := load.Online() && fill.Err == nil; {
+	held := remote.Value{NotFound: l.NotFound, Version: l.version, Bytes: l.Bytes, Expires: fill.Expires, Schema: l.query.Schema, Details: l.Details}
+	var set *deps.Set
+	if l.proof != nil {
+		set = &l.proof.Set
+	}
+	switch vouched := load.Online() && fill.Err == nil && !l.unchecked(); {
 	case fill.Verdict == remote.Stored:
 		if load.Keep() {
-			w.copies.keep(&l.target, l.decoded, &held)
+			held.Expires = w.q.ReloadAt(&held)
+			w.copies.keep(&l.target, l.decoded, &held, set)
 		}
 	case fill.Verdict == remote.Behind, fill.Verdict == remote.Refused:
 		w.counts.refusedFills.Add(1)
-	case (!leaseHeld || l.asLoaded) && l.Life >= shortest:
+	case (!vouched && !w.opts.Strict || vouched && l.asLoaded) && l.Life >= shortest:
 		// Redis does not have it, so it is kept whether hot or not, to shield the origin. Without a lease nobody can
 		// vouch for it, so it lives MaxStaleness from its ticket.
 		held.Expires = load.Batch.LoadedAt.Add(l.Life)
-		if !leaseHeld {
-			held.Expires = min(held.Expires, l.ticket.At.Add(w.service.opts.MaxStaleness))
+		if !vouched {
+			held.Expires = min(held.Expires, l.ticket.At.Add(w.opts.MaxStaleness))
 		}
 		if l.Limit != 0 {
 			held.Expires = min(held.Expires, l.Limit)
 		}
-		w.copies.keep(&l.target, l.decoded, &held)
+		w.copies.keep(&l.target, l.decoded, &held, set)
 	}
 }

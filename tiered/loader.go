@@ -6,9 +6,11 @@ import (
 	"slices"
 
 	"github.com/nearcache/nearcache/internal/reads/dbtx"
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/logs"
+	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -20,7 +22,19 @@ type loaded[V any] struct {
 	err        error
 	voided     bool // the error is that it may be another key's or tenant's
 	private    bool // it is for the call that started the load, and for no other call or tier
+
+	refs       []Ref       // from DependsOn, until they are proved
+	proof      *deps.Proof // nil if it has no dependencies
+	shortUntil mono.Time   // if not zero, it may have missed a commit, and what is built from it must expire by then
 }
+
+func (l *loaded[V]) shorten(until mono.Time) {
+	l.Shorten(until)
+	l.shortUntil = mono.Earlier(l.shortUntil, until)
+}
+
+// unchecked reports whether Redis could not tell if its dependencies stand.
+func (l *loaded[V]) unchecked() bool { return l.proof != nil && l.proof.Verdict == deps.Unchecked }
 
 // loader calls a cache's Load and LoadMany.
 type loader[K comparable, V any] struct {
@@ -66,9 +80,9 @@ func (ld *loader[K, V]) counted(ctx context.Context, keys int, call func(context
 }
 
 // run is call under a permit. It stops waiting when ctx ends.
-func (ld *loader[K, V]) run(ctx context.Context, permit *loads.Permit, q *request[K, V], targets []*target[K], primary bool) ([]loaded[V], error) {
+func (ld *loader[K, V]) run(ctx context.Context, permit *loads.Permit, q *request[K, V], targets []*target[K], primary bool, tracker *deps.Tracker) ([]loaded[V], error) {
 	watch := &dbtx.Watch{Context: ctx}
-	results, err := ld.runGuarded(watch, permit, q, targets, primary)
+	results, err := ld.runGuarded(watch, permit, q, targets, primary, tracker)
 	if !ld.tookTx(q, watch) {
 		return results, err
 	}
@@ -81,7 +95,7 @@ func (ld *loader[K, V]) run(ctx context.Context, permit *loads.Permit, q *reques
 	return results, nil
 }
 
-func (ld *loader[K, V]) runGuarded(ctx context.Context, permit *loads.Permit, q *request[K, V], targets []*target[K], primary bool) ([]loaded[V], error) {
+func (ld *loader[K, V]) runGuarded(ctx context.Context, permit *loads.Permit, q *request[K, V], targets []*target[K], primary bool, tracker *deps.Tracker) ([]loaded[V], error) {
 	var results []loaded[V]
 	timedOut, err := permit.Run(ctx, namesOf(targets), primary, func(ctx context.Context) (err error) {
 		if err := q.tie.Err(); err != nil {
@@ -89,7 +103,7 @@ func (ld *loader[K, V]) runGuarded(ctx context.Context, permit *loads.Permit, q 
 		}
 		defer func() { results, err = ld.voidIfReused(q, targets, results, err) }()
 		defer guard.Recover("loader", &err)
-		results, err = ld.call(ctx, q, targets)
+		results, err = ld.call(tracker.Context(ctx), q, targets)
 		return err
 	})
 	switch {
@@ -141,13 +155,18 @@ func (ld *loader[K, V]) call(ctx context.Context, q *request[K, V], targets []*t
 	if err != nil && !ld.notFound.means(err) {
 		return nil, err
 	}
-	return []loaded[V]{ld.digest(key, value, err == nil)}, nil
+	return []loaded[V]{ld.digest(ctx, key, value, err == nil)}, nil
 }
 
 // digest takes a loaded value through the codec and back, so that a miss and a hit give the same.
-func (ld *loader[K, V]) digest(key K, value V, found bool) (l loaded[V]) {
+func (ld *loader[K, V]) digest(ctx context.Context, key K, value V, found bool) (l loaded[V]) {
 	if !found {
-		return loaded[V]{Payload: ld.values.notFound()}
+		l.Payload = ld.values.notFound()
+		ld.chooseLife(ctx, &l.Payload)
+		return l
+	}
+	if ld.opts.DependsOn != nil {
+		l.refs = ld.opts.DependsOn(key, value)
 	}
 	if ld.opts.Version != nil {
 		if l.version = ld.opts.Version(value); l.version < 0 {
@@ -158,5 +177,6 @@ func (ld *loader[K, V]) digest(key K, value V, found bool) (l loaded[V]) {
 	if l.Payload, l.decoded, err = ld.values.digest(key, value); err != nil {
 		ld.counts.encodeErrors.Add(1)
 	}
+	ld.chooseLife(ctx, &l.Payload)
 	return l
 }

@@ -32,12 +32,12 @@ func (ld *loader[K, V]) callMany(ctx context.Context, tenant string, targets []*
 		}
 		switch {
 		case found:
-			results[i] = ld.digest(t.key, value, true)
+			results[i] = ld.digest(ctx, t.key, value, true)
 		case err != nil && len(targets) > 1:
 			// It may have stopped at the first key that is missing, so this says nothing of the others.
 			results[i].err = ld.keys.Errorf("LoadMany must leave missing keys out, not fail with %q", err)
 		default:
-			results[i], missing = ld.digest(t.key, value, false), append(missing, i)
+			results[i], missing = ld.digest(ctx, t.key, value, false), append(missing, i)
 		}
 	}
 	if len(missing) == 0 || len(spelled) == 0 {

@@ -72,6 +72,9 @@ type CacheOptions[K comparable, V any] struct {
 	Key func(K) string
 	// Namespaces names the groups that a key belongs to; Bump invalidates a whole group.
 	Namespaces func(K) []string
+	// DependsOn names what a value shows besides what its loader read through a cache, such as the rows of a search page. A
+	// write that covers any dependency drops the value. With it, Set only invalidates. A value can follow 1,000 keys.
+	DependsOn func(K, V) []Ref
 	// Scope keeps tenants apart.
 	Scope Scope
 	// ListKeys yields every key that exists. It feeds a Bloom filter that answers ErrNotFound without a load.
@@ -118,6 +121,13 @@ type CacheOptions[K comparable, V any] struct {
 	// StaleIfError serves a value this long past its TTL when the load fails or outlasts MaxWait. Default off.
 	StaleIfError time.Duration
 
+	// Strict says that once a write has returned nil, no instance serves the old value. Hits stay local, and writes wait until
+	// every instance has acknowledged them. A strict value's dependencies must be strict too, or it is not cached.
+	Strict bool
+	// MaxStaleness is a longer bound than the client's, for a cache that would rather be old than absent: its local copies go on
+	// being served for this long without Redis. They also live this long, within their TTL, unless LocalTTL is set.
+	MaxStaleness time.Duration
+
 	// LocalTTL is the longest life of a local copy. Default 5 s.
 	LocalTTL time.Duration
 	// Admit defaults to AdmitHot.
@@ -130,7 +140,8 @@ type CacheOptions[K comparable, V any] struct {
 
 	// LoadTimeout bounds one load, its wait under MaxLoads included. Default 10 s.
 	LoadTimeout time.Duration
-	// MaxWait is how long a read waits for another instance's load, or for a lagging origin. Default 500 ms.
+	// MaxWait is how long a read waits for another instance's load, or for a lagging origin. After that one more instance takes the
+	// load up, and then one each time that the wait has doubled. Default 500 ms.
 	MaxWait time.Duration
 	// MaxLoads caps this cache's concurrent loader calls on this instance. Default 64.
 	MaxLoads int

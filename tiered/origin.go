@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/reads"
@@ -28,12 +29,13 @@ func newOrigin[K comparable, V any](p *parts[K, V]) *origin[K, V] {
 	shortfalls := loads.NewShortfalls[loaded[V]](min(p.opts.MaxWait, p.service.opts.MaxStaleness), p.opts.FenceTTL)
 	return &origin[K, V]{p, limiter, loads.NewPacer(p.opts.MaxWait), shortfalls, loads.NewGroup[loading[K, V]](loads.Options{
 		Limiter: limiter, Timeout: p.opts.LoadTimeout,
-		Strict: p.opts.Admit == AdmitNone, MaxStaleness: p.service.opts.MaxStaleness, Tier: p.tier,
+		MaxStaleness: p.service.opts.MaxStaleness, Tier: p.tier,
 	})}
 }
 
 // NeedsPrimary tells a loader that a replica may be too old for this load: one of its keys was invalidated
-// within FenceTTL, by any kind of write, or a read has met a version that is too old for it.
+// within FenceTTL, by any kind of write; a write to one is announced; a dependency has voided its value; or a read has met a
+// version that is too old for it.
 //
 // A loader that asks, and is told yes, must read the primary. Its value is taken to be current: it gets its whole TTL,
 // and no read waits for a newer one.
@@ -47,6 +49,10 @@ func NeedsPrimary(ctx context.Context) bool {
 
 func (p *parts[K, V]) lag() reads.Lag {
 	return reads.Lag{Stated: p.opts.ReplicaLag, MaxStaleness: p.service.opts.MaxStaleness, Fence: p.opts.FenceTTL}
+}
+
+func (p *parts[K, V]) fenceJitter() time.Duration {
+	return time.Duration(rand.Float64() * p.opts.Jitter * float64(p.opts.FenceTTL))
 }
 
 func (o *origin[K, V]) batchSize(q *request[K, V]) int {
@@ -76,10 +82,13 @@ func (o *origin[K, V]) enter(q *request[K, V], due []*read[K, V]) {
 				o.borrow(q)
 				work.ctx = q.loadContext()
 				work.q = *q
+				if o.opts.DependsOn != nil && o.keys.tenantOf == nil {
+					work.callerTenant = strings.Clone(o.tenantIn(q.ctx))
+				}
 			}
 			work.owned[i] = o.ownTarget(q, &r.target)
 		}
-		wants[i] = loads.Want{Key: r.query.Key, Began: q.Began, State: &r.state, Terms: o.terms(q, r), Keep: r.admitted}
+		wants[i] = loads.Want{Key: r.query.Key, Began: q.Began, State: &r.state, Terms: o.terms(q, r), Keep: r.admitted, Exact: q.Exact}
 	}
 	for i, l := range o.group.Enter(wants, o.batchSize(q), work) {
 		due[i].load, due[i].started = l, wants[i].Started
@@ -92,11 +101,10 @@ func (o *origin[K, V]) terms(q *request[K, V], r *read[K, V]) loads.Terms {
 	marks := append(groups, record) //nolint:gocritic // groups is not used again
 	heard.NoLaterThan = o.tier.LastDrop(marks...)
 	lag, now := o.lag(), mono.Now()
-	jitter := time.Duration(rand.Float64() * o.opts.Jitter * float64(lag.Fence))
 	return loads.Terms{
 		Lease: loads.LeaseOf(&r.state), LeaseUntil: r.state.Seen.LeaseUntil, Ticket: r.ticket, Marks: marks,
 		Primary: r.state.NeedsPrimary(lag, heard, now),
-		Doubt:   r.state.Doubt(&q.Call, lag, heard, now, jitter),
+		Doubt:   r.state.Doubt(&q.Call, lag, heard, now, o.fenceJitter()),
 	}
 }
 
@@ -136,7 +144,7 @@ func (o *origin[K, V]) noteShortfall(r *read[K, V]) {
 	b := r.load.Batch
 	// A caller in a hurry may give up on a replica that is only a little behind.
 	tooSoon := !b.Heeded() && r.state.Seen.WroteAt.Within(o.opts.MaxWait/2, mono.Now())
-	if tooSoon || r.result.private {
+	if tooSoon || r.result.private || r.result.proof != nil { // the key's lease would not show a write to a dependency
 		return
 	}
 	floor, result := r.state.Owed, *r.result // a copy, which does not keep the whole batch alive
@@ -174,6 +182,9 @@ func (o *origin[K, V]) wait(q *request[K, V], r *read[K, V]) reads.Event {
 	// Redis gets its usual time to take or refuse the value, so that the next read finds it there.
 	if r.state.Trust == reads.Online || !b.Online {
 		b.WaitStored(q.ctx, q.halfOfDeadline(o.service.opts.RedisTimeout))
+	}
+	if refusal := o.refusal(q, r); refusal != 0 {
+		return reads.Event{Kind: refusal}
 	}
 	r.result = &l.loaded
 	e := r.outcome()

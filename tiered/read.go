@@ -6,6 +6,7 @@ import (
 
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/reads/lent"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -16,14 +17,15 @@ import (
 // request is one call, for all its keys.
 type request[K comparable, V any] struct {
 	reads.Call
-	ctx    context.Context
-	tenant string
-	load   func(context.Context, K) (V, error) // in place of the cache's loaders
-	many   bool                                // prefer LoadMany, even for one key
-	warm   bool
-	tx     *Tx           // nil unless one is open
-	lent   *lent.Context // nil until a load needs it
-	tie    *lent.Tie     // nil until a load runs its closure
+	ctx     context.Context
+	tenant  string
+	load    func(context.Context, K) (V, error) // in place of the cache's loaders
+	many    bool                                // prefer LoadMany, even for one key
+	warm    bool
+	tx      *Tx           // nil unless one is open
+	tracker *deps.Tracker // nil unless a loader makes the call
+	lent    *lent.Context // nil until a load needs it
+	tie     *lent.Tie     // nil until a load runs its closure
 
 	waits
 }
@@ -82,6 +84,8 @@ type read[K comparable, V any] struct {
 	load     *loads.Load[loading[K, V]] // that it shares, from Load to the end of Await
 	started  bool                       // that load is its own
 	result   *loaded[V]                 // of its last load
+	set      *deps.Set                  // the dependencies of state.Value
+	pinned   []deps.Dep                 // in a tracked read, its record and tokens as it first saw them
 
 	entry Entry[V]
 	err   error

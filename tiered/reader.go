@@ -11,14 +11,13 @@ import (
 	"github.com/nearcache/nearcache/internal/reads/filter"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
+	"github.com/nearcache/nearcache/remote"
 )
 
 const (
 	firstPoll = 2 * time.Millisecond
 	lastPoll  = 50 * time.Millisecond
 	minWindow = 1000
-	// clockSlack is how far the clocks of servers behind one address may differ, beyond a tenth of the TTL.
-	clockSlack = time.Second
 )
 
 // reader takes the steps that package reads asks for, for the keys that the local tier could not answer.
@@ -35,22 +34,21 @@ type reader[K comparable, V any] struct {
 // readRules is for completed options.
 func (o *CacheOptions[K, V]) readRules(onlyCopy string) reads.Rules {
 	rules := reads.Rules{
-		Versioned: o.Version != nil, Strict: o.Admit == AdmitNone, Fence: o.FenceTTL,
+		Versioned: o.Version != nil, Strict: o.Strict, Fence: o.FenceTTL,
 		StaleWhileRevalidate: o.StaleWhileRevalidate, StaleIfError: o.StaleIfError,
-		LongestNotFound: withSlack(max(o.NotFoundTTL, 0)), OnlyCopy: onlyCopy,
+		LongestNotFound: reads.WithSlack(max(o.NotFoundTTL, 0)), OnlyCopy: onlyCopy,
 	}
 	if o.TTLFor == nil { // which may choose any
-		rules.LongestLife = withSlack(time.Duration(float64(o.TTL) * (1 + o.Jitter)))
+		rules.TTL, rules.LongestLife = o.TTL, reads.WithSlack(time.Duration(float64(o.TTL)*(1+o.Jitter)))
 	}
 	return rules
 }
-
-func withSlack(life time.Duration) time.Duration { return life + life/10 + clockSlack }
 
 // begin completes a request that is about to leave the local tier.
 func (rd *reader[K, V]) begin(q *request[K, V], now mono.Time) {
 	q.Rules, q.Began, q.CanLoad, q.InTx, q.Deadline = &rd.rules, now, rd.canLoad(q), q.tx != nil, 0
 	q.Closure, q.WaitUntil, q.waits = q.load != nil, 0, waits{}
+	q.Exact = rd.opts.exact() || q.tracker != nil && q.tracker.Exact
 	if deadline, ok := q.ctx.Deadline(); ok {
 		q.Deadline = now.Add(min(time.Until(deadline), longest))
 	}
@@ -168,7 +166,7 @@ func (rd *reader[K, V]) fail(q *request[K, V], r *read[K, V], err error) {
 // fetch takes the Fetch step. Its sources are a key copy, a replica and the primary, in that order, and each gets the
 // reads for which those before it had no hit. The last two hold the same record, so records.ask tries both.
 func (rd *reader[K, V]) fetch(q *request[K, V], window []*read[K, V]) {
-	if rd.keyCopies == nil {
+	if rd.keyCopies == nil || q.tracker != nil {
 		rd.ask(q, window, reads.Fetch)
 		return
 	}
@@ -213,10 +211,14 @@ func (rd *reader[K, V]) screen(q *request[K, V], r *read[K, V]) reads.Kind {
 		return reads.Excluded
 	default:
 		circle := rd.origin.limiter.Circle(q.ctx, key)
-		if circle == nil {
-			return rd.origin.pace(q, r)
+		if circle != nil {
+			r.err = rd.keys.Errorf("%w", circle)
+			break
 		}
-		r.err = rd.keys.Errorf("%w", circle)
+		if r.err = rd.pausedBy(q, r); r.err != nil {
+			return reads.LoadFailed
+		}
+		return rd.origin.pace(q, r)
 	}
 	return reads.Failed
 }
@@ -234,11 +236,20 @@ func (rd *reader[K, V]) serve(q *request[K, V], r *read[K, V]) bool {
 		}
 	}
 	if keep {
-		rd.copies.keep(&r.target, d, held)
+		rd.copies.keep(&r.target, d, rd.untilReload(q, r), r.set)
 	}
-	r.entry, r.err = Entry[V]{Version: held.Version, Source: SourceRedis, Expired: !fresh}, err
+	r.entry, r.err = Entry[V]{Version: held.Version, Source: SourceRedis, Expired: !fresh && mono.Now() >= held.Expires}, err
 	rd.handOut(q, r, &d)
 	return true
+}
+
+// untilReload ends a value's local copy where the last tenth of its TTL begins, so that some read gets to load it early.
+func (rd *reader[K, V]) untilReload(q *request[K, V], r *read[K, V]) *remote.Value {
+	held := r.state.Value
+	if at := q.ReloadAt(&held); q.Began < at && !r.state.Copied() {
+		held.Expires = at
+	}
+	return &held
 }
 
 // handOut gives a read that has succeeded a value of its own.
@@ -290,7 +301,7 @@ func (rd *reader[K, V]) await(q *request[K, V], due []*read[K, V]) {
 	}
 }
 
-// pause waits a little longer each time, within MaxWait in all.
+// pause waits a little longer each time, and looks again just as MaxWait ends.
 func (rd *reader[K, V]) pause(q *request[K, V], due []*read[K, V]) {
 	if q.WaitUntil == 0 {
 		q.WaitUntil = mono.Now().Add(q.halfOfDeadline(rd.opts.MaxWait))
@@ -305,7 +316,10 @@ func (rd *reader[K, V]) pause(q *request[K, V], due []*read[K, V]) {
 	if retries > 0 {
 		pause = rd.opts.MaxWait >> (reads.LagRetries + 1 - min(retries, reads.LagRetries))
 	}
-	tasks.Sleep(q.ctx, min(pause, mono.Until(q.WaitUntil))) // if the caller gives up, Fetch says so
+	if left := mono.Until(q.WaitUntil); left > 0 || retries > 0 {
+		pause = min(pause, left)
+	}
+	tasks.Sleep(q.ctx, pause) // if the caller gives up, Fetch says so
 	for _, r := range due {
 		rd.note(q, r, reads.Woke)
 	}

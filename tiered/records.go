@@ -78,6 +78,10 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 			r.answer = answer{reads.Covered, floor, online && step == reads.Fetch && rs.fenced(q)}
 		} else if online {
 			query.Rejected, query.Discard, query.HeedsBackoff = state.Rejected, state.Discard, state.DefersToBackoff(&q.Call, began)
+			query.TakesUp = state.TakesUp
+			if r.pinned == nil && step == reads.Fetch && rs.pins(q) {
+				query.States = make([]uint64, len(query.Tokens))
+			}
 			r.answer = answer{kind: reads.Answered, heard: true}
 		} else {
 			r.answer = answer{kind: reads.Unanswered}
@@ -96,6 +100,7 @@ func (rs *records[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.S
 		for _, r := range batch {
 			if r.answer.heard && r.query.Err != nil {
 				r.answer.fail()
+				r.query.States = nil
 			}
 		}
 	}
@@ -117,6 +122,10 @@ func (rs *records[K, V]) send(q *request[K, V], batch []*read[K, V], began mono.
 		s.store.ReadSince(ctx, began, patience, queries)
 	}
 	rs.findMoved(ctx, began, patience, movable)
+	if step == reads.Fetch && rs.pins(q) {
+		rs.pin(ctx, patience-mono.Since(began), q, batch)
+	}
+	rs.verifyRecords(ctx, began, patience, q, batch, step)
 	for _, query := range queries {
 		failure = cmp.Or(failure, query.Err)
 	}

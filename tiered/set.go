@@ -32,7 +32,8 @@ func (s *setter[K, V]) set(ctx context.Context, values iter.Seq2[K, V]) error {
 			bad = cmp.Or(bad, err)
 			continue
 		}
-		if s.opts.Version != nil || !s.hasLoader() { // or nothing orders this value against another writer's
+		// With a loader and no Version, nothing orders this value against another writer's. With DependsOn, nothing says when it was built.
+		if (s.opts.Version != nil || !s.hasLoader()) && s.opts.DependsOn == nil {
 			bad = cmp.Or(bad, s.attach(&w, tenant, key, value))
 		}
 		batch = append(batch, w)

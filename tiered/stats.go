@@ -28,6 +28,9 @@ type Stats struct {
 	Audits, AuditMismatches uint64
 
 	ReplicaHits uint64 // the RedisHits that a replica answered
+
+	DependencyDrops uint64 // values, found in Redis or just loaded, that a write to a dependency had made old
+	ShortDependents uint64 // loaded values that their dependencies made short-lived
 }
 
 // ClientStats is a snapshot of one instance.
@@ -71,6 +74,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		ExpiredReads: n.expired.Load(), BehindReads: n.behind.Load(), FilteredReads: n.filtered.Load(),
 		ShedLoads: n.shed.Load(), TimedOutWaits: n.timedOutWaits.Load(), DecodeErrors: n.decodeErrors.Load(), EncodeErrors: n.encodeErrors.Load(),
 		Audits: n.audits.Load(), AuditMismatches: n.auditMismatches.Load(), ReplicaHits: n.replicaHits.Load(),
+		DependencyDrops: n.dependencyDrops.Load(), ShortDependents: n.shortDependents.Load(),
 	}
 }
 
@@ -118,6 +122,7 @@ type counts struct {
 	loads, loadErrors, shed, refusedFills        atomic.Uint64
 	invalidations, redisErrors, decodeErrors     atomic.Uint64
 	encodeErrors, audits, auditMismatches        atomic.Uint64
+	dependencyDrops, shortDependents             atomic.Uint64
 }
 
 func (n *counts) addRead(source Source, expired, behind bool) {

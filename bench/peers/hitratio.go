@@ -76,7 +76,7 @@ func replayOnTier(trace []string, valueBytes int, localBytes int64) (hitShare, h
 	sketches, tierBytes := admission.Split(localBytes)
 	sketch, tier := sketches.Ranking, local.New(tierBytes, ttl)
 	defer tier.Close()
-	held, top, cache := local.NewCache[string, string](tier), hotkey.NewTop[string](sketches.Deciding), keys.CacheMark("trace")
+	held, top, cache := local.NewCache[string, string](tier, local.Trust{}), hotkey.NewTop[string](sketches.Deciding), keys.CacheMark("trace")
 	for _, key := range trace {
 		hit, now := held.Get(key, "")
 		if hit != nil {

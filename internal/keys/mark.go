@@ -1,6 +1,10 @@
 package keys
 
-import "github.com/cespare/xxhash/v2"
+import (
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
 
 // Mark names something that can be invalidated, the same way on every instance: 48 bits of the hash of its Redis
 // key, 14 bits of the hash of its cache's name, and its kind. Two things that share a mark are dropped together.
@@ -37,3 +41,21 @@ func KeyMark(cache Mark, redisKey string) Mark { return mark(redisKey) | cache&c
 
 // KeyOf reports whether m may name a record of cache.
 func (m Mark) KeyOf(cache Mark) bool { return m&0xffff == cache&cacheMask }
+
+// MarkOf is the mark of a record, or of any copy of a token, from its Redis key alone.
+func (s Service) MarkOf(key string, token bool) Mark {
+	if !token {
+		return KeyMark(CacheMark(s.CacheTokenOf(key)), key)
+	}
+	name := Untagged(key)
+	if s.IsCacheToken(name) {
+		return CacheMark(name)
+	}
+	return GroupMark(name)
+}
+
+// Untagged is the name of a token, given any of its copies. Braces are escaped elsewhere in a key.
+func Untagged(token string) string {
+	name, _, _ := strings.Cut(token, ":{")
+	return name
+}

@@ -86,7 +86,7 @@ func (s *State) unshown(lag Lag, heard Heard, now mono.Time) (at mono.Time) {
 
 // NeedsPrimary reports whether a write may be too recent for a replica of the origin.
 func (s *State) NeedsPrimary(lag Lag, heard Heard, now mono.Time) bool {
-	return s.SawTooOld || s.Trust == Deferred || s.Floor.Set || s.Seen.WroteAt.Within(lag.Fence, now) ||
+	return s.SawTooOld || s.Voided || now < s.Seen.AnnouncedUntil() || s.Trust == Deferred || s.Floor.Set || s.Seen.WroteAt.Within(lag.Fence, now) ||
 		s.Seen.BumpedAt.Within(lag.Fence, now) || s.unshown(lag, heard, now).Within(lag.Fence, now)
 }
 
@@ -99,5 +99,16 @@ func (s *State) Doubt(c *Call, lag Lag, heard Heard, now mono.Time, jitter time.
 	for _, wroteAt := range [...]mono.Time{keyWrite, s.Seen.BumpedAt, s.unshown(lag, heard, now)} {
 		doubt = doubt.And(lag.After(wroteAt, now, jitter))
 	}
+	if now < s.Seen.AnnouncedUntil() {
+		doubt = doubt.And(Doubt{always: now.Add(c.Allowance(lag))})
+	}
 	return doubt
+}
+
+// Allowance is how long a value may be served, from the start of its load, that a commit may already have made old.
+func (r *Rules) Allowance(lag Lag) time.Duration {
+	if r.Strict {
+		return 0
+	}
+	return lag.MaxStaleness
 }

@@ -15,7 +15,7 @@ const (
 	Covered                     // Fetch, Lease: a deferred write covers the key, with Floor, and with Record if Heard
 	Held                        // Fetch: a write that the call's transaction holds covers the key
 	Undecodable                 // ServeFresh, ServeExpired
-	Revalidate                  // ServeExpired: a refresh takes over a copy of the state
+	Revalidate                  // ServeFresh, ServeExpired: a refresh takes over a copy of the state
 	Passed                      // Screen
 	Paced                       // Screen: the origin has lacked such a version lately, so it gets one try
 	Refused                     // Screen: and has been asked too often
@@ -25,9 +25,10 @@ const (
 	NoLoad                      // Load: it could do neither
 	Slow                        // Await: the load has outlasted the caller's patience
 	Loaded                      // Await, LoadAlone: with Result
-	LoadFailed                  // Await, LoadAlone
+	LoadFailed                  // Await, LoadAlone; or Screen, if the key is backing off
 	Voided                      // Await: what the load's caller lent it has changed, so its result may be another key's
 	Orphaned                    // Await: the load is another call's, and serves that call alone or nobody
+	Outrun                      // Await: the load began before the read, and its dependencies may have been written in between
 	Woke                        // Pause
 	Failed                      // any: the caller has given up, or the read can never end
 )

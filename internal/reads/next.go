@@ -18,18 +18,21 @@ func Next(c *Call, s State, e *Event) State {
 	case Answered:
 		s.answered(c, e)
 	case Copied:
-		s.answered(c, e)
 		s.copied = true
+		s.answered(c, e)
 	case Covered:
 		s.covered(c, e)
 	case Unanswered:
-		s.Trust = max(s.Trust, Offline)
+		if s.Trust = max(s.Trust, Offline); s.replacing && e.Now < s.Value.Expires {
+			s.fallBack(c, e.Now, Load) // an early reload is not worth a load that others may be making too
+			break
+		}
 		s.missed(c, e.Now)
 	case Held:
 		s.missed(c, e.Now)
 	case Undecodable:
 		if s.copied {
-			return State{} // that says nothing of the record
+			return State{Hot: s.Hot} // that says nothing of the record
 		}
 		s.Discard, s.Value, s.Revalidate, s.Step = true, remote.Value{}, false, s.ifUndecoded
 		if s.Step == Fetch || s.Step == Lease {
@@ -66,6 +69,9 @@ func Next(c *Call, s State, e *Event) State {
 	case Orphaned:
 		s.orphaned++
 		s.pause(c)
+	case Outrun:
+		s.Outrun = true
+		s.pause(c)
 	case Loaded:
 		s.loaded(c, &e.Result)
 	case Woke:
@@ -81,6 +87,7 @@ func (s *State) answered(c *Call, e *Event) {
 	seen, now := &e.Record, e.Now
 	s.Seen, s.Floor = *seen, seen.FloorAt(now)
 	value := &seen.Value
+	s.turns.note(seen, now)
 	if !s.screened {
 		s.Owed, s.OwedAt, s.heardFirst = s.Floor, now, true
 		if seen.Valid(now) && !value.NotFound && !c.outlives(value, now) {
@@ -91,11 +98,16 @@ func (s *State) answered(c *Call, e *Event) {
 		s.missed(c, now)
 		return
 	}
-	s.Rejected, s.Discard, s.Value = value.ID, c.outlives(value, now), remote.Value{}
+	s.Rejected, s.Discard, s.Value = value.ID, seen.Void || c.outlives(value, now), remote.Value{}
+	s.Voided = s.Voided || seen.Void
 	switch {
 	case c.Hit(seen, now) && !seen.Granted:
-		s.Value, s.ifUndecoded, s.Step = *value, s.Step, ServeFresh
-		return
+		due := s.reloadsEarly(c, now)
+		s.Value, s.replacing = *value, due && (c.StaleWhileRevalidate == 0 || c.Closure)
+		if !s.replacing {
+			s.ifUndecoded, s.Step, s.Revalidate = s.Step, ServeFresh, due
+			return
+		}
 	case s.Discard, !seen.Valid(now):
 	case !c.Accepts(value.Version, value.NotFound):
 		s.SawTooOld = true
@@ -113,6 +125,11 @@ func (s *State) answered(c *Call, e *Event) {
 		s.Value = *value
 	}
 	s.missed(c, now)
+}
+
+// reloadsEarly reports whether a read that has found a fresh value is to load it again, before all its readers miss at once.
+func (s *State) reloadsEarly(c *Call, now mono.Time) bool {
+	return s.Hot && now >= c.ReloadAt(&s.Seen.Value) && !s.screened && !s.copied && !c.InTx && !s.Seen.Leased(now) && !s.Seen.BackingOff(now)
 }
 
 // covered takes no value from Redis, but heeds the writes that it shows.
@@ -143,31 +160,40 @@ func (s *State) missed(c *Call, now mono.Time) {
 // wantLease asks for the lease, unless Redis has just shown that it would not be granted.
 func (s *State) wantLease(c *Call, now mono.Time) {
 	taken := s.Seen.Stamped && s.Seen.Leased(now)
-	if s.Trust != Online || taken || s.Seen.BackingOff(now) && s.DefersToBackoff(c, now) {
+	s.TakesUp = taken && s.waitedOut(c, now) && now >= s.Seen.RetryAt && !s.loadsAnyway(c, now) && (!c.Closure || !s.CanFallBack(c, now))
+	if s.Trust != Online || taken && !s.TakesUp || s.Seen.BackingOff(now) && s.DefersToBackoff(c, now) {
 		s.wantLoad(c, now)
 		return
 	}
 	s.Step = Lease
 }
 
+func (s *State) waitedOut(c *Call, now mono.Time) bool { return c.WaitUntil != 0 && now >= c.WaitUntil }
+
+// loadsAnyway reports whether the holder of the lease is unlikely to leave the read a value.
+func (s *State) loadsAnyway(c *Call, now mono.Time) bool {
+	tooOld := s.SawTooOld && s.waitedOut(c, now) // only a load of its own ends such a read
+	return s.Wary() || s.turns.seen > maxTurns || tooOld || c.Strict && now < s.Seen.AnnouncedUntil()
+}
+
 // wantLoad decides whether the read may start a load. It may always join one that suits it.
 func (s *State) wantLoad(c *Call, now mono.Time) {
-	s.Step, s.Start, s.lastTry = Load, StartAlways, c.WaitUntil != 0 && now >= c.WaitUntil
+	s.Step, s.Start, s.lastTry = Load, StartAlways, s.waitedOut(c, now)
 	switch online := s.Trust == Online; {
 	case online && s.Seen.Granted:
 	case c.Refresh:
 		s.Start = StartNever
 	case !online:
-		if c.Strict && !s.lastTry && !s.Wary() && !c.hurried(now) {
+		if c.Exact && !s.lastTry && !s.Wary() && !c.hurried(now) {
 			s.Start = StartIfFirst // reads that arrive during a load share the next one, if they have time for both
 		}
-	case !s.lastTry && !s.Wary():
-		s.Start = StartNever // another instance is loading
+	case !s.loadsAnyway(c, now) && (!s.lastTry || s.Seen.Stamped && s.Seen.Leased(now)):
+		s.Start = StartNever // another instance is loading, and if that is slow another has taken it up
 	case s.Seen.Nonce == "" || !s.Seen.Stamped:
 		s.Trust = Offline // there is no lease to load under
 	}
 	// A closure would keep its read waiting, so it leaves a slow origin to the holder of the lease.
-	slow := c.Closure && s.lastTry && !s.Seen.Granted && s.Seen.Leased(now)
+	slow := (c.Closure || s.Start == StartNever) && s.lastTry && !s.Seen.Granted && s.Seen.Leased(now)
 	if s.Trust == Online && (s.Seen.BackingOff(now) || slow) && !c.Refresh {
 		s.fallBack(c, now, Load)
 	}

@@ -39,6 +39,8 @@ func leased(r *remote.View)     { r.Nonce, r.LeaseUntil = "n", future }
 func granted(r *remote.View)    { leased(r); r.Granted = true }
 func backingOff(r *remote.View) { r.Nonce, r.RetryAt = "n", future }
 
+func takenUp(r *remote.View) { r.RetryAt = now + second }
+
 func floor(version int64) change {
 	return func(r *remote.View) { r.Floor, r.FloorUntil = remote.Floor{Set: true, Version: version}, future }
 }
@@ -83,8 +85,8 @@ func TestNext(t *testing.T) {
 		ifError     = func(c *Call) { c.StaleIfError = time.Minute }
 		atLeast6    = func(c *Call) { c.AtLeast, c.HasAtLeast = 6, true }
 		waitedOut   = func(c *Call) { c.WaitUntil = now }
-		strict      = func(c *Call) { c.Strict = true }
-		hurried     = func(c *Call) { c.Strict, c.Deadline = true, now+second }
+		strict      = func(c *Call) { c.Exact = true }
+		hurried     = func(c *Call) { c.Exact, c.Deadline = true, now+second }
 		refresh     = func(c *Call) { c.Refresh = true }
 		inTx        = func(c *Call) { c.InTx, c.StaleWhileRevalidate = true, time.Minute }
 		closure     = func(c *Call) { c.Closure, c.StaleWhileRevalidate = true, time.Minute }
@@ -110,26 +112,29 @@ func TestNext(t *testing.T) {
 		history []Event
 		want    outcome
 	}{
-		"a read begins with Fetch":    {nil, nil, outcome{Step: Fetch}},
-		"a hit":                       {nil, []Event{answer(fresh)}, outcome{Step: ServeFresh}},
-		"a miss":                      {nil, []Event{answer()}, outcome{Step: Screen}},
-		"a bumped value is a miss":    {nil, []Event{answer(fresh, bumped)}, outcome{Step: Screen}},
-		"an expired value is a miss":  {nil, []Event{answer(expired)}, outcome{Step: Screen}},
-		"a miss with no loader":       {noLoader, []Event{answer()}, outcome{Step: Miss}},
-		"an outage with no loader":    {noLoader, []Event{is(Unanswered)}, outcome{Step: Miss, Trust: Offline}},
-		"the filter ends a miss":      {nil, []Event{answer(), is(Excluded)}, outcome{Step: Absent}},
-		"the caller gives up":         {nil, []Event{answer(), is(Failed)}, outcome{Step: Fail}},
-		"a miss wants the lease":      {nil, []Event{answer(), is(Passed)}, outcome{Step: Lease}},
-		"the lease finds a value":     {nil, []Event{answer(), is(Passed), answer(fresh)}, outcome{Step: ServeFresh}},
-		"its holder starts a load":    {nil, loading()[:3], outcome{Step: Load, Start: StartAlways}},
-		"and serves it":               {nil, then(loading(), gave(5)), outcome{Step: ServeLoaded, Start: StartAlways}},
-		"or its error":                {nil, then(loading(), is(LoadFailed)), outcome{Step: Fail, Start: StartAlways}},
-		"a taken lease is not asked":  {nil, []Event{answer(leased), is(Passed)}, outcome{Step: Load, Start: StartNever}},
-		"unless tokens are missing":   {nil, []Event{answer(leased, noTokens), is(Passed)}, outcome{Step: Lease}},
-		"another's load is waited on": {nil, []Event{answer(leased), is(Passed), is(NoLoad)}, outcome{Step: Pause}},
-		"then it is screened no more": {nil, []Event{answer(leased), is(Passed), is(NoLoad), is(Woke), answer()}, outcome{Step: Lease}},
-		"after MaxWait it loads too":  {waitedOut, []Event{answer(leased), is(Passed)}, outcome{Step: Load, Start: StartAlways}},
-		"offline, if it got no lease": {waitedOut, []Event{answer(), is(Passed), answer()}, outcome{Step: Load, Trust: Offline, Start: StartAlways}},
+		"a read begins with Fetch":            {nil, nil, outcome{Step: Fetch}},
+		"a hit":                               {nil, []Event{answer(fresh)}, outcome{Step: ServeFresh}},
+		"a miss":                              {nil, []Event{answer()}, outcome{Step: Screen}},
+		"a bumped value is a miss":            {nil, []Event{answer(fresh, bumped)}, outcome{Step: Screen}},
+		"an expired value is a miss":          {nil, []Event{answer(expired)}, outcome{Step: Screen}},
+		"a miss with no loader":               {noLoader, []Event{answer()}, outcome{Step: Miss}},
+		"an outage with no loader":            {noLoader, []Event{is(Unanswered)}, outcome{Step: Miss, Trust: Offline}},
+		"the filter ends a miss":              {nil, []Event{answer(), is(Excluded)}, outcome{Step: Absent}},
+		"the caller gives up":                 {nil, []Event{answer(), is(Failed)}, outcome{Step: Fail}},
+		"a miss wants the lease":              {nil, []Event{answer(), is(Passed)}, outcome{Step: Lease}},
+		"the lease finds a value":             {nil, []Event{answer(), is(Passed), answer(fresh)}, outcome{Step: ServeFresh}},
+		"its holder starts a load":            {nil, loading()[:3], outcome{Step: Load, Start: StartAlways}},
+		"and serves it":                       {nil, then(loading(), gave(5)), outcome{Step: ServeLoaded, Start: StartAlways}},
+		"or its error":                        {nil, then(loading(), is(LoadFailed)), outcome{Step: Fail, Start: StartAlways}},
+		"a taken lease is not asked":          {nil, []Event{answer(leased), is(Passed)}, outcome{Step: Load, Start: StartNever}},
+		"unless tokens are missing":           {nil, []Event{answer(leased, noTokens), is(Passed)}, outcome{Step: Lease}},
+		"another's load is waited on":         {nil, []Event{answer(leased), is(Passed), is(NoLoad)}, outcome{Step: Pause}},
+		"then it is screened no more":         {nil, []Event{answer(leased), is(Passed), is(NoLoad), is(Woke), answer()}, outcome{Step: Lease}},
+		"after MaxWait it asks to take it up": {waitedOut, []Event{answer(leased), is(Passed)}, outcome{Step: Lease}},
+		"and then loads too":                  {waitedOut, []Event{answer(leased), is(Passed), answer(granted, takenUp)}, outcome{Step: Load, Start: StartAlways}},
+		"unless another was first":            {waitedOut, []Event{answer(leased), is(Passed), answer(leased, takenUp)}, outcome{Step: Load, Start: StartNever}},
+		"or has done so lately":               {waitedOut, []Event{answer(leased, takenUp), is(Passed)}, outcome{Step: Load, Start: StartNever}},
+		"offline, if it got no lease":         {waitedOut, []Event{answer(), is(Passed), answer()}, outcome{Step: Load, Trust: Offline, Start: StartAlways}},
 
 		"without Redis it skips Lease":   {nil, []Event{is(Unanswered), is(Passed)}, outcome{Step: Load, Trust: Offline, Start: StartAlways}},
 		"so does a deferred write":       {nil, []Event{is(Covered), is(Passed)}, outcome{Step: Load, Trust: Deferred, Start: StartAlways}},
@@ -197,7 +202,7 @@ func TestNext(t *testing.T) {
 		"a closure replaces an expired value itself": {closure, loading(expired), outcome{Step: Await, Start: StartAlways}},
 		"unless another read is at it":               {closure, []Event{answer(expired), is(Passed), answer(expired, leased)}, outcome{Step: ServeExpired}},
 		"and falls back on that value":               {closure, then(loading(expired), is(LoadFailed)), outcome{Step: ServeExpired, Start: StartAlways}},
-		"it is not run beside a slow load":           {slowClosure, []Event{answer(expired, leased), is(Passed)}, outcome{Step: ServeExpired, Start: StartAlways}},
+		"it is not run beside a slow load":           {slowClosure, []Event{answer(expired, leased), is(Passed)}, outcome{Step: ServeExpired, Start: StartNever}},
 		"an orphaned read waits for the next load":   {nil, orphaned, outcome{Step: Load, Start: StartNever}},
 		"but not for ever":                           {nil, then(orphaned, is(Joined), is(Orphaned), is(Woke), answer(leased)), outcome{Step: Load, Start: StartAlways}},
 

@@ -16,6 +16,7 @@
 package reads
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -37,7 +38,7 @@ const (
 	// A read ends with one of these, unless the first two cannot decode their value.
 
 	ServeFresh   // Value
-	ServeExpired // Value
+	ServeExpired // Value, in place of a load; after an early reload it may not have expired yet
 	ServeLoaded  // what its load gave
 	Absent       // the filter says that there is no such key
 	Miss         // nothing is cached, and there is no loader
@@ -70,7 +71,8 @@ const (
 // Rules is what a cache's options say of its reads.
 type Rules struct {
 	Versioned            bool
-	Strict               bool // AdmitNone
+	Strict               bool
+	TTL                  time.Duration // of a value that has no Life of its own; zero if TTLFor may have chosen another
 	Fence                time.Duration
 	StaleWhileRevalidate time.Duration
 	StaleIfError         time.Duration
@@ -93,6 +95,7 @@ type Call struct {
 	Closure    bool // its loader is its own, and ends with it
 	InTx       bool // its loader may see rows that are not committed
 	Refresh    bool // nobody waits for it: it is there to replace an expired value
+	Exact      bool // it gets nothing old once a write has returned, on any instance
 }
 
 // Accepts reports whether a version is new enough for the call.
@@ -122,7 +125,22 @@ func (c *Call) outlives(value *remote.Value, now mono.Time) bool {
 	if value.NotFound {
 		longest = c.LongestNotFound
 	}
+	if value.Life != 0 {
+		longest = WithSlack(value.Life)
+	}
 	return c.CanLoad && longest != 0 && value.ID != "" && value.Expires > now.Add(longest)
+}
+
+// WithSlack allows for the clocks of servers behind one address, which may differ by a second and a tenth of a life.
+func WithSlack(life time.Duration) time.Duration { return life + life/10 + time.Second }
+
+// ReloadAt is when the last tenth of a value's TTL begins, in which one read of a hot key loads it again. It is when the value
+// expires, if it is not one to load early.
+func (c *Call) ReloadAt(value *remote.Value) mono.Time {
+	if !c.CanLoad || value.Short || value.NotFound || value.Schema == c.OnlyCopy {
+		return value.Expires
+	}
+	return value.Expires.Add(-cmp.Or(value.Life, c.TTL) / 10)
 }
 
 // hurried reports whether the call has waited so much of its time that it had better keep the rest for a load.
@@ -146,20 +164,46 @@ type State struct {
 	Rejected string
 	Discard  bool // Rejected is of no use, and must not stand in the way of a fill
 
+	Hot bool // its key is read often here; set before its first step
+
 	Start       Start
+	TakesUp     bool // for Lease: the key's load is slow, and this read asks to be the one that loads beside it
+	Outrun      bool // a load that began before it has not done for it, because of that load's dependencies
+	Voided      bool // it has met a value whose dependency has been written
 	SawTooOld   bool // something older than wanted has turned up, so only the origin's primary will do
 	Retries     int  // loads that were too old
 	OriginLags  bool // the last of them came from the primary, so the next had better wait
 	Behind      bool // for ServeLoaded and TooOld: the load's version is below Owed
-	Revalidate  bool // for ServeExpired: nobody is replacing the value yet
-	replacing   bool // Value is within StaleWhileRevalidate, and the read's own closure is to replace it
-	orphaned    int  // loads that it has waited for in vain
+	Revalidate  bool // for ServeFresh and ServeExpired: the value is due for a load, and nobody has started one
+	replacing   bool // Value may still be served, and the read is to replace it if nobody else does
+	turns       turns
+	orphaned    int // loads that it has waited for in vain
 	screened    bool
 	copied      bool // Value is a key copy's, and the record has not been read
 	heardFirst  bool // Owed has the record's floor; if not, that of its load stands in
 	lastTry     bool // MaxWait was over when it joined its load
 	ifUndecoded Step // what follows if an expired value cannot stand in after all
 }
+
+// turns counts the leases of others that a read has waited for.
+type turns struct {
+	last mono.Time // the end of the latest, which tells it from others
+	seen int
+}
+
+// maxTurns is how many leases a read waits out. If none has left it a value, the key is written too often to be stored, or is
+// not cached at all, and instances that took turns would each wait for all the others' loads.
+const maxTurns = 2
+
+func (t *turns) note(seen *remote.View, now mono.Time) {
+	const clockWobble = time.Millisecond // each reply may be read by a slightly better clock
+	if seen.Leased(now) && !seen.Granted && seen.LeaseUntil.Sub(t.last).Abs() >= clockWobble {
+		t.last, t.seen = seen.LeaseUntil, t.seen+1
+	}
+}
+
+// Copied reports whether Value is a key copy's.
+func (s *State) Copied() bool { return s.copied }
 
 // Wary reports whether the read has waited in vain for so many of other calls' loads that it now loads for itself.
 func (s *State) Wary() bool { return s.orphaned >= maxOrphaned }
@@ -170,7 +214,7 @@ func (s *State) CanFallBack(c *Call, now mono.Time) bool {
 	if s.replacing {
 		window = max(window, c.StaleWhileRevalidate)
 	}
-	return s.Value.ID != "" && now < min(s.Value.Ends, s.Value.Expires.Add(window))
+	return s.Value.ID != "" && (window > 0 || s.replacing) && now < min(s.Value.Ends, s.Value.Expires.Add(window))
 }
 
 // DefersToBackoff reports whether the read can do without a load, and so starts none soon after one has failed.

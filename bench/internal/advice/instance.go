@@ -65,7 +65,7 @@ func newInstance(s Setting, valueSize int) *instance {
 		Setting: s, valueBytes: value.Allocation(int64(valueSize)),
 		tier: local.New(tierBytes, time.Second), sketch: sketches.Deciding, ends: map[uint32]time.Duration{},
 	}
-	in.held, in.top = local.NewCache[string, origin.Value](in.tier), hotkey.NewTop[uint32](in.sketch)
+	in.held, in.top = local.NewCache[string, origin.Value](in.tier, local.Trust{}), hotkey.NewTop[uint32](in.sketch)
 	if s.Admit == tiered.AdmitAll {
 		in.sketch = sketches.Ranking
 	}

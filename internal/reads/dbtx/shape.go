@@ -12,8 +12,7 @@ package dbtx
 import (
 	"context"
 	"reflect"
-
-	"github.com/puzpuzpuz/xsync/v4"
+	"sync"
 )
 
 // reach is how many pointers and fields may lie between a context's value and a transaction. GORM's takes four.
@@ -61,18 +60,20 @@ type typeWithin struct {
 	steps int
 }
 
-var verdicts = xsync.NewMap[typeWithin, bool]()
+// verdicts has a bool for each typeWithin. It lasts as long as the process, so it must not use a sync.Cond as xsync's maps do:
+// one that is touched in two tests' synctest bubbles is a fatal error.
+var verdicts sync.Map
 
 // mayHold reports whether a value of some type can be a transaction, or lead to one within so many steps.
 func mayHold(t reflect.Type, steps int) bool {
 	if steps < 0 {
 		return false
 	}
-	may, known := verdicts.Load(typeWithin{t, steps})
-	if !known {
-		may = isTx(t) || mayLeadOn(t, steps)
-		verdicts.Store(typeWithin{t, steps}, may)
+	if may, known := verdicts.Load(typeWithin{t, steps}); known {
+		return may.(bool)
 	}
+	may := isTx(t) || mayLeadOn(t, steps)
+	verdicts.Store(typeWithin{t, steps}, may)
 	return may
 }
 

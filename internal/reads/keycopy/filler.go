@@ -92,7 +92,7 @@ func (f *Filler) fill(ctx context.Context, wants []Want, until mono.Time) {
 		// What is known of the clock of the copy's shard may be ahead by as long as the lease took.
 		ends := min(record.Value.Expires, until, leased.Add(f.Life)).Add(-leased.Sub(asked))
 		if fill := fills[i]; q.Err == nil && record.Valid(now) && now < ends {
-			fill.Payload = remote.Payload{Bytes: record.Value.Bytes, NotFound: record.Value.NotFound, Life: ends.Sub(now), Limit: ends}
+			fill.Payload = remote.Payload{Bytes: record.Value.Bytes, NotFound: record.Value.NotFound, Life: ends.Sub(now), Limit: ends, Details: record.Value.Details}
 			fill.Versioned, fill.Version, fill.Failed = f.Versioned, record.Value.Version, false
 		}
 	}

@@ -3,6 +3,7 @@ package loads
 import (
 	"context"
 	"sync/atomic"
+	"time"
 )
 
 // call is what a loader's context says of the loader call that it serves.
@@ -15,6 +16,7 @@ type call struct {
 	heeded  *atomic.Bool  // of its batch; nil if it has none
 	lent    chan struct{} // full while another call runs on its permit, and once it has given that up
 	ended   atomic.Bool
+	life    atomic.Pointer[time.Duration] // nil unless its loader has chosen one
 }
 
 type callKey struct{}
@@ -55,6 +57,21 @@ func Heed(ctx context.Context) {
 	if c := callOf(ctx); c != nil && c.heeded != nil {
 		c.heeded.Store(true)
 	}
+}
+
+// ChooseLife notes the TTL of what the loader of ctx returns. It does nothing outside a loader.
+func ChooseLife(ctx context.Context, life time.Duration) {
+	if c := callOf(ctx); c != nil {
+		c.life.Store(&life)
+	}
+}
+
+// ChosenLife is nil unless the loader of ctx has called ChooseLife.
+func ChosenLife(ctx context.Context) *time.Duration {
+	if c := callOf(ctx); c != nil {
+		return c.life.Load()
+	}
+	return nil
 }
 
 // vacate releases the call's permit, once no other call runs on it.

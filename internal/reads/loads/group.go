@@ -29,7 +29,6 @@ type Options struct {
 	Limiter *Limiter
 	Timeout time.Duration // of a batch, its wait for a permit included
 
-	Strict       bool // AdmitNone
 	MaxStaleness time.Duration
 	Tier         *local.Tier
 }

@@ -26,12 +26,12 @@ func (g gated) Load(ctx context.Context, _ *Batch[struct{}], permit *Permit) {
 
 func TestKeyWhoseLoadersHangHoldsUpNoOtherBusyKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := NewGroup[struct{}](Options{Limiter: NewLimiter(64, tasks.NewGroup()), Timeout: time.Hour, Strict: true})
+		g := NewGroup[struct{}](Options{Limiter: NewLimiter(64, tasks.NewGroup()), Timeout: time.Hour})
 		// Each call may share no load that has begun.
 		read := func(work gated, keys ...string) []*Load[struct{}] {
 			var wants []Want
 			for _, key := range keys {
-				wants = append(wants, Want{Key: key, Began: mono.Now().Add(time.Hour), State: &reads.State{Trust: reads.Offline, Start: reads.StartAlways}})
+				wants = append(wants, Want{Exact: true, Key: key, Began: mono.Now().Add(time.Hour), State: &reads.State{Trust: reads.Offline, Start: reads.StartAlways}})
 			}
 			defer synctest.Wait()
 			return g.Enter(wants, len(keys), work)

@@ -45,6 +45,7 @@ type Want struct {
 	State *reads.State
 	Terms Terms // of a load of its own
 	Keep  bool  // it has earned a local copy
+	Exact bool  // as in its reads.Call
 
 	Started bool // set by Enter: its load is a new one, and runs its own call's Work
 }
@@ -92,6 +93,8 @@ func useful(w *Want, load *Terms, p progress) bool {
 	switch {
 	case ends != 0 && w.Began >= ends:
 		return false // its value will have expired
+	case s.Outrun && p.began <= w.Began:
+		return false // it may be outrun again
 	case s.Retries > 0 && (p.loaded || s.SawTooOld && !p.primary):
 		return false // it may be the load that was too old, or no better
 	case w.granted():
@@ -108,7 +111,7 @@ func (o *Options) missesNoWrite(w *Want, load *Terms, p progress) bool {
 		return true
 	case w.State.Trust == reads.Online:
 		return load.Online() && load.Lease == w.Terms.Lease
-	case o.Strict:
+	case w.Exact:
 		return false // its promise has no MaxStaleness to fall back on
 	default:
 		return w.Began.Sub(load.Ticket.At) < o.MaxStaleness && o.Tier.Valid(load.Ticket, load.Marks...)

@@ -1,0 +1,131 @@
+package tiered
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/deps"
+	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/remote"
+)
+
+// A read is tracked if a loader makes it. It goes past the local tier, key copies and replicas, to get the value together with
+// the state of its record and tokens, and tells the loader's Tracker of both.
+
+// pins reports whether the call's reads are to get those states.
+func (p *parts[K, V]) pins(q *request[K, V]) bool {
+	return q.tracker != nil && q.tracker.Checker == &p.checker
+}
+
+// skipsCopies reports whether the call is tracked, and must ask Redis. The loader of a value that cannot reach Redis anyway
+// may take local copies, which shield the origin in an outage.
+func (p *parts[K, V]) skipsCopies(q *request[K, V]) bool {
+	return q.tracker != nil && (q.tracker.Online || q.tracker.Exact || !p.pins(q))
+}
+
+// pin follows a Fetch. It notes the states that each read sees first: a later write then voids what is built, whichever
+// value the read ends with.
+func (rs *records[K, V]) pin(ctx context.Context, patience time.Duration, q *request[K, V], batch []*read[K, V]) {
+	var first []*read[K, V]
+	var queries []*remote.Query
+	for _, r := range batch {
+		if r.state.Step == reads.Fetch && r.pinned == nil && r.answer.kind == reads.Answered && r.query.Err == nil {
+			first, queries = append(first, r), append(queries, &r.query)
+		}
+	}
+	if len(first) == 0 {
+		return
+	}
+	rs.service.store.Pin(ctx, patience, q.tracker.Life, queries)
+	for _, r := range first {
+		if r.query.Err == nil {
+			r.pinned = statesOf(r.query.Key, r.query.Generation(), r.query.Tokens, r.query.States)
+		}
+		r.query.States = nil // a load gets a copy of the query
+	}
+	// It must join no load that began before then, which may have missed a write that the states have seen.
+	q.Began = mono.Now()
+}
+
+// statesOf takes nil states for ones that are not known.
+func statesOf(record string, generation uint64, tokens []string, states []uint64) []deps.Dep {
+	all := append(make([]deps.Dep, 0, 1+len(tokens)), deps.Dep{Key: record, State: generation})
+	for i, token := range tokens {
+		if all = append(all, deps.Dep{Key: token, Token: true}); states != nil {
+			all[1+i].State = states[i]
+		}
+	}
+	return all
+}
+
+// track tells the call's Tracker of reads that have ended.
+func (p *parts[K, V]) track(q *request[K, V], ended []*read[K, V]) {
+	p.noteReads(q, func(got *deps.Reads) (tenant string) {
+		for _, r := range ended {
+			tenant = cmp.Or(tenant, p.trackRead(q, r, got))
+		}
+		return tenant
+	})
+}
+
+// trackCopy is track for a local hit.
+func (p *parts[K, V]) trackCopy(q *request[K, V], hit *localCopy[K, V]) {
+	marks, until := p.copies.held.Grounds(hit)
+	p.noteReads(q, func(got *deps.Reads) string {
+		got.AddMarks(marks)
+		got.EndBy(until)
+		return ""
+	})
+}
+
+// noteReads takes add, which returns the tenant that a global value among the reads was for, if there is one.
+func (p *parts[K, V]) noteReads(q *request[K, V], add func(*deps.Reads) (tenant string)) {
+	tenant := q.tenant
+	q.tracker.Note(func(got *deps.Reads) {
+		tenant = cmp.Or(add(got), tenant)
+		got.Loose = got.Loose || !p.opts.Strict || !p.pins(q)
+	})
+	if tenant != "" && q.tracker.Inherited(q.ctx, p.service.opts.Tenant) {
+		q.tracker.Note(func(got *deps.Reads) {
+			got.Bind(tenant)
+			got.Private = got.Private || !p.pins(q) // the load's own client may know other tenants, or none
+		})
+	}
+}
+
+func (p *parts[K, V]) trackRead(q *request[K, V], r *read[K, V], got *deps.Reads) (tenant string) {
+	answered := r.err == nil || r.err == ErrMiss || errors.Is(r.err, ErrNotFound) //nolint:errorlint // a loader's wrapped ErrMiss is a failure
+	got.Doubtful = got.Doubtful || !answered || r.entry.Behind || r.entry.Expired || r.entry.Offline || !p.pins(q)
+
+	set, proof := r.set, (*deps.Proof)(nil)
+	if r.state.Step == reads.ServeFresh || r.state.Step == reads.ServeExpired {
+		if r.state.Value.Short {
+			got.EndBy(r.state.Value.Expires)
+		}
+	} else if set = nil; r.result != nil {
+		got.EndBy(r.result.shortUntil)
+		got.Private = got.Private || r.result.private || q.InTx // it may show rows that are never committed
+		if proof = r.result.proof; proof != nil {
+			set = &proof.Set
+		}
+	}
+	if p.pins(q) {
+		if r.pinned == nil {
+			r.pinned = statesOf(r.query.Key, 0, p.service.store.Place(r.query.Key, r.namespaces), nil)
+		}
+		for _, d := range r.pinned {
+			got.Add(d)
+		}
+		got.AddProof(proof)
+		got.AddSet(set)
+	} else if proof != nil {
+		got.EndBy(proof.Ends)
+	}
+	if set == nil {
+		return ""
+	}
+	return set.Tenant
+}
