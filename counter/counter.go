@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/big"
 	"sync"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -30,10 +31,11 @@ type Counter[K comparable] struct {
 	sender *sender[K]
 	saver  *saver[K]
 
-	stop     context.CancelFunc
-	running  sync.WaitGroup
-	shutdown sync.Once
-	ended    error // Shutdown's result
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	ending  atomic.Bool
+	ended   chan struct{}
+	result  error // of Shutdown, once ended is closed
 }
 
 // New starts a counter, without waiting for Redis. End it with [Counter.Shutdown].
@@ -50,7 +52,7 @@ func start[K comparable](rdb redis.UniversalClient, opts Options[K], pace timing
 	if err := errors.Join(err, keyErr); err != nil {
 		return nil, fmt.Errorf("counter %q: %w", opts.Name, err)
 	}
-	c := &Counter[K]{report: newReport(opts.Service, opts.Name, opts.Logger)}
+	c := &Counter[K]{report: newReport(opts.Service, opts.Name, opts.Logger), ended: make(chan struct{})}
 	c.table = newTable(spelling, opts.MaxKeys)
 	c.member = newMember(newStore(rdb, opts.Service, opts.Name, pace.call), c.report)
 	c.saver = newSaver(c.member, spelling, opts, pace)
@@ -111,7 +113,7 @@ func (c *Counter[K]) pending(ctx context.Context, key K) (int64, error) {
 			continue
 		}
 		sum := new(big.Int)
-		for _, n := range []int64{held.open, held.sealed, unsent[0], unsent[1]} {
+		for _, n := range append(held.sums, unsent[:]...) {
 			sum.Add(sum, big.NewInt(n))
 		}
 		if !sum.IsInt64() {
@@ -126,22 +128,45 @@ func (c *Counter[K]) pending(ctx context.Context, key K) (int64, error) {
 //
 // Its error wraps [ErrDropped], and names the keys whose adds Redis had not confirmed. Counts that are in Redis but
 // could not be saved are no error: any other instance, or the next to start, saves them.
+//
+// A later call waits for the first, until its own ctx ends, and returns the same result.
 func (c *Counter[K]) Shutdown(ctx context.Context) error {
-	c.shutdown.Do(func() {
-		c.table.close()
-		err := c.sender.sync(ctx)
-		if err == nil {
-			c.saver.finish(ctx)
-		}
-		c.stop()
-		c.running.Wait()
-		if count, first := c.sender.unconfirmed(); count > 0 {
-			c.ended = c.report.wrap(fmt.Errorf("%w: Redis had not confirmed those of %d keys, such as %q: %w", ErrDropped, count, first, err))
-		} else if ctx.Err() == nil && c.member.token() != "" && c.sender.check(ctx) == nil {
-			c.member.leave(ctx)
-		}
-	})
-	return c.ended
+	if c.ending.CompareAndSwap(false, true) {
+		c.result = c.report.wrap(c.shutdown(ctx))
+		close(c.ended)
+	}
+	select {
+	case <-c.ended:
+	case <-ctx.Done():
+	}
+	select {
+	case <-c.ended:
+		return c.result
+	default:
+		return c.report.wrap(fmt.Errorf("an earlier Shutdown is still at work: %w", ctx.Err()))
+	}
+}
+
+func (c *Counter[K]) shutdown(ctx context.Context) error {
+	c.table.close()
+	err := c.sender.sync(ctx)
+
+	// Another instance can do all that is left, so it is not worth a second wait for a silent Redis.
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	c.member.onSilence.Store(&giveUp)
+	if err == nil {
+		c.saver.finish(ctx)
+	}
+	c.stop()
+	c.running.Wait()
+	if count, first := c.sender.unconfirmed(); count > 0 {
+		return fmt.Errorf("%w: Redis had not confirmed those of %d keys, such as %q: %w", ErrDropped, count, first, err)
+	}
+	if ctx.Err() == nil && c.member.token() != "" && c.sender.check(ctx) == nil {
+		c.member.leave(ctx)
+	}
+	return nil
 }
 
 // Stats reads the counter's own figures, without I/O.

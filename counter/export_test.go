@@ -27,10 +27,12 @@ func (c *Counter[K]) Hurry() { c.saver.hurry() }
 
 // Kill stops the instance where it is, with no last word to Redis.
 func (c *Counter[K]) Kill() {
-	c.shutdown.Do(func() {
+	if c.ending.CompareAndSwap(false, true) {
 		c.stop()
 		c.running.Wait()
-	})
+		close(c.ended)
+	}
+	<-c.ended
 }
 
 // Known is the number of keys in memory.

@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"sync"
+	"os"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // Redis forgets a member that it has not heard from for this long, so that crashed instances do not pile up.
@@ -18,8 +20,10 @@ type member struct {
 	store  *store
 	report *report
 
-	joining sync.Mutex // lets the sender and the saver share one entry
+	joining *semaphore.Weighted // lets the sender and the saver share one entry
 	current atomic.Pointer[membership]
+
+	onSilence atomic.Pointer[context.CancelFunc] // if set, it is called when Redis does not answer
 }
 
 // membership lasts from a join until Redis loses the entry.
@@ -35,7 +39,9 @@ type membership struct {
 // now is Redis's time. Some servers refuse TIME in a script, and an instance's wall clock may be anywhere.
 func (m *membership) now() time.Time { return m.redisTime.Add(time.Since(m.joined)) }
 
-func newMember(s *store, r *report) *member { return &member{store: s, report: r} }
+func newMember(s *store, r *report) *member {
+	return &member{store: s, report: r, joining: semaphore.NewWeighted(1)}
+}
 
 // token is empty until the instance has joined.
 func (m *member) token() string {
@@ -54,6 +60,9 @@ func (m *member) do(ctx context.Context, command func(*membership) error) error 
 	if err != nil && ctx.Err() == nil && !errors.Is(err, errRedisFull) {
 		m.report.redisErrors.Add(1)
 	}
+	if giveUp := m.onSilence.Load(); giveUp != nil && (errors.Is(err, errSilent) || os.IsTimeout(err)) {
+		(*giveUp)()
+	}
 	return err
 }
 
@@ -71,8 +80,10 @@ func (m *member) try(ctx context.Context, command func(*membership) error) error
 }
 
 func (m *member) join(ctx context.Context) (*membership, error) {
-	m.joining.Lock()
-	defer m.joining.Unlock()
+	if err := m.joining.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer m.joining.Release(1)
 	if current := m.current.Load(); current != nil {
 		return current, nil
 	}

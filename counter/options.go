@@ -16,14 +16,15 @@ type Options[K comparable] struct {
 
 	// Save adds a batch's deltas to the database. It must record the ID in the same transaction, and return nil
 	// without adding if the ID is there already. A batch is offered until Save returns nil, on this instance or
-	// another, and later batches wait for it. The context ends after 30 seconds.
+	// another. One that has failed for 10 seconds is set aside, so that later batches go on, and may be saved after
+	// them. The context ends after 30 seconds.
 	Save func(ctx context.Context, batch Batch[K]) error
 
 	// SaveEvery is how often the fleet saves what Redis holds. The default is 5 seconds.
 	SaveEvery time.Duration
 
-	// MaxKeys bounds the keys whose adds wait in this instance, and also those that wait in Redis. A key counts once
-	// more for each 256 bytes of its length. The default is 1,000,000.
+	// MaxKeys bounds the keys whose adds wait in this instance, those that wait in Redis, and those that are set
+	// aside there, each apart. A key counts once more for each 256 bytes of its length. The default is 1,000,000.
 	MaxKeys int
 
 	// Logger hears of outages, failed saves and data that Redis has lost. The default is [slog.Default].

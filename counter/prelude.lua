@@ -26,6 +26,19 @@ end
 
 local function spellMember(m) return table.concat({m.seen, m.seq, m.offered, m.refused}, '|') end
 
+-- readAside reads what aside.lua keeps of all the batches that are set aside.
+local function readAside(raw)
+  local a = {}
+  a.held, a.credit, a.class, a.cursor = string.match(raw or '0|0|open|0', '^(%d+)|(%d+)|(%a+)|(%d+)$')
+  a.held, a.credit = tonumber(a.held), tonumber(a.credit)
+  return a
+end
+
+-- readNote returns a key's class, and its delta in each of those batches, as in '(5)(-1)'.
+local function readNote(key)
+  return string.match(redis.call('HGET', hash, '?' .. key) or 'open', '^(%a+)(.*)$')
+end
+
 -- weight is what a key counts for in a bound, as in key.go.
 local function weight(key) return 1 + math.floor(#key / 256) end
 

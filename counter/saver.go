@@ -24,6 +24,7 @@ type saver[K comparable] struct {
 	spelling spelling[K]
 	save     func(context.Context, Batch[K]) error
 	every    time.Duration
+	bound    int
 	pace     timing
 
 	wake, finishing, stopped chan struct{}
@@ -32,11 +33,14 @@ type saver[K comparable] struct {
 	beat   string    // as last seen
 	beatAt time.Time // when it was first seen
 	saved  string    // the ID of a batch that Redis may not know to be saved
+
+	anyAside bool      // Redis may hold batches that are set aside
+	retryAt  time.Time // none of those is offered before this
 }
 
 func newSaver[K comparable](m *member, s spelling[K], opts Options[K], pace timing) *saver[K] {
 	return &saver[K]{
-		member: m, spelling: s, save: opts.Save, every: opts.SaveEvery, pace: pace,
+		member: m, spelling: s, save: opts.Save, every: opts.SaveEvery, bound: opts.MaxKeys, pace: pace, anyAside: true,
 		wake: make(chan struct{}, 1), finishing: make(chan struct{}), stopped: make(chan struct{}),
 	}
 }
@@ -102,25 +106,32 @@ func (s *saver[K]) lastRound(ctx context.Context) {
 // round saves batch after batch until it has been round the hash so many times. Unless eager, it does nothing if
 // another instance has saved since the last round, so the fleet saves about once per SaveEvery whatever its size.
 func (s *saver[K]) round(ctx context.Context, eager bool, laps int) (outcome string, err error) {
-	for laps > 0 && err == nil {
+	if err := s.retryAside(ctx); err != nil {
+		return "", err
+	}
+	for done := 0; done < laps*s.classes() && err == nil; {
 		var t turn
-		if t, err = s.turn(ctx, take, eager); err != nil || t.outcome == idle || t.outcome == busy {
+		if t, err = s.turn(ctx, request{want: take}, eager); err != nil || t.outcome == idle || t.outcome == busy {
 			return t.outcome, err
 		}
 		if t.id != "" {
 			err = s.offer(ctx, t)
 		}
+		if err != nil && ctx.Err() == nil {
+			err = s.setAside(ctx, t, err)
+		}
 		if t.outcome == last {
-			laps--
+			done++
 		}
 	}
 	// After a failure too: another instance may reach the database where this one cannot.
-	t, releaseErr := s.turn(ctx, release, eager)
+	t, releaseErr := s.turn(ctx, request{want: release}, eager)
 	return t.outcome, errors.Join(err, releaseErr)
 }
 
-func (s *saver[K]) turn(ctx context.Context, want string, eager bool) (t turn, err error) {
-	q, report := request{saved: s.saved, want: want}, s.member.report
+func (s *saver[K]) turn(ctx context.Context, q request, eager bool) (t turn, err error) {
+	report := s.member.report
+	q.saved = s.saved
 	if !eager {
 		q.since = s.beat
 	}
@@ -128,7 +139,7 @@ func (s *saver[K]) turn(ctx context.Context, want string, eager bool) (t turn, e
 		q.stalled = s.beat
 	}
 	ask := func(m *membership) (err error) {
-		q.offered, q.oldest = m.offered, m.now().Add(-memberLife)
+		q.offered, q.now = m.offered, m.now()
 		if t, err = s.member.store.turn(ctx, m.token, q); err == nil {
 			m.offered = t.offered
 		}
@@ -142,10 +153,12 @@ func (s *saver[K]) turn(ctx context.Context, want string, eager bool) (t turn, e
 	if err != nil {
 		return turn{}, err
 	}
-	if s.saved = ""; t.beat != s.beat {
+	s.saved, s.anyAside = "", t.aside > 0
+	if q.want != retry && t.beat != s.beat { // the take that follows a retry must still see that another has saved
 		s.beat, s.beatAt = t.beat, time.Now()
 	}
 	report.unsaved.Store(t.unsaved)
+	report.aside.Store(t.aside)
 	return t, nil
 }
 
@@ -166,7 +179,8 @@ func (s *saver[K]) offer(ctx context.Context, t turn) error {
 		case err := <-done:
 			if err != nil {
 				s.member.report.saveErrors.Add(1)
-				return fmt.Errorf("batch %s: %w", t.id, err)
+				keys := t.keys()
+				return fmt.Errorf("batch %s, of %d keys such as %q: %w", t.id, len(keys), keys[:min(len(keys), fewKeys)], err)
 			}
 			s.member.report.saves.Add(1)
 			s.saved = t.id

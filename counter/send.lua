@@ -62,7 +62,8 @@ elseif #fields > 2 then
       refused[#refused + 1] = digits(i - 3)
     end
   end
-  if grown > 0 and s.held + grown > bound then
+  -- What is set aside has a bound of its own, or it would come to hold up all new keys.
+  if grown > 0 and s.held + grown > bound and s.held + grown > bound + readAside(redis.call('HGET', hash, '#aside')).held then
     return {'full'}
   end
   s.held, s.last = s.held + grown, ARGV[1] .. '.' .. seq

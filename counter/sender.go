@@ -200,11 +200,10 @@ func (s *sender[K]) sync(ctx context.Context) error {
 
 // unconfirmed counts the keys that were left when run stopped, and spells a few.
 func (s *sender[K]) unconfirmed() (count int, first []string) {
-	const few = 5
 	for _, c := range s.table.cells.Range {
 		c.lock()
 		if c.sum != 0 || c.flying {
-			if count++; count <= few {
+			if count++; count <= fewKeys {
 				first = append(first, c.spelled)
 			}
 		}

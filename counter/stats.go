@@ -8,12 +8,13 @@ import (
 	"github.com/nearcache/nearcache/internal/run/logs"
 )
 
-// Stats is what one instance knows of a counter. The numbers only grow, except for the two of keys.
+// Stats is what one instance knows of a counter. The numbers only grow, except for those of keys.
 type Stats struct {
 	Service, Name string
 
 	UnsentKeys  int // keys with adds that Redis has not confirmed, as MaxKeys counts them
 	UnsavedKeys int // keys that Redis held for the whole fleet when this instance last heard, likewise
+	AsideKeys   int // those of them in batches that kept failing, and were set aside
 
 	RefusedAdds uint64 // calls of Add that failed
 	Sends       uint64 // commands with sums that Redis confirmed
@@ -28,12 +29,15 @@ type Stats struct {
 	Repeats uint64
 }
 
+// fewKeys is how many keys an error names.
+const fewKeys = 5
+
 // report is where the parts of a counter tell what happened.
 type report struct {
 	service, name string
 	log           *logs.Logger
 
-	unsaved                                                         atomic.Int64
+	unsaved, aside                                                  atomic.Int64
 	refused, sends, redisErrors, saves, saveErrors, losses, repeats atomic.Uint64
 }
 
@@ -46,7 +50,7 @@ func (r *report) warn(message string, cause error) {
 	r.log.Warn(message, slog.String("counter", r.name), cause)
 }
 
-// alarm is for data that Redis has lost.
+// alarm is for what happens once to some counts: Redis has lost them, or they are set aside.
 func (r *report) alarm(message string, attrs ...slog.Attr) {
 	r.log.Always(slog.LevelError, message, append(attrs, slog.String("counter", r.name))...)
 }
@@ -60,7 +64,7 @@ func (r *report) wrap(err error) error {
 
 func (r *report) stats(unsent int) Stats {
 	return Stats{
-		Service: r.service, Name: r.name, UnsentKeys: unsent, UnsavedKeys: int(r.unsaved.Load()),
+		Service: r.service, Name: r.name, UnsentKeys: unsent, UnsavedKeys: int(r.unsaved.Load()), AsideKeys: int(r.aside.Load()),
 		RefusedAdds: r.refused.Load(), Sends: r.sends.Load(), RedisErrors: r.redisErrors.Load(),
 		Saves: r.saves.Load(), SaveErrors: r.saveErrors.Load(), Losses: r.losses.Load(), Repeats: r.repeats.Load(),
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 
 var (
 	errUnknown   = errors.New("this instance is unknown to Redis")
+	errSilent    = errors.New("no answer from Redis")
 	errRedisFull = fmt.Errorf("in Redis: %w", ErrFull)
 )
 
@@ -29,10 +31,13 @@ type script struct {
 	once bool // go-redis may not send it again
 }
 
-func newScript(name string, once bool) script {
-	prelude, _ := sources.ReadFile("prelude.lua")
-	body, _ := sources.ReadFile(name + ".lua")
-	return script{lua.New("counter-"+name, string(prelude)+string(body)), once}
+func newScript(name string, once bool, uses ...string) script {
+	var source []byte
+	for _, file := range slices.Concat([]string{"prelude"}, uses, []string{name}) {
+		part, _ := sources.ReadFile(file + ".lua")
+		source = append(source, part...)
+	}
+	return script{lua.New("counter-"+name, string(source)), once}
 }
 
 // All but join are safe to run twice, and late. A late copy of a join would bring back a member whose sends Redis has
@@ -40,7 +45,7 @@ func newScript(name string, once bool) script {
 var (
 	joinScript    = newScript("join", true)
 	sendScript    = newScript("send", false)
-	turnScript    = newScript("turn", false)
+	turnScript    = newScript("turn", false, "aside")
 	renewScript   = newScript("renew", false)
 	pendingScript = newScript("pending", false)
 	leaveScript   = newScript("leave", false)
@@ -85,7 +90,7 @@ func (s *store) process(ctx context.Context, cmd redis.Cmder) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		return fmt.Errorf("no answer from Redis in %v", s.timeout)
+		return fmt.Errorf("%w in %v", errSilent, s.timeout)
 	}
 }
 
@@ -150,8 +155,8 @@ func (s *store) send(ctx context.Context, token string, now time.Time, previous,
 
 // held is what Redis has of one key.
 type held struct {
-	open, sealed int64
-	receipt      receipt
+	receipt receipt
+	sums    []int64
 }
 
 func (s *store) pending(ctx context.Context, token, spelled string) (held, error) {
@@ -159,7 +164,10 @@ func (s *store) pending(ctx context.Context, token, spelled string) (held, error
 	if err != nil {
 		return held{}, err
 	}
-	answer := held{r.number(), r.number(), r.receipt()}
+	answer := held{receipt: r.receipt()}
+	for len(r.words) > 0 {
+		answer.sums = append(answer.sums, r.number())
+	}
 	return answer, r.err
 }
 
@@ -167,35 +175,55 @@ func (s *store) pending(ctx context.Context, token, spelled string) (held, error
 type request struct {
 	offered                     int64
 	saved, want, since, stalled string
-	oldest                      time.Time
+	now                         time.Time
+
+	// Only for fail.
+	failed   string
+	patience time.Duration
+	bound    int
 }
 
 // What a request wants, and how a turn comes out.
 const (
 	take    = "take"
+	retry   = "retry" // a batch that is aside, which needs no lease
+	fail    = "fail"
 	release = "release"
 
 	idle   = "idle"   // there is nothing to do
 	busy   = "busy"   // another instance is saving
 	more   = "more"   // the caller is the saver
-	last   = "last"   // it is, and every key has now had its turn
+	last   = "last"   // it is, and every key of one class has now had its turn
+	aside  = "aside"  // the batch that failed has been set aside
 	undone = "undone" // Redis no longer knows that it gave the caller its last batch
 )
 
 // turn answers a request. It has a batch if it has an ID.
 type turn struct {
-	outcome, beat    string
-	unsaved, offered int64
-	id               string
-	pairs            []string
+	outcome, beat           string
+	unsaved, aside, offered int64
+	id                      string
+	pairs                   []string
+}
+
+// keys spells those of the batch.
+func (t turn) keys() (keys []string) {
+	for pair := range slices.Chunk(t.pairs, 2) {
+		keys = append(keys, pair[0])
+	}
+	return keys
 }
 
 func (s *store) turn(ctx context.Context, token string, q request) (turn, error) {
-	outcome, r, err := s.run(ctx, turnScript, token, strconv.FormatInt(q.offered, 10), q.saved, q.want, q.since, q.stalled, seconds(q.oldest))
+	args := []string{strconv.FormatInt(q.offered, 10), q.saved, q.want, q.since, q.stalled, seconds(q.now.Add(-memberLife))}
+	if q.want == fail {
+		args = append(args, q.failed, strconv.FormatInt(q.now.UnixMilli(), 10), strconv.FormatInt(q.patience.Milliseconds(), 10), strconv.Itoa(q.bound))
+	}
+	outcome, r, err := s.run(ctx, turnScript, token, args...)
 	if err != nil {
 		return turn{}, err
 	}
-	t := turn{outcome: outcome, beat: r.text(), unsaved: r.number(), offered: r.number()}
+	t := turn{outcome: outcome, beat: r.text(), unsaved: r.number(), aside: r.number(), offered: r.number()}
 	if len(r.words) > 0 {
 		t.id, t.pairs = r.words[0], r.words[1:]
 	}

@@ -21,6 +21,10 @@ var Counters = []OfCounter{
 		Metric{Name: "writebehind_unsaved_keys", Help: "Keys that wait in Redis, for the whole fleet.", Gauge: true},
 		func(s counter.Stats) uint64 { return uint64(s.UnsavedKeys) },
 	},
+	{
+		Metric{Name: "writebehind_aside_keys", Help: "Keys in batches that kept failing, and were set aside, for the whole fleet.", Gauge: true},
+		func(s counter.Stats) uint64 { return uint64(s.AsideKeys) },
+	},
 	ofCounter("refused_adds", "Calls of Add that failed.", func(s counter.Stats) uint64 { return s.RefusedAdds }),
 	ofCounter("sends", "Commands with sums that Redis confirmed.", func(s counter.Stats) uint64 { return s.Sends }),
 	ofCounter("redis_errors", "Commands that failed.", func(s counter.Stats) uint64 { return s.RedisErrors }),

@@ -22,6 +22,7 @@ const (
 	counterKey  = service + ":#counter:" + counterName
 	saveEvery   = 20 * time.Millisecond
 	keyLife     = 20 * time.Millisecond // all instances add to one key for this long
+	badEvery    = 16                    // one key in so many is bad
 	adders      = 4                     // on each instance
 )
 
@@ -33,6 +34,7 @@ type counters struct {
 	ledger    *ledger
 	processes []atomic.Pointer[process] // by instance
 	failing   atomic.Bool               // Save
+	refusing  atomic.Bool               // Save refuses any batch that has a bad key
 	adding    *tasks.Group
 }
 
@@ -84,6 +86,11 @@ func (c *counters) save(_ context.Context, b counter.Batch[int64]) error {
 	if !c.ledger.offer(b) {
 		c.round.checker.wrong("counter batch %s was offered again with other deltas", b.ID)
 	}
+	for key := range b.Deltas {
+		if key%badEvery == 0 && c.refusing.Load() {
+			return errSave
+		}
+	}
 	failing := c.failing.Load()
 	if !failing || rand.IntN(2) == 0 {
 		c.ledger.commit(b)
@@ -116,6 +123,10 @@ func (c *counters) lane() lane {
 		lasting("failing Save", func(*rand.Rand) func() {
 			c.failing.Store(true)
 			return func() { c.failing.Store(false) }
+		}),
+		lasting("keys that Save refuses", func(*rand.Rand) func() {
+			c.refusing.Store(true)
+			return func() { c.refusing.Store(false) }
 		}),
 		{"killed counter", func(_ context.Context, rng *rand.Rand) error { return c.spawn(rng.IntN(len(c.processes))) }},
 	}}
