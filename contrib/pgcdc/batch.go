@@ -2,6 +2,7 @@ package pgcdc
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -39,6 +40,21 @@ type write struct {
 	namespace string
 }
 
+// String is for the log, so it cuts long text short.
+func (w write) String() string {
+	text := fmt.Sprintf("key %.200v", w.key)
+	switch w.kind {
+	case bump:
+		text = fmt.Sprintf("namespace %.200s", w.namespace)
+	case clearing:
+		text = "Clear"
+	}
+	if w.tenant != "" {
+		text += fmt.Sprintf(" of tenant %.200s", w.tenant)
+	}
+	return text
+}
+
 // merged is the writes to one target, at most one of each kind for a key.
 type merged struct {
 	invalidated, removed map[tiered.KeyParts]int64
@@ -58,6 +74,30 @@ func (m *merged) add(w write) {
 	case clearing:
 		m.cleared = true
 	}
+}
+
+// list is the reverse of add.
+func (m *merged) list(to target) (writes []write) {
+	for key := range m.deleted {
+		writes = append(writes, write{target: to, kind: deletion, key: key})
+	}
+	for key, version := range m.invalidated {
+		writes = append(writes, write{target: to, kind: invalidation, key: key, version: version})
+	}
+	for key, version := range m.removed {
+		writes = append(writes, write{target: to, kind: removal, key: key, version: version})
+	}
+	for namespace := range m.bumped {
+		writes = append(writes, write{target: to, kind: bump, namespace: namespace})
+	}
+	if m.cleared {
+		writes = append(writes, write{target: to, kind: clearing})
+	}
+	return writes
+}
+
+func (m *merged) onlyClears() bool {
+	return len(m.deleted)+len(m.invalidated)+len(m.removed)+len(m.bumped) == 0
 }
 
 // fence keeps a row's last state. If a row is made again without a higher version, or moves between partitions,

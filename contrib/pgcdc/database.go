@@ -46,11 +46,13 @@ func parseConnection(text string) (*pgxpool.Config, error) {
 	params["wal_sender_timeout"] = cmp.Or(params["wal_sender_timeout"], "30s") // frees the slot of a follower that is cut off
 	// The log spells values by the session's settings, and the role's defaults must not change that.
 	fixed := map[string]string{
-		"client_encoding": "UTF8", "datestyle": "ISO", "bytea_output": "hex", "statement_timeout": "0", "jit": "off",
+		"client_encoding": "UTF8", "datestyle": "ISO", "bytea_output": "hex", "jit": "off",
 		"default_transaction_read_only": "off",
 		"extra_float_digits":            "3",       // or two floats could look the same to Rule.Columns
 		"client_min_messages":           "warning", // which is all that PostgreSQL 18 says of a missing publication
 	}
+	maps.Copy(fixed, withoutTimeouts)
+	config.ConnConfig.AfterConnect = clearLaterTimeouts
 	maps.DeleteFunc(params, func(name, _ string) bool {
 		return name == "replication" || fixed[strings.ToLower(name)] != ""
 	})

@@ -52,10 +52,11 @@ func (r *run) catchUp(ctx context.Context, slot pglogrepl.LSN, now shapes) error
 		r.opts.Logger.Warn("cleared the caches, since Redis may lack writes that the slot has passed")
 	} else {
 		for _, rule := range stale {
-			r.opts.Logger.Info("cleared a cache, since its rule or its table has changed", "table", rule.tableName(), "cache", rule.cache.name)
+			r.opts.Logger.Info("clearing a cache, since its rule or its table has changed, or a write to it was refused",
+				"table", rule.tableName(), "cache", rule.cache.name)
 		}
 	}
-	return r.receipts.begin(ctx, receipt{slot, now}, true)
+	return r.receipts.begin(ctx, receipt{slot, r.sink.vouched(r.rules, now)}, true)
 }
 
 // clearForSlot prepares Redis for a new slot. It lowers no receipt, since another follower may have made the slot first.
@@ -66,7 +67,7 @@ func (r *run) clearForSlot(ctx context.Context, slot pglogrepl.LSN, now shapes) 
 	if err := r.sink.send(ctx, clearAll(r.rules)); err != nil {
 		return err
 	}
-	return r.receipts.begin(ctx, receipt{slot, now}, false)
+	return r.receipts.begin(ctx, receipt{slot, r.sink.vouched(r.rules, now)}, false)
 }
 
 // release writes receipts for what has been applied, and lets the slot pass it once they have stood for HoldBack.
@@ -80,7 +81,9 @@ func (r *run) release(ctx context.Context, s *stream, known *atomic.Pointer[shap
 		if err := sleep(ctx, r.pace.ReceiptEvery); err != nil {
 			return err
 		}
+		// The debts are read last, so that they include every refusal that the position and the shapes have passed.
 		began, to := time.Now(), receipt{s.applied.get(), *known.Load()}
+		to.shapes = r.sink.vouched(r.rules, to.shapes)
 		err := r.receipts.advance(ctx, to)
 		if errors.Is(err, errDoubt) || ctx.Err() != nil {
 			return err

@@ -78,7 +78,10 @@ func (f *Follower) Run(ctx context.Context) error {
 		return fmt.Errorf("pgcdc: %w", err)
 	}
 	defer sink.close()
-	return (&run{Follower: f, db: db, sink: sink, pace: pace.Of(ctx)}).loop(ctx)
+	r := &run{Follower: f, db: db, sink: sink, pace: pace.Of(ctx)}
+	f.status.start(r.pace.StallAfter)
+	defer f.status.stop()
+	return r.loop(ctx)
 }
 
 // Stats returns the follower's state and lag. It may be called at any time, and asks no server.

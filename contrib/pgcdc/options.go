@@ -78,6 +78,8 @@ type cacheID struct {
 	copies               int
 }
 
+func (id cacheID) String() string { return fmt.Sprintf("cache %q of service %q", id.name, id.service) }
+
 var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
 
 // complete fills in defaults, and returns the checked rules.

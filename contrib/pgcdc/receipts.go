@@ -28,6 +28,7 @@ const (
 var receiptLua string
 
 // receipt says that its shard has had the writes of every change up to position, and the clears that led to these shapes.
+// It vouches for no rule whose shape it leaves out.
 // Replication keeps order, so a replica or a snapshot that has the receipt has them too.
 type receipt struct {
 	position pglogrepl.LSN

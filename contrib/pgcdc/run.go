@@ -41,7 +41,6 @@ var (
 )
 
 func (r *run) loop(ctx context.Context) error {
-	defer r.status.disconnected()
 	for {
 		err := r.follow(ctx)
 		_, unfit := errors.AsType[*SetupError](err)
@@ -55,6 +54,7 @@ func (r *run) loop(ctx context.Context) error {
 		case errors.Is(err, errAgain):
 			continue
 		case errors.Is(err, errStandby) || hasCode(err, objectInUse):
+			r.sink.refusals.forget()
 			r.status.connected(false)
 		default:
 			r.status.disconnected()
@@ -81,7 +81,9 @@ func (r *run) follow(ctx context.Context) error {
 			r.opts.Logger.Warn(warning)
 		}
 	}
-	if found.server.Slot.Active {
+	if slot := found.server.Slot; slot.Active {
+		r.status.rewind(slot.end())
+		r.status.reached(point{position: slot.Confirmed}, slot.end())
 		return errStandby
 	}
 	s, err := dialStream(ctx, r.postgres, newDecoder(r.db, r.rules, r.status, r.recoder))
@@ -97,6 +99,7 @@ func (r *run) stream(ctx context.Context, s *stream, found *survey) error {
 	if prefix := receiptPrefix(r.rules, s.history, r.opts.Slot); r.receipts == nil || r.receipts.prefix != prefix {
 		r.receipts = newReceipts(r.rdb, prefix, r.opts.RedisTimeout)
 	}
+	r.status.rewind(s.end)
 	if err := r.prepareSlot(ctx, found); err != nil {
 		return err
 	}
@@ -153,13 +156,14 @@ var unsendable = []string{"22", "54", "XX"}
 
 // apply is the path of every change: wait until readers can see it, tell Redis, and only then count it as applied.
 func (r *run) apply(ctx context.Context, s *stream) error {
+	at := point{position: s.applied.get()}
 	for {
 		b, err := gather(ctx, s.steps)
 		if err != nil {
 			return err
 		}
+		next := time.Now().Add(batchEvery)
 		if b.changes > 0 {
-			next := time.Now().Add(batchEvery)
 			r.status.began(b)
 			if err := r.db.awaitVisible(ctx, b.xids); err != nil {
 				return err
@@ -167,13 +171,15 @@ func (r *run) apply(ctx context.Context, s *stream) error {
 			if err := r.sink.confirm(ctx, b.writes); err != nil {
 				return err
 			}
-			r.status.finished(b)
-			s.applied.advance(b.position)
-			if len(s.steps) < batchSteps/2 {
-				time.Sleep(time.Until(next))
-			}
 		}
+		r.sink.settle(ctx) // the server's keepalives bring this round while no row changes
+		at = at.after(b)
+		r.status.finished(b)
+		r.status.reached(at, s.end)
 		s.applied.advance(b.position)
+		if b.changes > 0 && len(s.steps) < batchSteps/2 {
+			time.Sleep(time.Until(next))
+		}
 	}
 }
 
@@ -185,7 +191,7 @@ func (r *run) look(ctx context.Context, applied pglogrepl.LSN) (*survey, error) 
 	}
 	slot := found.server.Slot
 	heldBack := max(int64(applied)-int64(slot.Confirmed), 0)
-	r.status.update(func(s *Stats) { s.LagBytes, s.RetainedBytes = max(slot.Lag-heldBack, 0), slot.Retained })
+	r.status.measured(max(slot.Lag-heldBack, 0), slot.Retained)
 	if found.blocked {
 		return nil, found.err()
 	}

@@ -27,6 +27,7 @@ type sink struct {
 	caches   map[cacheID]*tiered.CacheWriter[tiered.KeyParts]
 	status   *status
 	parts    *semaphore.Weighted
+	refusals refusals
 }
 
 type tenantKey struct{}
@@ -39,7 +40,7 @@ func tenantOf(ctx context.Context) string {
 func openSink(rdb redis.UniversalClient, opts Options, rules []*rule, status *status) (*sink, error) {
 	s := &sink{
 		services: map[string]*tiered.Writer{}, caches: map[cacheID]*tiered.CacheWriter[tiered.KeyParts]{},
-		status: status, parts: semaphore.NewWeighted(partsInFlight),
+		status: status, parts: semaphore.NewWeighted(partsInFlight), refusals: refusals{caches: map[cacheID]refusal{}},
 	}
 	for _, r := range rules {
 		if err := s.open(rdb, opts, r.cache); err != nil {
@@ -76,8 +77,7 @@ func (s *sink) close() {
 	}
 }
 
-// confirm sends writes until Redis has confirmed them all. ErrDeferred will not do: the outbox dies with the process.
-// Nor will ErrMismatch: the slot keeps the changes until the rule is mended, or the instances agree with it.
+// confirm sends writes until each is confirmed or set aside. ErrDeferred will not do: the outbox dies with the process.
 func (s *sink) confirm(ctx context.Context, writes writeSet) error {
 	return poll(ctx, func() (bool, error) {
 		err := s.send(ctx, writes)
@@ -86,7 +86,7 @@ func (s *sink) confirm(ctx context.Context, writes writeSet) error {
 	})
 }
 
-// send is one attempt.
+// send is one attempt. A refusal does not fail it, but leaves a debt for settle.
 func (s *sink) send(ctx context.Context, writes writeSet) error {
 	group, failed := errgroup.WithContext(ctx)
 	group.SetLimit(parallelTargets)
@@ -96,8 +96,13 @@ func (s *sink) send(ctx context.Context, writes writeSet) error {
 				return err // or each of a thousand tenants would wait for a dead server in turn
 			}
 			// A target that has begun goes on, or one that always fails would cut it short at the same write each time.
-			if err := s.write(context.WithValue(ctx, tenantKey{}, to.tenant), s.caches[to.cache], m); err != nil {
+			switch err := s.write(ctx, to, m); {
+			case refused(err):
+				s.setAside(ctx, to, m, err)
+			case err != nil:
 				return fmt.Errorf("write to cache %q: %w", to.cache.name, err)
+			case !m.onlyClears():
+				s.refusals.accepted(to.cache)
 			}
 			return nil
 		})
@@ -105,23 +110,37 @@ func (s *sink) send(ctx context.Context, writes writeSet) error {
 	return group.Wait()
 }
 
-func (s *sink) write(ctx context.Context, cache *tiered.CacheWriter[tiered.KeyParts], m *merged) (err error) {
-	err = inParts(ctx, s.parts, m.deleted, func(ctx context.Context, part map[tiered.KeyParts]bool) error {
+// write goes on after a refusal, since a bump also reaches caches that this one's Clear would not.
+func (s *sink) write(ctx context.Context, to target, m *merged) (refusal error) {
+	ctx, cache := context.WithValue(ctx, tenantKey{}, to.tenant), s.caches[to.cache]
+	deleteMany := func(ctx context.Context, part map[tiered.KeyParts]bool) error {
 		return cache.DeleteMany(ctx, slices.Collect(maps.Keys(part)))
-	})
-	if err == nil {
-		err = inParts(ctx, s.parts, m.invalidated, cache.InvalidateMany)
 	}
-	if err == nil {
-		err = inParts(ctx, s.parts, m.removed, cache.MarkDeletedMany)
+	calls := []func() error{
+		func() error { return inParts(ctx, s.parts, m.deleted, deleteMany) },
+		func() error { return inParts(ctx, s.parts, m.invalidated, cache.InvalidateMany) },
+		func() error { return inParts(ctx, s.parts, m.removed, cache.MarkDeletedMany) },
 	}
-	if err == nil && len(m.bumped) > 0 {
-		err = cache.Bump(ctx, slices.Collect(maps.Keys(m.bumped))...)
+	if len(m.bumped) > 0 {
+		calls = append(calls, func() error { return cache.Bump(ctx, slices.Collect(maps.Keys(m.bumped))...) })
 	}
-	if err == nil && m.cleared {
-		if err = cache.Clear(ctx); err == nil {
-			s.status.update(func(s *Stats) { s.Clears++ })
+	if m.cleared {
+		calls = append(calls, func() error { return s.clear(ctx, to.cache) })
+	}
+	for _, call := range calls {
+		if err := call(); refused(err) {
+			refusal = err
+		} else if err != nil {
+			return err
 		}
+	}
+	return refusal
+}
+
+func (s *sink) clear(ctx context.Context, id cacheID) error {
+	err := s.caches[id].Clear(ctx)
+	if err == nil {
+		s.status.update(func(s *Stats) { s.Clears++ })
 	}
 	return err
 }

@@ -18,6 +18,9 @@ type slot struct {
 	Lag, Retained        int64
 }
 
+// end is where the log ends.
+func (s slot) end() pglogrepl.LSN { return s.Confirmed + pglogrepl.LSN(s.Lag) }
+
 // prepareSlot leaves a slot that has missed nothing since the caches were last cleared.
 func (r *run) prepareSlot(ctx context.Context, found *survey) error {
 	if s := found.server.Slot; s.Lost {
@@ -61,6 +64,7 @@ func (r *run) createSlot(ctx context.Context, now shapes) error {
 	}
 	defer conn.Close(ctx) // which drops the temporary slot
 
+	r.status.expect()
 	r.opts.Logger.Info("making the slot, once the transactions under way have ended")
 	temporary := "pgcdc_" + strings.ToLower(rand.Text())
 	var from pglogrepl.LSN

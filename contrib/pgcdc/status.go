@@ -2,9 +2,12 @@ package pgcdc
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/jackc/pglogrepl"
 )
 
 // Stats is a snapshot of a [Follower].
@@ -19,9 +22,11 @@ type Stats struct {
 	LagBytes, RetainedBytes int64
 	// Changes counts the row changes and truncations that Redis has confirmed, and Clears the caches cleared whole.
 	Changes, Clears uint64
-	// Err is what is wrong now, with PostgreSQL, Redis or the set-up.
+	// Err is what is wrong now, with PostgreSQL, Redis or the set-up. A follower that was cut off keeps that error until
+	// it gets further than before, and one that has had work for a minute and got no further has an error too.
 	Err error
-	// Unmapped counts the times that a change could not be mapped to keys, and was answered with a clear.
+	// Unmapped counts the times that a change could not be mapped to keys, or its write was refused, and it was answered
+	// with a clear.
 	Unmapped uint64
 	// Replays counts the times that the follower read the log again, since Redis may have lost confirmed writes.
 	Replays uint64
@@ -34,6 +39,7 @@ const (
 	redisFault
 	receiptFault
 	setupFault
+	refusalFault
 	faults
 )
 
@@ -42,6 +48,7 @@ var faultMessages = [faults]string{
 	redisFault:    "Redis has not confirmed a batch, so the slot waits",
 	receiptFault:  "Redis has not confirmed the follower's receipts, so the slot waits",
 	setupFault:    "the database no longer fits the rules, so changes may be missed",
+	refusalFault:  "a cache does not take its writes; other caches go on",
 }
 
 // logEvery is how often a lasting trouble is logged again.
@@ -56,6 +63,19 @@ type status struct {
 	oldest  time.Time // the commit that Lag is counted from
 	errs    [faults]error
 	nextLog map[string]time.Time
+
+	progress   progress
+	stallAfter time.Duration
+}
+
+// start and stop bracket a call of Run.
+func (s *status) start(stallAfter time.Duration) {
+	s.update(func(*Stats) { s.stallAfter = stallAfter })
+}
+
+func (s *status) stop() {
+	s.disconnected()
+	s.update(func(*Stats) { s.progress.rest() })
 }
 
 func (s *status) update(change func(*Stats)) {
@@ -71,12 +91,53 @@ func (s *status) snapshot() Stats {
 	if !s.oldest.IsZero() {
 		stats.Lag = max(time.Since(s.oldest), 0)
 	}
-	stats.Err = errors.Join(s.errs[:]...)
+	stats.Err = errors.Join(errors.Join(s.errs[:]...), s.stall())
 	return stats
 }
 
+// stall is worked out when it is asked for, so that it shows wherever the follower is stuck. The caller holds the lock.
+func (s *status) stall() error {
+	if s.stats.Standby || !s.progress.stalled(s.stallAfter) {
+		return nil
+	}
+	return fmt.Errorf("no progress for %v, though there is work to do", time.Since(s.progress.waiting).Round(time.Second))
+}
+
+// measured notes what a look at the slot has found.
+func (s *status) measured(lag, retained int64) {
+	var stall error
+	s.update(func(stats *Stats) {
+		stats.LagBytes, stats.RetainedBytes = lag, retained
+		if lag > 0 {
+			s.progress.expect()
+		} else {
+			s.progress.rest()
+		}
+		stall = s.stall()
+	})
+	if stall != nil {
+		s.warn("the follower gets no further in the log", "error", stall, "lag_bytes", lag)
+	}
+}
+
+func (s *status) expect() { s.update(func(*Stats) { s.progress.expect() }) }
+
+func (s *status) rewind(end pglogrepl.LSN) { s.update(func(*Stats) { s.progress.rewind(end) }) }
+
+// reached is what ends a fault of PostgreSQL. A new connection does not: it may be cut off at the same place.
+func (s *status) reached(at point, end pglogrepl.LSN) {
+	var recovered bool
+	s.update(func(*Stats) { recovered = s.progress.reach(at, end) })
+	if recovered {
+		s.report(postgresFault, nil)
+	}
+}
+
 func (s *status) began(b *batch) {
-	s.update(func(*Stats) { s.oldest = b.oldest })
+	s.update(func(*Stats) {
+		s.oldest = b.oldest
+		s.progress.expect()
+	})
 }
 
 func (s *status) finished(b *batch) {
@@ -93,11 +154,14 @@ func (s *status) unmapped(r *rule, cause error) {
 
 // connected notes which part this follower plays.
 func (s *status) connected(active bool) {
-	s.report(postgresFault, nil)
 	var was Stats
 	s.update(func(stats *Stats) {
 		was, stats.Active, stats.Standby = *stats, active, !active
 		s.oldest, s.errs[redisFault], s.errs[receiptFault] = time.Time{}, nil, nil
+		if !active {
+			s.errs[refusalFault] = nil
+			s.progress.rest()
+		}
 	})
 	if active && !was.Active {
 		s.log.Info("following the log")

@@ -24,11 +24,12 @@ const (
 // stream is the replication connection. Once it has started, only read uses it, until close.
 type stream struct {
 	conn    *pgconn.PgConn
-	history string // names the log that positions belong to: the cluster and its timeline
+	history string        // names the log that positions belong to: the cluster and its timeline
+	end     pglogrepl.LSN // of the log, when the connection was made
 	decoder *decoder
 	steps   chan *step
 
-	applied  position // Redis has confirmed the writes up to here
+	applied  position // the writes up to here are confirmed, or set aside
 	released position // the slot may move up to here
 
 	held    *step // decoded, and waiting for room in steps
@@ -60,7 +61,7 @@ func dialStream(ctx context.Context, postgres *pgxpool.Config, d *decoder) (*str
 		conn.Close(ctx)
 		return nil, fmt.Errorf("identify the server: %w", err)
 	}
-	return &stream{conn: conn, history: fmt.Sprintf("%s.%d", system.SystemID, system.Timeline), decoder: d}, nil
+	return &stream{conn: conn, history: fmt.Sprintf("%s.%d", system.SystemID, system.Timeline), end: system.XLogPos, decoder: d}, nil
 }
 
 // start takes the slot.

@@ -17,7 +17,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.job }} has changes waiting, and gets none through"
-          description: Redis refuses a write, or a commit waits for a synchronous standby. Nothing is lost.
+          description: Redis does not take writes, or a commit waits for a synchronous standby. Nothing is lost.
 
       # The second half keeps it firing for a day after the last follower has gone.
       - alert: PgcdcNotFollowing
@@ -51,5 +51,5 @@ groups:
         expr: sum by (job) (increase(pgcdc_unmapped_total[30m])) > 0
         labels: {severity: ticket}
         annotations:
-          summary: "{{ $labels.job }} clears whole caches for changes that it cannot map to keys"
-          description: Nothing is stale, but the origin takes more loads. The log names the table and the cause.
+          summary: "{{ $labels.job }} clears whole caches for changes that it cannot map to keys or write"
+          description: Nothing is stale, but the origin takes more loads. The log names the table or the write, and the cause.

@@ -30,13 +30,13 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	}{
 		{"active", gauge, "Whether this copy holds the slot.", number[s.Active]},
 		{"standby", gauge, "Whether another copy holds the slot.", number[s.Standby]},
-		{"failing", gauge, "Whether something is wrong with PostgreSQL, Redis or the set-up.", number[s.Err != nil]},
+		{"failing", gauge, "Whether something is wrong with PostgreSQL, Redis or the set-up, or there is no progress.", number[s.Err != nil]},
 		{"lag_seconds", gauge, "Age of the oldest commit read that Redis has not confirmed.", s.Lag.Seconds()},
 		{"lag_bytes", gauge, "How far this copy, or for a standby the slot, is behind the end of the log.", float64(s.LagBytes)},
 		{"retained_bytes", gauge, "How much of the log the slot keeps on disk.", float64(s.RetainedBytes)},
 		{"changes_total", counter, "Row changes and truncations that Redis has confirmed.", float64(s.Changes)},
 		{"clears_total", counter, "Caches cleared whole.", float64(s.Clears)},
-		{"unmapped_total", counter, "Changes that could not be mapped to keys, and were answered with a clear.", float64(s.Unmapped)},
+		{"unmapped_total", counter, "Changes that could not be mapped to keys or written, and were answered with a clear.", float64(s.Unmapped)},
 		{"replays_total", counter, "Times that the log was read again, since Redis may have lost writes.", float64(s.Replays)},
 	} {
 		metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc("pgcdc_"+m.name, m.help, nil, nil), m.kind, m.value)

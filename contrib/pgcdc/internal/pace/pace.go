@@ -12,6 +12,7 @@ type Pace struct {
 	WatchEvery   time.Duration // between looks at the catalogs
 	ReceiptEvery time.Duration // between receipts
 	HoldBack     time.Duration // how long the slot stays behind the receipts
+	StallAfter   time.Duration // how long work may wait, with no progress, before that counts as failing
 }
 
 type key struct{}
@@ -24,5 +25,5 @@ func Of(ctx context.Context) Pace {
 	if p, ok := ctx.Value(key{}).(Pace); ok {
 		return p
 	}
-	return Pace{WatchEvery: 2 * time.Second, ReceiptEvery: 500 * time.Millisecond, HoldBack: 5 * time.Second}
+	return Pace{WatchEvery: 2 * time.Second, ReceiptEvery: 500 * time.Millisecond, HoldBack: 5 * time.Second, StallAfter: time.Minute}
 }

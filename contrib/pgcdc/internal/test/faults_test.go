@@ -2,7 +2,6 @@ package pgcdc_test
 
 import (
 	"errors"
-	"slices"
 	"testing"
 	"time"
 
@@ -241,26 +240,4 @@ func TestWaitsUntilACommitIsVisible(t *testing.T) {
 	release()
 	w.change("")
 	lists.lost("toys")
-}
-
-func TestRuleThatMissesItsCacheFailsAndLosesNothing(t *testing.T) {
-	w := newWorld(t, products)
-	rows := watchKeys(w, "product", five...)
-	check(t, w.client.WaitConnected(t.Context()))
-	f := w.follow(productRule)
-	f.stop()
-	mistyped := productRule
-	mistyped.Cache = "prodcut"
-	after := w.commit(raise + "WHERE id = 1")
-	f = w.start(w.options(mistyped))
-	f.until("it fails", func(s pgcdc.Stats) bool { return errors.Is(s.Err, tiered.ErrMismatch) })
-	f.stop()
-	w.wantSlotBefore(after)
-
-	f = w.follow(productRule)
-	w.change("")
-	check(t, f.Stats().Err)
-	if !slices.Contains(rows.dropped(), 1) {
-		t.Error("the change never reached the cache")
-	}
 }

@@ -54,6 +54,7 @@ type world struct {
 	client     *tiered.Client
 	watchEvery time.Duration // by default never, so that only the log can pass a test
 	holdBack   time.Duration // by default none, so that the slot soon shows what is done
+	stallAfter time.Duration
 }
 
 type tenantKey struct{}
@@ -67,7 +68,7 @@ func newWorld(t *testing.T, schema string, settings ...string) *world {
 func newWorldOn(t *testing.T, redis testbed.Redis, schema string, settings ...string) *world {
 	t.Helper()
 	pg := pgtest.Run(t, append([]string{"wal_level = logical", "autovacuum = off"}, settings...)...)
-	w := &world{t: t, pg: pg, redis: redis, proxy: testbed.RunProxy(t), watchEvery: time.Hour}
+	w := &world{t: t, pg: pg, redis: redis, proxy: testbed.RunProxy(t), watchEvery: time.Hour, stallAfter: time.Hour}
 	w.sql(schema)
 	w.connect()
 	return w
@@ -174,7 +175,7 @@ func (w *world) newFollower(opts pgcdc.Options) *pgcdc.Follower {
 
 // paced gives a follower that runs under ctx the world's waits.
 func (w *world) paced(ctx context.Context) context.Context {
-	return pace.With(ctx, pace.Pace{WatchEvery: w.watchEvery, ReceiptEvery: 25 * time.Millisecond, HoldBack: w.holdBack})
+	return pace.With(ctx, pace.Pace{WatchEvery: w.watchEvery, ReceiptEvery: 25 * time.Millisecond, HoldBack: w.holdBack, StallAfter: w.stallAfter})
 }
 
 // prepare runs the SQL that the checks ask for, if any.
