@@ -3,7 +3,7 @@ module github.com/nearcache/nearcache/contrib/otel
 go 1.26.0
 
 require (
-	github.com/nearcache/nearcache v0.0.0-20270102144546-03645829121a
+	github.com/nearcache/nearcache v0.0.0-20270102151344-135f73bf5955
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0
@@ -18,6 +18,7 @@ require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
 	github.com/dgraph-io/ristretto/v2 v2.4.2 // indirect
 	github.com/dustin/go-humanize v1.0.1 // indirect
+	github.com/go-json-experiment/json v1.27.2 // indirect
 	github.com/go-logr/logr v1.4.4 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
 	github.com/google/uuid v1.6.0 // indirect
