@@ -49,15 +49,17 @@ type pipedRedis struct{ *piped.Redis }
 func (r pipedRedis) Addrs() []string { return []string{piped.Addr} }
 
 func (r pipedRedis) Client(o ClientOptions) redis.UniversalClient {
-	return o.apply(piped.Options(func() (net.Conn, error) {
+	opts := piped.Options(nil)
+	opts.Dialer = func(ctx context.Context, _, _ string) (net.Conn, error) {
 		if o.Proxy == nil {
 			return r.Connect(), nil
 		}
-		if err := o.Proxy.admit(context.Background(), piped.Addr); err != nil {
+		if err := o.Proxy.admit(ctx, piped.Addr); err != nil {
 			return nil, err
 		}
 		near, far := piped.Pipe()
 		o.Proxy.join(far, r.Connect(), piped.Addr)
 		return near, nil
-	}))
+	}
+	return o.apply(opts)
 }
