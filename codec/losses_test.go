@@ -84,7 +84,7 @@ func TestTheDocsSayWhatEachCodecLoses(t *testing.T) {
 		"a message's unknown fields":             fate(unknown, lost),
 		"a message in the opaque API":            fate(testpb.Opaque_builder{Name: "a"}.Build(), lost),
 	}
-	page, json := string(must(os.ReadFile("../docs/codecs.md"))), must(codec.Zstd(nil, 0))
+	page, json := string(must(os.ReadFile("README.md"))), must(codec.Zstd(nil, 0))
 	for what, through := range rows {
 		if row := fmt.Sprintf("| %s | %s | %s |\n", what, through(json), through(codec.MessagePack())); !strings.Contains(page, row) {
 			t.Errorf("the page lacks the row %s", row)

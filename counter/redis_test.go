@@ -258,7 +258,7 @@ func TestAFailoverToAReplicaThatIsBehind(t *testing.T) {
 // TestDocumentedACL runs every script under the lines of the docs, which must grant nothing that goes unused.
 func TestDocumentedACL(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../docs/hot-keys.md")
+	page, err := os.ReadFile("README.md")
 	must(t, err)
 	var lines [][]any
 	for line := range strings.Lines(string(page)) {

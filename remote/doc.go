@@ -1,5 +1,5 @@
 // Package remote keeps records and namespace tokens in Redis. It takes bytes and gives bytes, and is a building block
-// of package tiered. docs/formats.md describes what it stores.
+// of package tiered. docs/reference/formats.md describes what it stores.
 //
 // Go alone parses and spells records. A lease, a fill and a Set each work out the next record from the one that they
 // saw, and swap.lua stores it if that one is still there. Only a tombstone edits a record in Redis.

@@ -1,15 +1,61 @@
-// Package tiered is a two-tier cache with a bound on staleness. Hot keys live in each process, all keys live in
-// Redis behind a version fence, and every write drops every instance's copy.
+// Package tiered is a two-tier cache with a bound on staleness. Each process keeps its hottest values in memory, Redis
+// holds the rest, and a miss calls your loader.
 //
-// Make one [Client] per service instance and one [Cache] per kind of value. Read with [Cache.Get]; after a commit,
-// call [Cache.Invalidate] or [Cache.Delete].
+// Most programs need five calls: [New], [NewCache], [Cache.Get], [Cache.Invalidate] and [Client.Close].
+//
+//	client, err := tiered.New(rdb, tiered.Options{Service: "shop"}) // one for each process
+//	defer client.Close()
+//
+//	products, err := tiered.NewCache(client, tiered.CacheOptions[int64, Product]{ // one for each kind of value
+//		Name:    "product",
+//		Load:    loadProduct,
+//		Version: func(p Product) int64 { return p.Version },
+//	})
+//
+//	p, err := products.Get(ctx, 42)             // from memory, Redis or loadProduct
+//	err = products.Invalidate(ctx, 42, version) // after the commit; without a version, call Delete
 //
 // # The promise
 //
-// Once a write has returned nil, a read that starts later never gets the old value from the cache on the same
-// instance, nor on any instance under [AdmitNone]. On another instance it may for about one network hop, and never
-// after [Options.MaxStaleness], even if that instance is cut off, was stalled, or lost the message. A Redis fault
-// makes a read slower, and is never its error. docs/promise.md states the limits.
+// Once a write such as Invalidate has returned nil, the instance that made it never serves the old value again. Other
+// instances may for about one network hop, and never after [Options.MaxStaleness], even if they are cut off, were
+// stalled, or lost the message. Under [AdmitNone] no instance does. A Redis fault makes a read slower, but never makes it
+// fail. docs/promise.md states the limits.
 //
-// A zero option means its default; a negative one is an error unless stated.
+// # Terms
+//
+// An instance is one [Client], and the origin is what a loader reads. A local copy is a value in an instance's memory.
+//
+// After Invalidate(ctx, 42, 7), version 7 is that key's floor: the lowest version that the cache accepts. The fence is
+// the rule that refuses anything below the floor, so that a lagging database replica cannot bring version 6 back. It
+// lasts for [CacheOptions.FenceTTL].
+//
+// A lease is the right to store a loaded value in Redis. A read takes one before it loads, and a write revokes it. So a
+// slow load cannot store what it read before that write, and other instances wait for one load in place of making their own.
+//
+// The bus is the pub/sub channel that tells every instance of each write. The bus vouches while an instance has proof
+// that it has heard every write up to less than MaxStaleness ago. When it does not, local copies live only MaxStaleness.
+//
+// # Options
+//
+// A zero option means its default. A negative one is an error unless stated.
+//
+// # Contexts and keys
+//
+// A load may be shared by other callers, and may outlive its own. So the values that [Options.Tenant] looked up stay as
+// they were for the loader, and other lookups pass on to the caller's context. If that context has moved on to another
+// tenant, the load is thrown away and made again. If Tenant reaches a framework's pooled context through a lookup, no
+// load that outlives its call is kept, and nothing is refreshed or audited, unless [Options.LoadContext] copies it.
+//
+// A key may point into a buffer that you reuse after the call. A loader gets a copy of the key and of what it points to,
+// so it must not tell keys apart by their addresses. A key that holds a lock, an atomic, a channel or over 4,096 objects
+// is not copied. It is spelled again after its load, and the load is thrown away if the spelling has changed.
+//
+// # Panics
+//
+// A panic in a loader, or in Version, TTLFor or IsNotFound during a load, becomes the error of the reads that share the
+// load. One in a codec leaves the value uncached, or is a miss. One in Cost, in a hook, or during a refresh, an audit or
+// a scan is logged. Any other callback runs on your goroutine, and its panic is yours.
+//
+// Loaders that read each other's keys in a circle get an error that names it. Across instances that takes MaxWait.
 package tiered

@@ -190,6 +190,6 @@ func decode[T any](o *outcome) (result T) {
 
 // leastACL is the rules of the docs' nth ACL SETUSER, whose password is "secret".
 func leastACL(n int) []string {
-	docs := must(os.ReadFile("../../docs/failure-modes.md"))
+	docs := must(os.ReadFile("../../docs/operating/servers.md"))
 	return strings.Fields(string(regexp.MustCompile(`(?m)^ACL SETUSER shop (.*)$`).FindAllSubmatch(docs, -1)[n][1]))
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/nearcache/nearcache/modeswitch"
 )
 
-func runbook() string { return string(must(os.ReadFile("../../docs/runbook.md"))) }
+func runbook() string { return string(must(os.ReadFile("../../docs/operating/runbook.md"))) }
 
 func TestTheRunbooksCommandsRun(t *testing.T) {
 	server := testbed.RunServer(t)
@@ -92,7 +92,7 @@ func TestTheRunbookCoversEveryAlert(t *testing.T) {
 	for _, file := range files {
 		for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(string(must(os.ReadFile(file))), -1) {
 			if !strings.Contains(runbook(), "\n| `"+alert[1]+"` |") {
-				t.Errorf("docs/runbook.md has no row for %s of %s", alert[1], file)
+				t.Errorf("docs/operating/runbook.md has no row for %s of %s", alert[1], file)
 			}
 		}
 	}

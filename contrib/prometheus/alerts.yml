@@ -1,5 +1,5 @@
 # Prometheus rules for nearcache. "page" means that data is wrong or that requests fail, now or soon; "ticket" can
-# wait for the morning. docs/failure-modes.md says what to do.
+# wait for the morning. docs/operating/runbook.md says what to do.
 groups:
   - name: nearcache
     rules:

@@ -15,22 +15,26 @@ import (
 	"github.com/nearcache/nearcache/tieredtest"
 )
 
-// The page may leave out what lies between paragraphs of code, and nothing else.
-func TestRecipesShowTheExamples(t *testing.T) {
+// A page may leave out what lies between paragraphs of code, and nothing else.
+func TestGuidesShowTheExamples(t *testing.T) {
 	words := func(code string) string { return strings.Join(strings.Fields(code), " ") }
 	var examples string
-	for _, path := range must(filepath.Glob("example_*_test.go")) {
-		examples += words(string(must(os.ReadFile(path))))
+	for _, pattern := range []string{"example_*_test.go", "../*/guides/*.go"} {
+		for _, path := range must(filepath.Glob(pattern)) {
+			examples += words(string(must(os.ReadFile(path))))
+		}
 	}
-	_, page, _ := strings.Cut(string(must(os.ReadFile("../../docs/recipes.md"))), "\n## Handlers\n")
-	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(page, -1)
-	if len(blocks) == 0 {
-		t.Fatal("docs/recipes.md has no code under Handlers")
+	guides := must(filepath.Glob("../../docs/guides/*.md"))
+	if len(guides) == 0 {
+		t.Fatal("docs/guides has no pages")
 	}
-	for _, block := range blocks {
-		for code := range strings.SplitSeq(block[1], "\n\n") {
-			if !strings.Contains(examples, words(code)) {
-				t.Errorf("docs/recipes.md shows code that no example has:\n%s", code)
+	goBlock := regexp.MustCompile("(?s)```go\n(.*?)```")
+	for _, page := range append(guides, "README.md") {
+		for _, block := range goBlock.FindAllStringSubmatch(string(must(os.ReadFile(page))), -1) {
+			for code := range strings.SplitSeq(block[1], "\n\n") {
+				if !strings.Contains(examples, words(code)) {
+					t.Errorf("%s shows code that no example has:\n%s", page, code)
+				}
 			}
 		}
 	}

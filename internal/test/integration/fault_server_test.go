@@ -23,7 +23,7 @@ func setUser(t *testing.T, server *testbed.Server, rules string) {
 
 // documentedRules returns the rules of the nth ACL SETUSER in the docs.
 func documentedRules(t *testing.T, n int) string {
-	docs, err := os.ReadFile("../../../docs/failure-modes.md")
+	docs, err := os.ReadFile("../../../docs/operating/servers.md")
 	check(t, err)
 	return string(regexp.MustCompile(`(?m)^ACL SETUSER shop (.*)$`).FindAllSubmatch(docs, -1)[n][1])
 }

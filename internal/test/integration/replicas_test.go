@@ -521,8 +521,8 @@ func TestReplicasUnderTheirACL(t *testing.T) {
 		}
 		return orders
 	}
-	cache := lines("failure-modes.md")
-	reader := slices.DeleteFunc(lines("hot-keys.md"), func(order []any) bool { return order[2] != "shop-replicas" })
+	cache := lines("operating/servers.md")
+	reader := slices.DeleteFunc(lines("operating/servers.md"), func(order []any) bool { return order[2] != "shop-replicas" })
 	equal(t, "lines for replicas", len(reader), 2)
 	try := func(t *testing.T, r testbed.Replicated, servers []*testbed.Server, orders ...[]any) {
 		for _, s := range servers {

@@ -132,10 +132,10 @@ func TestAlertsNameOnlyMetricsAndLabelsThatExist(t *testing.T) {
 }
 
 func TestDocsListEveryMetric(t *testing.T) {
-	docs := string(read(t, "../../../../docs/observability.md"))
+	docs := string(read(t, "../../README.md"))
 	for _, family := range gather(t, busy(t)) {
 		if name := strings.TrimPrefix(family.GetName(), "nearcache_"); !strings.Contains(docs, "`"+name+"`") {
-			t.Errorf("docs/observability.md leaves out %s", name)
+			t.Errorf("README.md leaves out %s", name)
 		}
 	}
 }

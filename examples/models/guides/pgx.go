@@ -1,0 +1,39 @@
+package guides
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/nearcache/nearcache/tiered"
+)
+
+// Product is a row as sqlc would generate it.
+type Product struct{ ID, Price, Version int64 }
+
+// NewProducts caches products by id, and reads the replica unless that may lack a recent write.
+func NewProducts(client *tiered.Client, primary, replica *pgxpool.Pool) (*tiered.Cache[int64, Product], error) {
+	return tiered.NewCache(client, tiered.CacheOptions[int64, Product]{
+		Name: "product",
+		Load: func(ctx context.Context, id int64) (Product, error) {
+			db := replica
+			if tiered.NeedsPrimary(ctx) {
+				db = primary
+			}
+			rows, _ := db.Query(ctx, `SELECT id, price, version FROM products WHERE id = $1`, id)
+			return pgx.CollectOneRow(rows, pgx.RowToStructByPos[Product]) // also returns Query's error
+		},
+		Version: func(p Product) int64 { return p.Version },
+	})
+}
+
+// SetPrice changes a product, and then tells the cache.
+func SetPrice(ctx context.Context, db *pgxpool.Pool, products *tiered.Cache[int64, Product], id, price int64) error {
+	const update = `UPDATE products SET price = $2, version = nextval('versions') WHERE id = $1 RETURNING version`
+	var version int64
+	if err := db.QueryRow(ctx, update, id, price).Scan(&version); err != nil {
+		return err
+	}
+	return products.Invalidate(ctx, id, version)
+}
