@@ -66,6 +66,14 @@ type keyReport struct {
 	Floor    *floorReport `json:"floor"`
 	Leased   bool         `json:"leased"`
 	Deferred bool         `json:"deferred"`
+
+	Announced    bool               `json:"announced"`
+	Dependencies []dependencyReport `json:"dependencies,omitempty"` // those that have changed come first
+}
+
+type dependencyReport struct {
+	RedisKey string `json:"redis_key"`
+	Changed  bool   `json:"changed"`
 }
 
 type copyReport struct {
@@ -118,6 +126,7 @@ func newCacheReport(name string, s tiered.Stats, hot []tiered.HotKey[string]) ca
 		"invalidations": s.Invalidations, "redis_errors": s.RedisErrors, "decode_errors": s.DecodeErrors,
 		"expired_reads": s.ExpiredReads, "behind_reads": s.BehindReads, "filtered_reads": s.FilteredReads, "replica_hits": s.ReplicaHits,
 		"audits": s.Audits, "audit_mismatches": s.AuditMismatches, "encode_errors": s.EncodeErrors, "timed_out_waits": s.TimedOutWaits,
+		"dependency_drops": s.DependencyDrops, "short_dependents": s.ShortDependents,
 	}}
 	tier := func(name string, reads uint64) tierReport {
 		return tierReport{name, reads, float64(reads) / float64(max(c.Reads, 1))}
@@ -132,7 +141,14 @@ func newCacheReport(name string, s tiered.Stats, hot []tiered.HotKey[string]) ca
 func newKeyReport(name keyName, info tiered.KeyInfo, err error) *keyReport {
 	k := &keyReport{
 		keyName: name, RedisKey: info.RedisKey, Local: newCopyReport(info.Local), Redis: newCopyReport(info.Redis),
-		Leased: info.Leased, Deferred: info.Deferred,
+		Leased: info.Leased, Deferred: info.Deferred, Announced: info.Announced,
+	}
+	for _, changed := range []bool{true, false} {
+		for _, d := range info.Dependencies() {
+			if d.Changed == changed {
+				k.Dependencies = append(k.Dependencies, dependencyReport(d))
+			}
+		}
 	}
 	if info.FloorLeft > 0 {
 		k.Floor = &floorReport{info.Floor, info.Deleted, info.FloorLeft.Seconds()}

@@ -22,8 +22,17 @@ type KeyInfo struct {
 	Leased    bool          // some instance is loading the key
 	Deferred  bool          // a write that covers the key waits in this instance's outbox
 
-	Announced    bool             // a write that covers the key has been announced, and may not have been committed yet
-	Dependencies []DependencyInfo // of the value in Redis, even if one of them has voided it
+	Announced bool // a write that covers the key has been announced, and may not have been committed yet
+
+	dependencies *[]DependencyInfo // a pointer, so that KeyInfo can be compared
+}
+
+// Dependencies lists those of the value in Redis, even if one of them has voided it.
+func (info KeyInfo) Dependencies() []DependencyInfo {
+	if info.dependencies == nil {
+		return nil
+	}
+	return *info.dependencies
 }
 
 // DependencyInfo describes one thing that a value was built from.
@@ -99,8 +108,9 @@ func (c *Cache[K, V]) inspect(ctx context.Context, tenant, spelled string) (KeyI
 	}
 	if view.Value.Dependencies != "" {
 		stored := deps.Stored{Text: view.Value.Dependencies}
+		info.dependencies = new([]DependencyInfo)
 		for d, stands := range c.client.checker.Explain(ctx, c.client.service.opts.RedisTimeout, &stored) {
-			info.Dependencies = append(info.Dependencies, DependencyInfo{d, !stands})
+			*info.dependencies = append(*info.dependencies, DependencyInfo{d, !stands})
 		}
 		if view.Void = stored.Void; stored.Err != nil {
 			return info, c.keys.Errorf("cannot read the dependencies of %s: %w", info.RedisKey, stored.Err)

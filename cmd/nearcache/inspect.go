@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,6 +43,7 @@ type record struct {
 	RetryAt    *int64  `json:"retry_ms,omitempty"`
 	LastWrite  *int64  `json:"last_write_ms,omitempty"`
 	LastBump   *int64  `json:"last_bump_ms,omitempty"`
+	IntentEnds *int64  `json:"intent_ends_ms,omitempty"`
 	Copies     int     `json:"copies,omitempty"`
 	CopiesHeld int     `json:"copies_held,omitempty"` // key copies that have a value
 	namespaces bool    // the user gave some
@@ -56,17 +56,20 @@ type floor struct {
 }
 
 type value struct {
-	Schema      int     `json:"schema"` // as in the record, unless that is the Fingerprint of some instance
-	Fingerprint string  `json:"fingerprint,omitempty"`
-	State       string  `json:"state"`
-	NotFound    bool    `json:"not_found"`
-	Version     int64   `json:"version"`
-	Expires     int64   `json:"expires_ms"`
-	Ends        int64   `json:"ends_ms"`
-	Bytes       int     `json:"bytes"`
-	Text        *string `json:"value,omitempty"`
-	Binary      []byte  `json:"value_base64,omitempty"`
-	unread      bool    // no instance has its schema
+	Schema       int          `json:"schema"` // as in the record, unless that is the Fingerprint of some instance
+	Fingerprint  string       `json:"fingerprint,omitempty"`
+	State        string       `json:"state"`
+	NotFound     bool         `json:"not_found"`
+	Version      int64        `json:"version"`
+	Expires      int64        `json:"expires_ms"`
+	Ends         int64        `json:"ends_ms"`
+	Bytes        int          `json:"bytes"`
+	Text         *string      `json:"value,omitempty"`
+	Binary       []byte       `json:"value_base64,omitempty"`
+	ShortLived   bool         `json:"short_lived,omitempty"`
+	Dependencies []dependency `json:"dependencies,omitempty"`
+	unread       bool         // no instance has its schema
+	outdated     bool         // by a dependency
 }
 
 func (c inspectCmd) Run(s *session) error {
@@ -96,20 +99,6 @@ func (c inspectCmd) Run(s *session) error {
 	return emit(s, records, lines...)
 }
 
-var valueHead = regexp.MustCompile(`^(\d+),[vn],[^:]*,(\d+):`)
-
-// schemasIn lists the schemas of a record's values, since remote reads one at a time.
-func schemasIn(text string) (schemas []int) {
-	_, text, _ = strings.Cut(text, ";")
-	for head := valueHead.FindStringSubmatch(text); head != nil; head = valueHead.FindStringSubmatch(text) {
-		schema, _ := strconv.Atoi(head[1])
-		size, _ := strconv.Atoi(head[2])
-		text = text[len(head[0]):]
-		schemas, text = append(schemas, schema), text[min(size, len(text)):]
-	}
-	return schemas
-}
-
 func (c inspectCmd) read(s *session, cache describe.Catalog, tenant, spelled string) (record, error) {
 	names, store, patience := s.keys.Cache(c.Cache), remote.New(s.link), s.link.Timeout(link.Write)
 	r := record{Key: names.Record(tenant, spelled), Values: []value{}, namespaces: c.Namespaces != nil}
@@ -131,11 +120,11 @@ func (c inspectCmd) read(s *session, cache describe.Catalog, tenant, spelled str
 	}
 	r.Exists, r.Foreign = true, !strings.HasPrefix(raw[0].Text, "nc")
 
-	schemas := schemasIn(raw[0].Text)
+	schemas := remote.Schemas(raw[0].Text)
 	queries := make([]*remote.Query, 1+len(schemas)) // the first is for the prefix
 	for i := range queries {
 		if queries[i] = (&remote.Query{Ref: remote.Ref{Key: r.Key, Tokens: store.Place(r.Key, tokens)}}); i > 0 {
-			queries[i].Schema = strconv.Itoa(schemas[i-1])
+			queries[i].Schema = schemas[i-1]
 		}
 	}
 	store.Read(s.ctx, patience, queries)
@@ -152,21 +141,26 @@ func (c inspectCmd) read(s *session, cache describe.Catalog, tenant, spelled str
 		r.Floor = &floor{head.Floor.Version, head.Floor.Deleted, in(head.FloorUntil)}
 	}
 	r.LeaseEnds, r.RetryAt = when(head.LeaseUntil, true), when(head.RetryAt, true)
+	r.IntentEnds = when(head.AnnouncedUntil(), true)
 	r.LastWrite, r.LastBump = when(head.WroteAt, false), when(head.BumpedAt, false)
 
-	for i, q := range queries[1:] {
+	for _, q := range queries[1:] {
 		if q.Err != nil {
 			return r, q.Err
 		} else if q.Value.ID == "" || q.Value.Ends <= now {
 			continue
 		}
-		v := value{Schema: schemas[i], NotFound: q.Value.NotFound, Version: q.Value.Version, Bytes: len(q.Value.Bytes)}
+		schema, _ := strconv.Atoi(q.Schema) // it is all digits
+		v := value{Schema: schema, ShortLived: q.Value.Short, NotFound: q.Value.NotFound, Version: q.Value.Version, Bytes: len(q.Value.Bytes)}
 		v.Expires, v.Ends = in(q.Value.Expires), in(q.Value.Ends)
 		if at := slices.IndexFunc(cache, func(d describe.Cache) bool { return d.Fingerprint == q.Schema }); at >= 0 {
 			v.Schema, v.Fingerprint = cache[at].Schema, q.Schema
 		}
 		v.unread = !slices.ContainsFunc(cache, func(d describe.Cache) bool { return madeUp(d) || d.Schema == v.Schema })
 		v.State = c.state(cache, q, now)
+		if err := v.follow(s, store, q.Value.Dependencies); err != nil {
+			return r, err
+		}
 		if c.Value && !v.NotFound && utf8.ValidString(q.Value.Bytes) {
 			v.Text = &q.Value.Bytes
 		} else if c.Value {
@@ -225,6 +219,12 @@ func (r record) lines() []string {
 		} else {
 			say("expiry", "expired %v ago; its stale window ends in %v", span(v.Expires), span(v.Ends))
 		}
+		if v.ShortLived {
+			say("doubt", "short-lived: its load may have missed a commit")
+		}
+		for _, d := range v.Dependencies {
+			say("needs", "%s", d)
+		}
 		if v.Text != nil {
 			say("bytes", "%s", *v.Text)
 		} else if len(v.Binary) > 0 {
@@ -244,8 +244,13 @@ func (r record) lines() []string {
 	} else {
 		say("lease", "none")
 	}
-	if r.RetryAt != nil {
+	if r.RetryAt != nil && r.LeaseEnds != nil {
+		say("retry", "the load is slow, and has been taken up; one more instance may do so in %v", span(*r.RetryAt))
+	} else if r.RetryAt != nil {
 		say("retry", "a load failed; the expired value stands in for %v more", span(*r.RetryAt))
+	}
+	if r.IntentEnds != nil {
+		say("intent", "a write is announced; what is stored is short-lived until it ends, in %v at most", span(*r.IntentEnds))
 	}
 	if r.LastWrite != nil {
 		say("write", "%v ago", span(*r.LastWrite))
@@ -258,6 +263,8 @@ func (r record) lines() []string {
 
 func (r record) explain(v value) string {
 	switch {
+	case v.outdated:
+		return "voided by a dependency that has been written or evicted: the next read loads"
 	case v.State == voided && r.namespaces:
 		return "voided by a bump, if these are all of its namespaces: the next read loads"
 	case v.State == voided:

@@ -106,6 +106,7 @@ func exercise(t *testing.T, s *site, writer, reader build) {
 	t.Run("schemas", p.schemas)
 	t.Run("defaults", p.defaults)
 	t.Run("sessions", p.sessions)
+	t.Run("dependents", p.dependents)
 	for _, name := range []string{"int", "string", "struct", "text"} {
 		t.Run("counter/"+name, func(t *testing.T) { p.counts(t, name) })
 	}

@@ -64,7 +64,7 @@ func serve(args []string) error {
 		client: client, writer: writer, counters: counters, schema: *schema, defaults: *defaults,
 		caches: map[string]cache{}, pause: make(chan struct{}),
 	}
-	if err := errors.Join(peer.addCaches(), peer.addSessions(), rpc.Register(peer)); err != nil {
+	if err := errors.Join(peer.addCaches(), peer.addSessions(), peer.addDerived(), rpc.Register(peer)); err != nil {
 		return err
 	}
 	rpc.ServeConn(stdio{})

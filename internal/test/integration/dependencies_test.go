@@ -152,7 +152,7 @@ func TestWriteDropsOnlyItsOwnDependents(t *testing.T) {
 
 func changed(info tiered.KeyInfo) string {
 	var names []string
-	for _, d := range info.Dependencies {
+	for _, d := range info.Dependencies() {
 		if d.Changed {
 			names = append(names, d.RedisKey)
 		}
