@@ -90,6 +90,7 @@ func (w *loadWork[K, V]) judge(load *loads.Load[loading[K, V]]) {
 		behind := !l.NotFound && l.floor.Excludes(l.version)
 		if mayJustExist := l.NotFound && l.floor.Set && !l.floor.Deleted; mayJustExist || behind {
 			l.Life = 0
+			l.shorten(load.Batch.Began().Add(w.service.opts.MaxStaleness))
 		}
 	}
 	if !l.NotFound { // now, since a read that joins later may want it kept

@@ -261,6 +261,11 @@ func TestDoubtfulDependencyMakesAValueShortLived(t *testing.T) {
 			f.update(a, 1, 500)
 			return func(ctx context.Context) { _, _ = a.cache.Get(ctx, 1) }
 		},
+		"not found below a floor": func(f *fleet, a *instance) func(context.Context) {
+			f.origin.lag()
+			f.update(a, 7, 500)
+			return func(ctx context.Context) { _, _ = a.cache.Get(ctx, 7) }
+		},
 		"failed": func(f *fleet, a *instance) func(context.Context) {
 			f.origin.fail(errOriginDown)
 			return func(ctx context.Context) { _, _ = a.cache.Get(ctx, 1) }
