@@ -135,12 +135,14 @@ func TestDropTakesManyKeys(t *testing.T) {
 }
 
 func FuzzReadKeys(f *testing.F) {
-	f.Add("7:eu\r\n\"8\",\"a:b\"\n")
+	f.Add("7:eu\r\n\"8\",\"a:b\"\n", false)
+	f.Add("| 7 | eu | 12 |\n8:us\t3,\n", true)
 	cache := describe.Catalog{{Key: keys.ShapeOf[offer](nil)}}
-	f.Fuzz(func(t *testing.T, file string) {
-		all, _ := spelling{}.readKeys(cache, strings.NewReader(file))
-		for _, spelled := range slices.Concat(all...) {
-			if !cache[0].Key.Fits(spelled) {
+	f.Fuzz(func(t *testing.T, file string, versions bool) {
+		entries, _ := reading{cache: cache, versions: versions}.file(strings.NewReader(file))
+		all, _, _ := distinct(entries)
+		for _, spelled := range all {
+			if !cache[0].Key.Fits(string(spelled)) && !shortened.MatchString(string(spelled)) {
 				t.Errorf("%q is not a key", spelled)
 			}
 		}

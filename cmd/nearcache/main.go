@@ -47,7 +47,7 @@ type commandLine struct {
 
 	Caches     cachesCmd     `cmd:"" help:"List the caches that running instances describe."`
 	Inspect    inspectCmd    `cmd:"" help:"Explain what Redis holds for a key."`
-	Drop       dropCmd       `cmd:"" help:"Invalidate keys. Their floors stay."`
+	Drop       dropCmd       `cmd:"" help:"Invalidate keys. Their floors stay, or rise to a version."`
 	Bump       bumpCmd       `cmd:"" help:"Invalidate every key of some namespaces."`
 	Clear      clearCmd      `cmd:"" help:"Invalidate a whole cache, for every tenant."`
 	DropTenant dropTenantCmd `cmd:"" help:"Invalidate all that is cached for a tenant."`
