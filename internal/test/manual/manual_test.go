@@ -58,9 +58,6 @@ func hasAnchor(page, anchor string) bool {
 func TestLinksLeadSomewhere(t *testing.T) {
 	all := pages(t)
 	for name, page := range all {
-		if name == "contrib/pgcdc/README.md" {
-			continue // its links still name the manual's former pages
-		}
 		for _, match := range link.FindAllStringSubmatch(codeBlock.ReplaceAllString(page, ""), -1) {
 			if strings.Contains(match[1], "://") {
 				continue
