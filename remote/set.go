@@ -32,6 +32,8 @@ type Set struct {
 	// Versioned says that the cache's values have versions. If not, a floor says nothing of the value beside it, and the
 	// write yields to none.
 	Versioned bool
+	// Allowance is how long a Guarded value may be served after a commit that another writer has announced.
+	Allowance time.Duration
 	// Err says why the value could not be stored, where that is not for a newer one's sake.
 	Err error
 
@@ -106,12 +108,21 @@ func placeholder(key string, life time.Duration) link.Op {
 
 // store returns the swap that stores w's value, unless w is only to invalidate.
 func (w *Write) store(now mono.Time) (_ link.Op, stores bool) {
+	if w.Change != nil {
+		return w.modify(now), true
+	}
 	set := w.Set
 	if set == nil || set.seen == nil {
 		return link.Op{}, false
 	}
 	seen := set.seen
-	value, useful := set.value(seen, w.Floor, now)
+	intents, announcedAt, announced := w.othersIntents(&seen.View, now)
+	payload := set.Payload
+	if announced && set.Guarded {
+		// Unlike a load's, this value may be older than a commit that has landed already. So it counts from the announcement.
+		payload.Shorten(cmp.Or(announcedAt.Add(set.Allowance), -1)) // rule: set-under-intent-is-short
+	}
+	value, useful := payload.value(seen, w.Floor, now)
 	unordered := set.Guarded && (seen.BumpedAt.Within(w.Fence, now) || seen.UnversionedAt.Within(w.Fence, now))
 	highest := seen.highest(now)
 	outdated := w.Floor.Set && highest.Max(w.Floor) != w.Floor
@@ -126,6 +137,7 @@ func (w *Write) store(now mono.Time) (_ link.Op, stores bool) {
 
 	next := swap{Record: seen.current(now), mints: true, sentAt: now}
 	next.generation = note{} // rule: set-erases-generation
+	next.intents = intents
 	next.Value, next.Nonce, next.LeaseUntil, next.RetryAt = value, setMark+random()+timeMark, 0, 0
 	next.WroteAt, next.HoldUntil = now, max(next.HoldUntil, now.Add(w.Hold))
 	if w.Floor.Set {

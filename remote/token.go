@@ -18,7 +18,7 @@ import (
 var (
 	//go:embed token.lua
 	tokenLua    string
-	tokenScript = link.Script("token", tokenLua)
+	tokenScript = link.Script("token", intentsLua+tokenLua)
 
 	errNoToken = errors.New("no room in Redis for a namespace token (OOM)")
 )
@@ -51,7 +51,13 @@ func (t token) state() uint64 {
 func tokenOf(reply *link.Reply) token {
 	parse := func() token {
 		id, bumpedAt, ok := parseToken(reply.Text, reply.Clock)
-		return token{exists: ok, hash: xxhash.Sum64String(id), bumpedAt: bumpedAt}
+		t := token{exists: ok, hash: xxhash.Sum64String(id), bumpedAt: bumpedAt}
+		if strings.Contains(id, intentsMark) {
+			_, intents, _ := splitID(id)
+			_, ends := openIntents(intents, reply.Clock, nil)
+			t.announcedUntil = ends.last
+		}
+		return t
 	}
 	if reply.Memo == nil {
 		return parse()

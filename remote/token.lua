@@ -3,7 +3,8 @@
 --
 -- A bump leaves alone a token that it has made itself, and one made at the time since or later, which it returns after
 -- an "L". One that it makes where there was none comes after an "N".
--- A token's id is its maker's random text, and then the microsecond that it was made.
+-- A token's id is its maker's random text, then "I" and its intents if it has any, and then the microsecond that it was
+-- made. So a bump that changes the intents has to replace the token. Those changes follow since. intents.lua comes first.
 local replies, extended = {}, {}
 for i, key in ipairs(KEYS) do
   local mode, random, life, since = unpack(ARGV, 4 * i - 3, 4 * i)
@@ -11,10 +12,15 @@ for i, key in ipairs(KEYS) do
   local id = type(token) == 'string' and #token <= 128 and string.match(token, '^nc1|(%w+)|%d*$')
   if mode == 'bump' then
     local made = id and tonumber(string.match(string.sub(id, -#micros), '^%d+$') or '0')
-    local own = id and string.sub(id, 1, -#micros - 1) == random
-    if own or made and made >= tonumber(since) and made <= tonumber(micros) then
+    local maker, old = string.match(string.sub(id or '', 1, -#micros - 1), '^([^I]*)I?(.*)$')
+    local time, changes = string.match(since, '^(%-?%d*)(.*)$')
+    local intents, _, _, differs, cleared = editIntents(old, changes, 4)
+    local stands = maker == random or made and made >= tonumber(time) and made <= tonumber(micros)
+    stands = stands and not differs -- rule: intents-replace-token
+    if stands then
       token = 'L' .. token
     else
+      if intents .. cleared ~= '' then random = random .. 'I' .. intents .. cleared end -- rule: bump-keeps-intents
       token = 'nc1|' .. random .. micros .. '|' .. string.sub(micros, 1, -4)
       force(key, token, string.format('%d', math.max(ttl, tonumber(life)))) -- rule: bump-replaces-token
       token = id and token or 'N' .. token

@@ -20,6 +20,8 @@ var (
 	//go:embed tombstone.lua
 	tombstoneLua    string
 	tombstoneScript = link.Script("write", tombstoneLua)
+	// A script of its own, so that other writes do not pay for its functions.
+	announceScript = link.Script("write", intentsLua+tombstoneLua)
 )
 
 // ErrAgain is Write's answer for a write that met another in its record, and is to be sent again at once.
@@ -37,6 +39,8 @@ type Write struct {
 	Fence time.Duration // how long Floor lasts
 	Hold  time.Duration // how long Redis remembers that there was a write
 	Set   *Set          // nil if it only invalidates
+	// Change is a Modify's value. Unlike a Set it is tried once, and its write must not be deferred.
+	Change *Change
 
 	Bump        bool
 	Unversioned bool // it has no version, or stands for a write that had none
@@ -54,13 +58,16 @@ type Write struct {
 	since    int64        // like began, but in microseconds of Redis's clock; the later of the two counts
 	firstAt  int64        // when the oldest of the tokens in replaced was made
 	id       uint64       // begins each token that a bump makes
+
+	modifiedAt int64          // like since, of the last Modify that it stands for
+	intents    []intentChange // shared with its copies, so never changed in place
 }
 
 // Begin dates a write that is about to be sent for the first time, and makes it one that no token has seen. If awaited,
 // its caller will send it again on ErrAgain.
 func (w *Write) Begin(now mono.Time, awaited bool) {
 	w.began, w.since, w.awaited, w.replaced, w.shard = now, 0, awaited, 0, 0
-	w.id, w.firstAt = rand.Uint64()>>12, 0
+	w.id, w.firstAt, w.modifiedAt = rand.Uint64()>>12, 0, 0
 }
 
 // BeginAt is Begin for a write that counts as made at a given microsecond in Redis's clock.
@@ -70,7 +77,7 @@ func (w *Write) BeginAt(micros int64) {
 }
 
 // Defer leaves of w the invalidation that the outbox sends.
-func (w *Write) Defer() { w.Set, w.awaited = nil, false }
+func (w *Write) Defer() { w.Set, w.Change, w.awaited = nil, nil, false }
 
 // Repeat makes a confirmed write one to send again. Redis skips it where it still has it.
 func (w *Write) Repeat() { w.replaced, w.shard, w.firstAt = 0, 0, 0 }
@@ -103,6 +110,7 @@ func (w *Write) Merge(other *Write) {
 	w.Unversioned, w.Yields, w.Sequel = w.Unversioned || other.Unversioned, w.Yields && other.Yields, w.Sequel && other.Sequel
 	w.Checked = w.Checked && other.Checked
 	w.began, w.since, w.Doubts = max(w.began, other.began), max(w.since, other.since), min(w.Doubts, other.Doubts)
+	w.modifiedAt, w.intents = max(w.modifiedAt, other.modifiedAt), mergeIntents(w.intents, other.intents, mono.Now())
 	w.replaced &= other.replaced
 	w.firstAt = 0 // it may be older than the other write
 }
@@ -111,7 +119,7 @@ func (w *Write) Merge(other *Write) {
 // nothing to do.
 func (w *Write) Supersedes(began mono.Time, deferred *Write) bool {
 	return w.Set != nil && !w.Set.Guarded && w.Set.seen != nil && deferred.began != 0 && deferred.began < began &&
-		(!w.Floor.Set || w.Floor.Max(deferred.Floor) == w.Floor)
+		len(deferred.intents) == 0 && (!w.Floor.Set || w.Floor.Max(deferred.Floor) == w.Floor)
 }
 
 // dated is the time that w counts as made at, on a shard with this clock. If that is not known yet, any write that a
@@ -128,7 +136,7 @@ func (s *Store) dated(w *Write, key string) string {
 	return strconv.FormatInt(w.dated(clock), 10)
 }
 
-func (s *Store) tombstone(w *Write) link.Op {
+func (s *Store) tombstone(w *Write, now mono.Time) link.Op {
 	flags := ""
 	if w.Unversioned {
 		flags += "u"
@@ -139,16 +147,23 @@ func (s *Store) tombstone(w *Write) link.Op {
 	if w.began == 0 {
 		flags += "r" // a repeat
 	}
-	return link.Op{Verb: tombstoneScript, Key: w.Key, Args: []string{w.Floor.rank(), millis(w.Fence), millis(w.Hold), s.dated(w, w.Key), flags}}
+	flags += w.spellModified()
+	script := tombstoneScript
+	if changes := w.spellIntents(now); changes != "" {
+		script, flags = announceScript, flags+changes
+	}
+	return link.Op{Verb: script, Key: w.Key, Args: []string{w.Floor.rank(), millis(w.Fence), millis(w.Hold), s.dated(w, w.Key), flags}}
 }
 
-func (s *Store) bump(w *Write, token string) link.Op {
-	return link.Op{Verb: tokenScript, Key: token, Args: []string{bump, strconv.FormatUint(w.id, 36), millis(w.Hold), s.dated(w, token)}}
+func (s *Store) bump(w *Write, token string, now mono.Time) link.Op {
+	since := s.dated(w, token) + w.spellIntents(now)
+	return link.Op{Verb: tokenScript, Key: token, Args: []string{bump, strconv.FormatUint(w.id, 36), millis(w.Hold), since}}
 }
 
 // confirmed notes the time by which Redis shows w, or the later write that stands for it.
 func (w *Write) confirmed(at int64, changed bool) {
 	w.began, w.since, w.changed, w.awaited = 0, at, changed, false
+	w.endIntents()
 }
 
 // accepts reports whether Redis was right to skip w for a write that it shows at a given time. The clock that dated w is
@@ -190,9 +205,8 @@ func (w *Write) confirmBump(reply *link.Reply, copy int) error {
 	text, skipped := strings.CutPrefix(reply.Text, "L")
 	text, absent := strings.CutPrefix(text, "N")
 	id, _, _ := parseToken(text, 0)
-	split := max(len(id)-stampDigits, 0)
-	made, _ := strconv.ParseInt(id[split:], 10, 64)
-	if skipped && id[:split] != strconv.FormatUint(w.id, 36) && !w.accepts(made, reply.Clock) {
+	maker, _, made := splitID(id)
+	if skipped && maker != strconv.FormatUint(w.id, 36) && !w.accepts(made, reply.Clock) {
 		return ErrAgain
 	}
 	if w.replaced == 0 || w.shard != 0 {
@@ -230,7 +244,7 @@ func (s *Store) appendOps(ops []link.Op, writes []Write) ([]link.Op, []part) {
 		if !w.Bump {
 			op, stores := w.store(now)
 			if !stores {
-				op = s.tombstone(w)
+				op = s.tombstone(w, now)
 			}
 			ops, parts = append(ops, op), append(parts, part{write: i, stores: stores})
 			continue
@@ -238,7 +252,7 @@ func (s *Store) appendOps(ops []link.Op, writes []Write) ([]link.Op, []part) {
 		w.changed = w.changed && w.Begun()
 		for j, suffix := range s.suffixes() {
 			if !w.replaced.has(j) {
-				ops, parts = append(ops, s.bump(w, w.Key+suffix)), append(parts, part{write: i, copy: j})
+				ops, parts = append(ops, s.bump(w, w.Key+suffix, now)), append(parts, part{write: i, copy: j})
 			}
 		}
 	}
@@ -252,6 +266,8 @@ func confirm(writes []Write, parts []part, replies []link.Reply) []error {
 		err := reply.Err
 		switch {
 		case err != nil:
+		case w.Change != nil:
+			w.shard, err = reply.Shard, w.confirmChange(reply)
 		case p.stores:
 			w.shard, err = reply.Shard, w.confirmSet(reply)
 		case !w.Bump:

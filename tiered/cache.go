@@ -101,6 +101,7 @@ func wire[K comparable, V any](client *Client, opts *CacheOptions[K, V], ks *key
 	c.refresher = &refresher[K, V]{reader: c.reader, keys: map[string]bool{}}
 	c.invalidator = newInvalidator(in.service, ks, n, opts.FenceTTL, opts.ReplicaLag, opts.ListKeys != nil)
 	c.invalidator.txs, c.setter = client.txs, &setter[K, V]{c.parts, c.invalidator}
+	c.invalidator.strict, c.invalidator.onlyCopy = opts.Strict, !c.parts.hasLoader()
 	if opts.Copies > 0 {
 		c.reader.keyCopies = newKeyCopies(c.reader)
 	}

@@ -74,7 +74,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	c.sketches, c.tier = sketches, local.New(tierBytes, s.opts.MaxStaleness)
 	c.checker.Store, c.checker.Keys, c.checker.Outbox = s.store, s.keys, s.writes
 	c.replicas = newReplicas(&c.instance)
-	c.txs = &transactions{writes: s.writes}
+	c.txs = &transactions{service: s}
 	c.ending = ending{flush: s.writes.Shutdown, stop: c.stop, last: s.link.Close}
 	s.writes.Watch.Start(c.listCaches)
 	c.listener = s.bus.Listen(s.opts.MaxStaleness, pubsub.Events{
@@ -142,7 +142,7 @@ func (c *Client) WaitConnected(ctx context.Context) error {
 // DropTenant invalidates everything cached for one tenant, without a scan.
 func (c *Client) DropTenant(ctx context.Context, tenant string) error {
 	bump, err := c.service.tenantBump(tenant)
-	if err != nil || c.txs.hold(ctx, "", nil, bump) {
+	if err != nil || c.txs.hold(ctx, owner{}, bump) {
 		return err
 	}
 	return c.service.writes.Write(ctx, "", bump)

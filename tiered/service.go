@@ -27,6 +27,8 @@ type service struct {
 	bus    *pubsub.Bus
 	writes *writes.Path
 	census *describe.Census
+
+	intents *writes.Intents
 }
 
 // newService takes drop, which applies a write to what this instance holds.
@@ -48,6 +50,7 @@ func newService(rdb redis.UniversalClient, opts Options, drop func(keys.Mark)) (
 		Link: s.link, Store: s.store, Bus: s.bus, Log: s.log, Copies: s.census, Drop: drop, Observe: s.hooks.startWrite,
 		Repair: repair.Options{Keys: s.keys, MaxStaleness: opts.MaxStaleness},
 	})
+	s.intents = writes.NewIntents(s.writes)
 	return s, nil
 }
 

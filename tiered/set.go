@@ -23,11 +23,7 @@ func (s *setter[K, V]) set(ctx context.Context, values iter.Seq2[K, V]) error {
 	var batch []remote.Write
 	var bad error
 	for key, value := range values {
-		kind, version := deletion, int64(0)
-		if s.opts.Version != nil {
-			kind, version = invalidation, s.opts.Version(value)
-		}
-		w, err := s.invalidator.tombstone(tenant, kind, key, version)
+		w, err := s.tombstone(tenant, key, value)
 		if err != nil {
 			bad = cmp.Or(bad, err)
 			continue
@@ -42,6 +38,14 @@ func (s *setter[K, V]) set(ctx context.Context, values iter.Seq2[K, V]) error {
 		return bad
 	}
 	return also(bad, s.invalidator.send(ctx, batch))
+}
+
+// tombstone is the write for a value, without the value.
+func (s *setter[K, V]) tombstone(tenant string, key K, value V) (remote.Write, error) {
+	if s.opts.Version == nil {
+		return s.invalidator.tombstone(tenant, deletion, key, 0)
+	}
+	return s.invalidator.tombstone(tenant, invalidation, key, s.opts.Version(value))
 }
 
 func (s *setter[K, V]) markDeleted(ctx context.Context, key K, lastVersion int64) error {
@@ -59,21 +63,27 @@ func (s *setter[K, V]) markDeleted(ctx context.Context, key K, lastVersion int64
 
 // attach gives a write its value. After an error the write only invalidates.
 func (s *setter[K, V]) attach(w *remote.Write, tenant string, key K, value V) error {
+	payload, err := s.payload(key, value, "its key has been deleted")
+	if err == nil {
+		s.carry(w, tenant, key, payload)
+	}
+	return err
+}
+
+// payload returns what to store for a value. ifTooLarge ends the error for one that is.
+func (s *setter[K, V]) payload(key K, value V, ifTooLarge string) (remote.Payload, error) {
 	payload, err := s.values.encode(key, value)
-	if err != nil {
-		return err
+	if err != nil || s.hasLoader() {
+		return payload, err
 	}
-	if !s.hasLoader() {
-		// This is the only copy, so its caller must learn that it is not stored, and no jitter may move its end.
-		if size := len(payload.Bytes); size > s.opts.MaxValueBytes {
-			return s.keys.Errorf("a value of %d bytes is above MaxValueBytes (%d), so its key has been deleted", size, s.opts.MaxValueBytes)
-		}
-		if payload.Limit == 0 {
-			payload.Life = s.opts.TTL
-		}
+	// This is the only copy, so its caller must learn that it is not stored, and no jitter may move its end.
+	if size := len(payload.Bytes); size > s.opts.MaxValueBytes {
+		return payload, s.keys.Errorf("a value of %d bytes is above MaxValueBytes (%d), so %s", size, s.opts.MaxValueBytes, ifTooLarge)
 	}
-	s.carry(w, tenant, key, payload)
-	return nil
+	if payload.Limit == 0 {
+		payload.Life = s.opts.TTL
+	}
+	return payload, nil
 }
 
 // carry leaves out a payload that is not to be cached.
@@ -84,6 +94,9 @@ func (s *setter[K, V]) carry(w *remote.Write, tenant string, key K, payload remo
 		schema := cmp.Or(s.schema.onlyCopy, s.schema.fingerprint)
 		w.Set = &remote.Set{
 			Payload: payload, Schema: schema, Namespaces: s.keys.namespaces(tenant, key), Guarded: s.hasLoader(), Versioned: versioned,
+		}
+		if !s.opts.Strict {
+			w.Set.Allowance = s.service.opts.MaxStaleness
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads/filter"
+	"github.com/nearcache/nearcache/internal/writes"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -47,6 +48,9 @@ type invalidator[K comparable] struct {
 	claim   *describe.Claim // nil in a Cache
 	fence   time.Duration
 	hold    time.Duration // how long a record must remember a write
+
+	strict   bool // of a Cache
+	onlyCopy bool // a Cache with no loader
 }
 
 func newInvalidator[K comparable](s *service, ks *keyspace[K], n *counts, fence, replicaLag time.Duration, filtered bool) *invalidator[K] {
@@ -90,19 +94,24 @@ func (in *invalidator[K]) tombstones(ctx context.Context, kind writeKind, versio
 			batch = append(batch, w)
 		}
 	}
+	return also(bad, in.deliver(ctx, tenant, batch, func(batch []remote.Write) error { return in.send(ctx, batch) }))
+}
+
+// deliver calls send, and holds a CacheWriter's writes to what the instances of their cache describe.
+func (in *invalidator[K]) deliver(ctx context.Context, tenant string, batch []remote.Write, send func([]remote.Write) error) error {
 	if in.claim == nil {
-		return also(bad, in.send(ctx, batch))
+		return send(batch)
 	}
 	spellings, prefix := make([]string, len(batch)), in.keys.Record(tenant, "")
 	for i, w := range batch {
 		spellings[i] = strings.TrimPrefix(w.Key, prefix)
 	}
 	in.lengthen(batch)
-	err = in.checked(ctx, in.send(ctx, batch), describe.Name|describe.Scope|describe.KeyShape, spellings)
+	err := in.checked(ctx, send(batch), describe.Name|describe.Scope|describe.KeyShape, spellings)
 	if err == nil && in.lengthen(batch) { // a writer's first write may come before it has read the descriptions
-		err = in.send(ctx, batch)
+		err = send(batch)
 	}
-	return also(bad, err)
+	return err
 }
 
 // lengthen gives a CacheWriter's writes as long a fence as any instance of their cache has, so that one whose options
@@ -151,20 +160,23 @@ func (in *invalidator[K]) bump(ctx context.Context, namespaces []string) error {
 	for i, namespace := range namespaces {
 		token := in.keys.Service.NamespaceToken(tenant, namespace)
 		batch[i] = in.service.writes.Bump(token, keys.GroupMark(token))
+		batch[i].Fence = in.fence
 	}
 	return in.checked(ctx, in.send(ctx, batch), describe.Scope, nil)
 }
 
 func (in *invalidator[K]) clear(ctx context.Context) error {
 	bump := in.service.writes.Bump(in.keys.Token, in.keys.Mark)
+	bump.Fence = in.fence
 	return in.checked(ctx, in.send(ctx, []remote.Write{bump}), describe.Name, nil)
 }
 
-func (in *invalidator[K]) send(ctx context.Context, batch []remote.Write) error {
-	if in.txs.hold(ctx, in.keys.Name, in.counts, batch) {
+// send clears the intents of what was announced for batch.
+func (in *invalidator[K]) send(ctx context.Context, batch []remote.Write, announced ...*writes.Announcement) error {
+	if announced == nil && in.txs.hold(ctx, owner{cache: in.keys.Name, counts: in.counts, onlyCopy: in.onlyCopy}, batch) {
 		return nil
 	}
-	err := in.service.writes.Write(ctx, in.keys.Name, batch)
+	err := in.service.intents.Commit(ctx, in.keys.Name, batch, announced...)
 	in.counts.addWrites(len(batch), err)
 	return err
 }

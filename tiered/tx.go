@@ -1,8 +1,10 @@
 package tiered
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,12 +29,17 @@ type Tx struct {
 type held struct {
 	writes []remote.Write
 	owners []owner
+
+	announced []*writes.Announcement // by Prepare, here or in a Tx inside this one
+	prepared  int                    // how many of the writes it had when Prepare was last called
 }
 
 type owner struct {
 	cache  string
 	counts *counts // nil for DropTenant
 	spared bool    // it is, or was, a Set of a value that no loader could bring back
+
+	onlyCopy bool // its cache has no loader, so nothing may be dropped for a commit that may not happen
 }
 
 func (h *held) add(w remote.Write, o owner) {
@@ -42,8 +49,8 @@ func (h *held) add(w remote.Write, o owner) {
 
 // transactions knows whether a Client has a Tx open, so that other reads need not search their contexts.
 type transactions struct {
-	open   atomic.Int64
-	writes *writes.Path
+	open    atomic.Int64
+	service *service
 }
 
 type txKey struct{}
@@ -88,12 +95,12 @@ func (t *Tx) hasEnded() bool {
 }
 
 // hold reports whether ctx has an open Tx, which then has the writes.
-func (ts *transactions) hold(ctx context.Context, cache string, n *counts, batch []remote.Write) bool {
+func (ts *transactions) hold(ctx context.Context, o owner, batch []remote.Write) bool {
 	t := ts.in(ctx)
 	if t == nil {
 		return false
 	}
-	return ts.holdFrom(t, held{batch, slices.Repeat([]owner{{cache: cache, counts: n}}, len(batch))})
+	return ts.holdFrom(t, held{writes: batch, owners: slices.Repeat([]owner{o}, len(batch))})
 }
 
 func (ts *transactions) holdFrom(t *Tx, more held) bool {
@@ -118,6 +125,7 @@ func (t *Tx) add(more held) bool {
 		t.last[w.Key] = len(t.held.writes)
 		t.held.add(w, more.owners[i])
 	}
+	t.held.announced = append(t.held.announced, more.announced...)
 	return true
 }
 
@@ -148,8 +156,66 @@ func (t *Tx) end(discard bool) (h held, discarded bool) {
 	return h, t.discarded
 }
 
+// Prepare announces the held writes; call it just before the database's commit. If this process dies after that commit,
+// no instance serves the old values for longer than MaxStaleness. It leaves out the writes of a cache with no loader.
+//
+// Its errors are those of any write. After [ErrDeferred] the announcement is retried, and the commit may go ahead.
+func (t *Tx) Prepare(ctx context.Context) error {
+	t.mu.Lock()
+	h, ended := t.held.announceable(t.held.prepared), t.ended
+	t.held.prepared = len(t.held.writes)
+	t.mu.Unlock()
+	if ended {
+		return errors.New("tiered: Prepare after Commit or Discard")
+	}
+	if len(h.writes) == 0 {
+		return nil
+	}
+	announcement, err := t.owner.service.intents.Announce(ctx, h.cache(), h.writes)
+	if announcement == nil {
+		return err
+	}
+	h.count(false, err)
+	more := held{announced: []*writes.Announcement{announcement}}
+	if !t.add(more) {
+		t.owner.abandon(&more)
+	}
+	return err
+}
+
+// announceable returns the writes from a given place on, but for those of caches with no loader, as plain deletions.
+func (h *held) announceable(from int) (some held) {
+	for i := from; i < len(h.writes); i++ {
+		if !h.owners[i].onlyCopy {
+			w := asDeletion(h.writes[i])
+			w.Fence = cmp.Or(w.Fence, defaultFenceTTL) // DropTenant has none
+			some.add(w, h.owners[i])
+		}
+	}
+	return some
+}
+
 // Discard forgets the held writes. It does nothing after Commit, so it can be deferred.
-func (t *Tx) Discard() { t.end(true) }
+//
+// After Prepare it invalidates what that announced, with no version, since a commit that failed may still land.
+func (t *Tx) Discard() {
+	if h, _ := t.end(true); len(h.announced) > 0 {
+		t.owner.abandon(&h)
+	}
+}
+
+func (ts *transactions) abandon(h *held) {
+	var unannounced held
+	if h.prepared > 0 {
+		unannounced = h.announceable(h.prepared)
+	}
+	all := h.announceable(0)
+	_, err := ts.service.intents.Abandon(all.cache(), unannounced.writes, h.announced...)
+	all.count(true, err)
+	if err != nil {
+		ts.service.log.Warn("Redis has not confirmed the writes of a Discard that follows Prepare", slog.Attr{}, err)
+	}
+}
 
 // Commit sends the held writes together. Call it after the database's commit. Its errors are those of any write.
 //
@@ -165,28 +231,45 @@ func (t *Tx) Commit(ctx context.Context) error {
 	if len(h.writes) == 0 {
 		return nil
 	}
-	cache, perCache := h.owners[0].cache, map[*counts]int{}
+	err := t.owner.service.intents.Commit(ctx, h.cache(), valuesLast(h.writes), h.announced...)
+	h.count(true, err)
+	return err
+}
+
+// cache is the name of the one that all the writes are to, or empty.
+func (h *held) cache() string {
+	if len(h.owners) == 0 || slices.ContainsFunc(h.owners, func(o owner) bool { return o.cache != h.owners[0].cache }) {
+		return ""
+	}
+	return h.owners[0].cache
+}
+
+// count gives each cache the outcome of its writes. An announcement is not counted as an invalidation.
+func (h *held) count(invalidated bool, err error) {
+	perCache := map[*counts]int{}
 	for _, o := range h.owners {
 		perCache[o.counts]++
-		if o.cache != cache {
-			cache = ""
-		}
 	}
-	err := t.owner.writes.Write(ctx, cache, valuesLast(h.writes))
 	for n, keys := range perCache {
+		if !invalidated {
+			keys = 0
+		}
 		if n != nil {
 			n.addWrites(keys, err)
 		}
 	}
-	return err
+}
+
+func asDeletion(w remote.Write) remote.Write {
+	w.Set, w.Floor, w.Unversioned, w.Yields = nil, remote.Floor{}, !w.Bump, false
+	return w
 }
 
 // deletions is safe whether the rows are committed or not. It spares values that no loader could bring back.
 func (h *held) deletions() (deletions held) {
 	for i, w := range h.writes {
 		if !h.owners[i].spared {
-			w.Set, w.Floor, w.Unversioned, w.Yields = nil, remote.Floor{}, !w.Bump, false
-			deletions.add(w, h.owners[i])
+			deletions.add(asDeletion(w), h.owners[i])
 		}
 	}
 	return deletions
