@@ -15,9 +15,11 @@ import (
 	"github.com/nearcache/nearcache/local"
 )
 
+const resyncGap = time.Second
+
 // Run scans until ctx ends.
 func (f *Filter) Run(ctx context.Context) {
-	for failures := 0; f.opts.Sync(ctx) == nil; {
+	for failures := 0; f.awaitSync(ctx); {
 		began := mono.Now()
 		next, err := f.scan(ctx)
 		if err == nil {
@@ -39,6 +41,16 @@ func (f *Filter) Run(ctx context.Context) {
 			tasks.Sleep(ctx, rand.N(pause))
 		}
 	}
+}
+
+// awaitSync reports false once ctx has ended. Sync fails on a server that is unfit, which an administrator can mend.
+func (f *Filter) awaitSync(ctx context.Context) bool {
+	for f.opts.Sync(ctx) != nil {
+		if !tasks.Sleep(ctx, resyncGap) {
+			return false
+		}
+	}
+	return ctx.Err() == nil
 }
 
 // scan replaces the Bloom filter, and returns when to do so again.
