@@ -34,14 +34,19 @@ func (f Finding) String() string {
 }
 
 // Check reports what is wrong with this Redis, the worst first. On every primary it tries each command that the library
-// needs, reads the settings, and times a round trip. It leaves nothing behind, and needs no more than the least ACL; a
-// note says what it could not see. The error is for servers that it could not reach, and comes with the others' findings.
+// needs, reads the settings, and times a round trip. With Options.Replicas it says which of those are read.
+// It leaves nothing behind, and needs no more than the least ACL; a note says what it could not see.
+// The error is for servers that it could not reach, and comes with the others' findings.
 func (c *Client) Check(ctx context.Context) ([]Finding, error) {
 	if c.mode.closed.Load() {
 		return nil, ErrClosed
 	}
 	s := c.service
-	found, err := doctor.Examine(ctx, doctor.Patient{Redis: c.rdb, Link: s.link, Keys: s.keys, Timeout: s.opts.RedisTimeout})
+	patient := doctor.Patient{Redis: c.rdb, Link: s.link, Keys: s.keys, Timeout: s.opts.RedisTimeout}
+	if c.replicas != nil {
+		patient.Replicas = c.replicas.Examine(ctx)
+	}
+	found, err := doctor.Examine(ctx, patient)
 	var findings []Finding
 	for _, f := range found {
 		findings = append(findings, Finding{Severity(f.Severity), f.Server, f.Problem, f.Commands})

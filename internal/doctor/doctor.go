@@ -44,6 +44,8 @@ type Patient struct {
 	Link    *link.Link // over Redis
 	Keys    keys.Service
 	Timeout time.Duration // of a read
+	// Replicas says, for each that Options.Replicas knows, whether it is in use. It is nil without that option.
+	Replicas map[string]bool
 }
 
 // leastPatience lets a server that is too slow for reads be examined all the same.
@@ -65,6 +67,7 @@ func Examine(ctx context.Context, p Patient) ([]Finding, error) {
 		defer func() { done <- r }()
 		defer guard.Recover(guard.GoRedis, &r.err)
 		r.findings, r.err = p.examine(ctx)
+		r.findings = append(r.findings, p.judgeReplicaReads()...)
 	}()
 	select {
 	case r := <-done:
@@ -119,8 +122,8 @@ func (p Patient) examineOne(ctx context.Context, node *redis.Client, cluster *re
 	defer guard.Recover(guard.GoRedis, &err)
 	e := &exam{Patient: p, cluster: cluster, patience: max(leastPatience, 10*p.Timeout)}
 	e.rdb = node.WithTimeout(e.patience)
-	opts := e.rdb.Options() // the clone's own
-	opts.ContextTimeoutEnabled, opts.MaxRetries = true, 0
+	e.rdb.AddHook(once{e.patience})
+	opts := node.Options()
 	if e.server, e.user = opts.Addr, userOf(ctx, opts); e.server == "FailoverClient" { // go-redis's name for Sentinel's choice
 		e.server = "the primary"
 	}
@@ -152,12 +155,16 @@ func (e *exam) report(severity Severity, problem string, commands ...string) {
 // askLink reports what the link's survey finds behind a plain client's address.
 func (e *exam) askLink(ctx context.Context) error {
 	if e.cluster != nil {
+		e.Link.AwaitRouting(ctx, link.Write, e.patience)
+		if e.Link.HidesShards() {
+			e.report(Note, "The Cluster shows one primary, which may hide several shards. That works: writers watch for a failover of any of them.")
+		}
 		return nil
 	}
 	// Any command waits for the survey. The trials have named its other refusals, and more exactly.
 	e.Link.Do(ctx, link.Beat, e.patience, []link.Op{{Key: e.Keys.Own("probe")}}, make([]link.Reply, 1))
 	switch traits := e.Link.Traits(); {
-	case errors.Is(traits.Refusal, link.ErrUnfit) && strings.Contains(traits.Refusal.Error(), "a proxy"):
+	case errors.Is(traits.Refusal, link.ErrProxy):
 		e.report(Error, "Nothing is cached, because "+traits.Refusal.Error()+".")
 	case traits.Surveyed && traits.ScriptPerKey:
 		e.report(Note, "The address has many hash slots behind it. That works, at the cost of one script for each key written.")

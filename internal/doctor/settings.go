@@ -72,6 +72,7 @@ func (e *exam) readSettings(ctx context.Context) error {
 	for _, get := range gets {
 		maps.Copy(s, get.Val())
 	}
+	e.judgeKind(s)
 	e.judgeMemory(s)
 	e.judgePersistence(s)
 	e.judgeReplicas(s)
@@ -97,6 +98,9 @@ func (e *exam) judgeMemory(s settings) {
 		e.report(Warning, "maxmemory-policy is noeviction, so a full server stores no new value."+either, allowEviction)
 	case policy == "volatile-ttl" || strings.HasSuffix(policy, "-lfu") || strings.HasSuffix(policy, "-random"):
 		e.report(Warning, "maxmemory-policy is "+policy+", which evicts fresh tombstones, and their floors with them."+either, allowEviction)
+	case strings.HasSuffix(policy, "-lrm"):
+		e.report(Warning, "maxmemory-policy is "+policy+", which goes by the last write. Tokens are read far more than written, so they go "+
+			"first, and with each a whole cache or namespace misses."+either, allowEviction)
 	}
 }
 

@@ -103,7 +103,7 @@ func (s *server) askTime(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, s.link.timeouts[Beat])
 	defer cancel()
 	e := s.newErrand(ctx, Beat)
-	e.pipelines = s.impatient
+	e.eachReply = s.link.opts.Timeout
 	s.checkedAt.Store(0)
 	s.report(e, s.exchange(e, nil, nil))
 }

@@ -29,6 +29,7 @@ type call struct {
 	texts      []string
 	err        error
 	redirected bool
+	lost       error // of the connection that an earlier copy was sent on, if the call is marked once
 }
 
 // joins reports whether op can share the call's one key and reply.

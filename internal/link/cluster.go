@@ -163,6 +163,8 @@ func (l *Link) followRedirects(e *errand, calls []*call) {
 	if len(moved) == 0 {
 		return
 	}
+	e.server.owes.Add(1)
+	defer e.server.owes.Add(-1)
 	done := make(chan struct{})
 	l.tasks.Go(func(context.Context) {
 		defer close(done)

@@ -12,8 +12,8 @@ import (
 // Do answers ops in out, waiting at most patience. For Read and Lease it ends sooner, with ErrTimeout, once the server
 // has been silent for Options.Timeout.
 //
-// The ops for one server go in one pipeline, in order, unless all are plain reads and their replies are known to be
-// large. Do sends nothing that it shares with a command sent before the call. A caller that gives up leaves its
+// The ops for one server run in order, unless all are plain reads and they are very many or their replies are large.
+// Do sends nothing that it shares with a command sent before the call. A caller that gives up leaves its
 // commands running, so a short deadline neither breaks a connection nor counts against a server; those that were still
 // waiting their turn are never sent.
 func (l *Link) Do(ctx context.Context, class Class, patience time.Duration, ops []Op, out []Reply) {
@@ -50,10 +50,24 @@ type share struct {
 	indexes []int // their places in the call; nil if they are all of it
 }
 
-// do does not split the usual call, which goes whole to one server, so that its ops can stay on its caller's stack.
 func (l *Link) do(c *caller, ops []Op, out []Reply) {
+	if len(ops) > maxOps {
+		fail(out, errTooMany)
+		return
+	}
+	if c.class == Fill && len(ops) > fullPartOps { // its patience goes by its values alone
+		c.patience += time.Duration(len(ops)) * slowestOp
+	}
+	l.send(c, ops, out)
+	if c.class == Read {
+		l.readLarge(c, ops, out)
+	}
+}
+
+// send does not split the usual call, which goes whole to one server, so that its ops can stay on its caller's stack.
+func (l *Link) send(c *caller, ops []Op, out []Reply) {
 	s, w := l.soleServer(ops), l.sizes.weigh(c.class, ops)
-	if s == nil || w.bytes > fullBatchBytes && divisible(c.class, ops) {
+	if s == nil || (w.bytes > fullBatchBytes || len(ops) > fullPartOps) && divisible(c.class, ops) {
 		l.collect(c, l.submitParts(c, ops, out), out)
 		return
 	}
@@ -111,7 +125,7 @@ func (l *Link) submitParts(c *caller, ops []Op, out []Reply) []share {
 		}
 		w := l.sizes.weigh(c.class, ops[i:i+1])
 		at, ok := filling[s]
-		if !ok || divide && parts[at].weight.overfilledBy(w) {
+		if !ok || divide && (parts[at].weight.overfilledBy(w) || len(parts[at].ops) == fullPartOps) {
 			at, parts = len(parts), append(parts, part{server: s})
 			filling[s] = at
 		}

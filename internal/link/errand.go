@@ -3,7 +3,6 @@ package link
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,10 +15,11 @@ import (
 type errand struct {
 	context.Context
 	server    *server
-	pipelines *sync.Pool
 	class     Class
 	began     mono.Time
+	eachReply time.Duration // if not zero, the longest wait for a round trip or a step of a handshake
 
+	dialed   atomic.Bool // this round trip has begun a handshake
 	fresh    atomic.Bool // this round trip is its connection's first
 	received int         // bytes, in the last round trip
 
@@ -28,7 +28,7 @@ type errand struct {
 }
 
 func (s *server) newErrand(ctx context.Context, class Class) *errand {
-	return &errand{Context: ctx, server: s, pipelines: s.patient, class: class, began: mono.Now()}
+	return &errand{Context: ctx, server: s, class: class, began: mono.Now()}
 }
 
 type errandKey struct{}
@@ -45,6 +45,15 @@ func (e *errand) Value(key any) any {
 func (e *errand) over() bool {
 	end, _ := e.Deadline()
 	return time.Until(end) <= 0 || errors.Is(e.Err(), context.Canceled)
+}
+
+// timeout is how long its next round trip may take.
+func (e *errand) timeout() time.Duration {
+	end, _ := e.Deadline()
+	if e.eachReply != 0 {
+		return min(time.Until(end), e.eachReply)
+	}
+	return time.Until(end)
 }
 
 // ranOut reports whether err is for want of time.
@@ -68,7 +77,9 @@ func (handshakes) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 // ProcessHook sees nothing but handshakes, since our own commands all go in pipelines.
 func (handshakes) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error { return shaken(ctx, next(ctx, cmd)) }
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		return shake(ctx, func() error { return next(ctx, cmd) })
+	}
 }
 
 func (handshakes) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
@@ -78,13 +89,22 @@ func (handshakes) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proc
 				return next(ctx, cmds)
 			}
 		}
-		return shaken(ctx, next(ctx, cmds))
+		return shake(ctx, func() error { return next(ctx, cmds) })
 	}
 }
 
-// shaken notes a step of a handshake that ended with err.
-func shaken(ctx context.Context, err error) error {
-	if e, ok := ctx.Value(errandKey{}).(*errand); ok && !unreachable(err) {
+// shake takes a step of a handshake, unless its errand's time has run out.
+func shake(ctx context.Context, step func() error) error {
+	e, ok := ctx.Value(errandKey{}).(*errand)
+	if !ok {
+		return step()
+	}
+	e.dialed.Store(true)
+	if e.over() {
+		return context.DeadlineExceeded
+	}
+	err := step()
+	if !unreachable(err) {
 		e.fresh.Store(true)
 		e.heard()
 	}

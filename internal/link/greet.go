@@ -44,7 +44,7 @@ func (l *Link) awaitFirstDial(ctx context.Context, keys iter.Seq[string]) error 
 			awaited[&s.greeting] = true
 		}
 	}
-	if l.cluster != nil && time.Since(l.started) > 2*l.dialPatience() {
+	if l.cluster != nil && time.Since(l.started) > 2*l.DialPatience() {
 		return nil // a later shard replaces one that has failed, in a process that lives on
 	}
 	for key := range keys {
@@ -70,8 +70,8 @@ func (l *Link) awaitFirstDial(ctx context.Context, keys iter.Seq[string]) error 
 	return nil
 }
 
-// dialPatience is the time for one dial and one round trip.
-func (l *Link) dialPatience() time.Duration {
+// DialPatience is the time for one dial and one round trip.
+func (l *Link) DialPatience() time.Duration {
 	if l.cluster != nil {
 		return l.cluster.Options().DialTimeout + l.timeouts[Write]
 	}
@@ -93,7 +93,7 @@ func (l *Link) awaitFirstMap(ctx context.Context) error {
 		_, err := l.node(l.opts.ProbeKey)
 		return err
 	case <-ctx.Done():
-	case <-time.After(l.dialPatience() - time.Since(l.started)):
+	case <-time.After(l.DialPatience() - time.Since(l.started)):
 	}
 	return errUnmapped
 }
@@ -105,10 +105,10 @@ func (s *server) greet() bool {
 		g.done = make(chan struct{})
 		s.link.Go(func() {
 			defer close(g.done)
-			ctx, cancel := context.WithTimeout(s.link.tasks.Context(), s.link.dialPatience())
+			ctx, cancel := context.WithTimeout(s.link.tasks.Context(), s.link.DialPatience())
 			defer cancel()
 			e := s.newErrand(ctx, Write)
-			e.pipelines = pipelinesOf(s.clientWith(s.link.timeouts[Write] / 2)) // go-redis tries a handshake in each of two pools
+			e.eachReply = s.link.timeouts[Write] / 4 // go-redis tries a handshake in each of two pools, and pauses after each
 			if err := s.roundTrip(e, nil, nil, true); unreachable(err) {
 				g.err = err
 			}

@@ -12,6 +12,8 @@ const (
 	// A batch takes no caller that would make it larger than this, in what it sends and what it expects back.
 	fullBatchOps   = 1024
 	fullBatchBytes = 1 << 20
+	// A larger call is sent in parts of so many keys, each of which takes Redis some milliseconds.
+	fullPartOps = 4 * fullBatchOps
 	// A batch waits this long for one ahead that is on the wire, doubled for each further one. So a quick server gets
 	// large batches, a distant one gets several at a time, and one stuck connection holds up nobody else.
 	headway = time.Millisecond
@@ -97,7 +99,7 @@ func (s *server) submit(c *caller, ops []Op, w weight) share {
 // open needs ln.mu.
 func (ln *lane) open(s *server, c *caller) *batch {
 	b := &batch{
-		errand: errand{server: s, pipelines: s.patient, class: c.class, began: mono.Now()},
+		errand: errand{server: s, class: c.class, began: mono.Now()},
 		lane:   ln, ops: make([]Op, 0, min(ln.lastOps, fullBatchOps)), gaveWay: make(chan struct{}), deserted: make(chan struct{}),
 		ahead: ln.ahead(), doublings: min(max(int(ln.unfinished.Add(1))-2, 0), 20),
 		watched: watched{roused: make(chan struct{}), ended: make(chan struct{}), carried: c.quiet},

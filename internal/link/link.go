@@ -24,8 +24,9 @@ func (timeoutError) Error() string { return "no answer from Redis in time" }
 func (timeoutError) ErrorType() string { return "timeout" }
 
 var (
-	errOpen   = errors.New("skipping Redis while its breaker is open")
-	errClosed = errors.New("link to Redis closed")
+	errOpen    = errors.New("skipping Redis while its breaker is open")
+	errClosed  = errors.New("link to Redis closed")
+	errTooMany = fmt.Errorf("one call may name %d keys and namespaces at most: give a key fewer namespaces, or a call fewer keys", maxOps)
 )
 
 // Class is a kind of traffic. Each has its own batches, so a read never waits behind a large fill.
@@ -46,6 +47,8 @@ func (c Class) reads() bool { return c == Read || c == Lease }
 const (
 	writePatience = 10 // a write waits this many read timeouts
 	closePatience = 2 * time.Second
+	// maxOps is a thousand keys with four thousand namespaces each, which takes Redis seconds.
+	maxOps = 1 << 22
 )
 
 // Op is one command on one key.
@@ -53,7 +56,9 @@ type Op struct {
 	Verb *Verb // nil reads the key
 	Key  string
 	Args []string
-	Once bool // must not be sent again after a lost connection
+	Once bool // must not be sent again after a lost connection, unless its Verb says how
+
+	expect int32 // the bytes of its reply, if it follows one that was cut short
 
 	Replica *Replica // nil sends it to the key's primary
 }
@@ -194,13 +199,13 @@ func (l *Link) Subscriber(ctx context.Context, key string) (*redis.PubSub, error
 }
 
 // Primary is a client of the server that holds key, for a command that blocks its connection and so fits no batch. It
-// waits timeout for each reply, repeats nothing, and must not be closed.
+// waits timeout for each reply, repeats a command that fails until its context ends, and must not be closed.
 func (l *Link) Primary(key string, timeout time.Duration) (*redis.Client, error) {
 	s, err := l.route(key)
 	if err != nil {
 		return nil, err
 	}
-	return s.clientWith(timeout), nil
+	return s.clients.base.WithTimeout(timeout), nil
 }
 
 // Up reports whether the shard that holds key is believed to answer in time for a write.

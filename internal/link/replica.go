@@ -54,7 +54,7 @@ func ListReplicas(ctx context.Context, rdb redis.UniversalClient) (nodes []*redi
 func (r *Replica) DropConnection(ctx context.Context, key string) {
 	ctx, cancel := context.WithTimeout(ctx, r.server.link.timeouts[Beat])
 	defer cancel()
-	_ = runPipeline(ctx, r.server.patient, redis.NewRawWriteToCmd(ctx, refuser{}, "mget", key)) // it is meant to fail
+	_ = r.server.clients.run(ctx, r.server.link.timeouts[Beat], redis.NewRawWriteToCmd(ctx, refuser{}, "mget", key)) // it is meant to fail
 }
 
 type refuser struct{}

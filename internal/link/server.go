@@ -2,7 +2,6 @@ package link
 
 import (
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,8 +21,7 @@ type server struct {
 	addr      string
 	sampleKey string                     // of a Cluster's primary: a key that it held when first used
 	tripped   func(time.Duration, error) // of a replica: takes the breaker's place
-	patient   *sync.Pool                 // of pipelines that wait until their context's deadline
-	impatient *sync.Pool                 // of those that wait only Timeout for each reply
+	clients   clients
 
 	lanes      [classes]lane
 	bulkyLanes [classes]lane
@@ -34,7 +32,7 @@ type server struct {
 	primacy  primacy // if isSingle
 
 	heardAt  atomic.Int64 // a mono.Time
-	owes     atomic.Int32 // how many exchanges are under way
+	owes     atomic.Int32 // how many round trips are under way
 	near     atomic.Bool  // its last round trip was quick enough for a caller to send for itself
 	adjacent atomic.Bool  // its last round trip was brief
 
@@ -44,7 +42,7 @@ type server struct {
 
 func newServer(l *Link, node *redis.Client, sampleKey string) *server {
 	s := &server{link: l, id: ShardID(l.shardIDs.Add(1)), node: node, sampleKey: sampleKey}
-	s.patient, s.impatient = pipelinesOf(s.clientWith(0)), pipelinesOf(s.clientWith(l.opts.Timeout))
+	s.clients = newClients(node, l.timeouts[Read], l.timeouts[Write], l.timeouts[Beat])
 	s.addr = node.Options().Addr
 	s.watch.timeout, s.watch.step = l.opts.Timeout, max(l.opts.Timeout/watchSteps, time.Millisecond)
 	s.watch.batches = map[*batch]struct{}{}
@@ -58,28 +56,21 @@ func newServer(l *Link, node *redis.Client, sampleKey string) *server {
 // not say by itself that it is the wrong one to ask.
 func (s *server) isSingle() bool { return s == s.link.single }
 
-// clientWith shares node's connections, and the hooks that it has by now.
-func (s *server) clientWith(timeout time.Duration) *redis.Client {
-	client := s.node.WithTimeout(timeout)
-	opts := client.Options() // the clone's own
-	opts.ContextTimeoutEnabled = true
-	opts.MaxRetries = 0 // exchange knows what may be sent twice
-	client.AddHook(handshakes{})
-	return client
-}
-
 // exchange answers ops in out, in one round trip unless something goes wrong. It returns an error only if the whole
 // server could not be used.
 func (s *server) exchange(e *errand, ops []Op, out []Reply) error {
-	s.owes.Add(1)
-	defer s.owes.Add(-1)
 	err := s.persist(e, nil, s.ensureSurveyed)
 	if err != nil {
 		fail(out, err)
 		return err
 	}
 	sp := s.spans()
-	packed := newPlan(ops, sp)
+	var packed *plan
+	if !s.isReplica() && s.link.sizes.risky(e.class, ops) {
+		packed = s.link.sizes.planHeads(ops)
+	} else {
+		packed = newPlan(ops, sp)
+	}
 	defer packed.release()
 	calls := packed.calls
 	if err := s.persist(e, calls, func(e *errand) error { return s.send(e, calls, sp) }); err != nil {
@@ -94,6 +85,10 @@ func (s *server) exchange(e *errand, ops []Op, out []Reply) error {
 		switch c := p.call; {
 		case c.err != nil:
 			out[i] = Reply{Err: c.err}
+		case c.doubts(c.texts[p.at]):
+			out[i] = Reply{Err: c.lost}
+		case c.verb == head && len(c.texts[0]) == largeBytes:
+			out[i] = Reply{Err: errLarge}
 		case c.redirected:
 			out[i] = Reply{Text: c.texts[p.at], Clock: clock, Memo: p.memo}
 		default:
@@ -128,7 +123,8 @@ func forSome(ops []Op, out []Reply, picked func(i int) bool, answer func([]Op, [
 	}
 }
 
-// persist repeats an attempt whose pooled connection had died, once, or led to a demoted server, until one does not.
+// persist repeats an attempt whose pooled connection had died or led to a demoted server, until one does not. One whose
+// connection is lost otherwise it repeats once.
 func (s *server) persist(e *errand, calls []*call, attempt func(*errand) error) error {
 	for lost, redials := 0, 0; ; {
 		err := attempt(e)
@@ -142,6 +138,11 @@ func (s *server) persist(e *errand, calls []*call, attempt func(*errand) error) 
 		case redialed(err):
 			redials++
 			if redials > maxRedials || slices.ContainsFunc(calls, spent) {
+				return err
+			}
+		case e.metStale(err):
+			redials++
+			if redials > maxRedials || e.givenUp.Load() || !renew(calls, err) {
 				return err
 			}
 		case unreachable(err):
@@ -160,6 +161,16 @@ func spent(c *call) bool { return c.once && !notPrimary(c.err) && !c.lacksScript
 
 // send returns an error only if the whole server cannot be used. Other errors stay with their calls.
 func (s *server) send(e *errand, calls []*call, sp spans) error {
+	if n := firstPart(calls); n < len(calls) && !s.isReplica() {
+		for len(calls) > 0 {
+			if err := s.sendTogether(e, calls[:n]); err != nil {
+				return err
+			}
+			calls = calls[n:]
+			n = firstPart(calls)
+		}
+		return nil
+	}
 	isAfter := func(c *call) bool { return c.verb.after }
 	if sp.scripts || s.link.Sharded() || len(calls) == 1 || !slices.ContainsFunc(calls, isAfter) {
 		return s.sendTogether(e, calls)
@@ -168,6 +179,22 @@ func (s *server) send(e *errand, calls []*call, sp spans) error {
 		return err
 	}
 	return s.sendTogether(e, slices.DeleteFunc(slices.Clone(calls), func(c *call) bool { return !isAfter(c) }))
+}
+
+// firstPart is how many calls go in the first round trip. go-redis reads no reply until it has written a whole pipeline, so
+// a very long one would seem silent. Verbs that run First or Last need the same connection as all others.
+func firstPart(calls []*call) int {
+	if len(calls) < 2 || calls[0].verb.rank != 0 || calls[len(calls)-1].verb.rank != 0 {
+		return len(calls)
+	}
+	keys := 0
+	for i, c := range calls {
+		keys += len(c.keys)
+		if i > 0 && keys > fullPartOps {
+			return i
+		}
+	}
+	return len(calls)
 }
 
 // sendTogether makes one round trip, and a second for the scripts that the server lacks.

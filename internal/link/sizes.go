@@ -10,6 +10,8 @@ import (
 const (
 	// slowestRate, in bytes a second, is the least that a connection to a healthy Redis is taken to carry.
 	slowestRate = 1 << 20
+	// slowestOp is the most that a healthy Redis is taken to need for one key of a script.
+	slowestOp = 50 * time.Microsecond
 	// A call of more bytes is bulky: it has lanes of its own, and more time.
 	bulkyBytes = 128 << 10
 	// A record of this size is remembered by its key, in a table of fixed size. Others are expected to be average.
@@ -55,19 +57,20 @@ func (op *Op) size() (n int) {
 
 // sizes predicts replies from those that came before. A wrong guess only makes a batch larger or smaller than intended.
 type sizes struct {
-	average atomic.Int64
-	large   atomic.Pointer[[largeKeys]atomic.Uint64] // half of a key's hash, and its size; nil until there is one
+	ceilings ceilings
+	average  atomic.Int64
+	large    atomic.Pointer[[largeKeys]atomic.Uint64] // half of a key's hash, and its size; nil until there is one
 }
 
 func (z *sizes) weigh(class Class, ops []Op) (w weight) {
 	average := int(z.average.Load())
 	for i := range ops {
 		op := &ops[i]
-		w.bytes += op.size()
+		w.bytes += len(op.Key) + op.size()
 		if !class.reads() {
 			continue
 		}
-		if size := z.of(op.Key); size > 0 && op.Verb == nil {
+		if size := max(z.of(op.Key), int(op.expect)); size > 0 && op.Verb == nil {
 			w.add(weight{size, op.Key, size})
 		} else {
 			w.bytes += max(size, average)
@@ -109,8 +112,13 @@ func (z *sizes) note(key string, size int) (known bool) {
 // learn takes in the sizes of what was read, or written and so will be read.
 func (z *sizes) learn(class Class, ops []Op, replies []Reply) {
 	var n, sum int64
+	var last cacheCursor
 	for i := range ops {
-		switch op, size := &ops[i], len(replies[i].Text); {
+		op, size := &ops[i], len(replies[i].Text)
+		if size > 0 && op.Verb == nil {
+			z.ceilings.see(op.Key, size, &last)
+		}
+		switch {
 		case replies[i].Err != nil:
 		case !class.reads():
 			if size := op.size(); size >= largeBytes {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -17,8 +18,15 @@ import (
 // ErrUnfit is in the errors of a server or proxy that the library cannot work with.
 var ErrUnfit = errors.New("this Redis cannot keep the promise")
 
-var errMisrouted = fmt.Errorf("%w: it is a proxy that routes a script by its first key, as Envoy and twemproxy do, so writes "+
-	"would land on the wrong server: connect to Redis itself, or to a Cluster with NewClusterClient", ErrUnfit)
+// ErrProxy is in those of a proxy that sends a command to the wrong server.
+var ErrProxy = fmt.Errorf("%w: it is a proxy", ErrUnfit)
+
+var (
+	errMisrouted = fmt.Errorf("%w that routes a script by its first key, as Envoy and twemproxy do, so writes "+
+		"would land on the wrong server: connect to Redis itself, or to a Cluster with NewClusterClient", ErrProxy)
+	errReadsReplicas = fmt.Errorf("%w that sends reads to replicas, which can return a value from before an invalidation: "+
+		"connect to the primary's own address, and give the replicas' to Options.Replicas", ErrProxy)
+)
 
 const (
 	// A proxy over two servers passes the survey if all these keys fall on one: once in two billion times.
@@ -68,6 +76,19 @@ func (l *Link) Traits() Traits {
 	return traits
 }
 
+// HidesShards reports whether several shards may lie behind one address, each of which lags and fails over by itself. A
+// Cluster that shows one primary may be such a service, and nothing tells it from a real one.
+func (l *Link) HidesShards() bool {
+	if l.single != nil {
+		return l.single.survey.scriptsApart.Load()
+	}
+	first, err := l.node(l.opts.ProbeKey)
+	return err == nil && !slices.ContainsFunc(hashTags(), func(tag string) bool {
+		node, err := l.node(tag)
+		return err == nil && node != first
+	})
+}
+
 func (s *server) spans() spans {
 	if s.link.Sharded() {
 		return spans{}
@@ -91,6 +112,7 @@ func (sv *survey) noteCrossSlot(calls []*call) (found bool) {
 
 // ensureSurveyed lets nothing reach a server until that has shown where a script's writes go: one script marks many
 // keys, plain commands look for them, and a second script says which it still had, since Redis may evict any.
+// It does the same with one key first, which only a read that goes to a replica can miss, since no mark is replicated.
 // Errands that start together each survey, so that none waits on another's dead connection.
 func (s *server) ensureSurveyed(e *errand) error {
 	sv := &s.survey
@@ -104,13 +126,19 @@ func (s *server) ensureSurveyed(e *errand) error {
 	for i := range keys {
 		keys[i] = s.link.opts.ProbeKey + ":" + strconv.FormatUint(rand.Uint64(), 36)
 	}
-	one := &call{verb: surveyScript, keys: keys[:1]}
+	lone := []string{keys[0] + ":0"}
+	one := &call{verb: surveyScript, keys: lone}
+	calls := []*call{{verb: surveyScript, keys: lone, args: []string{"mark"}}}
+	for range surveyKeys {
+		calls = append(calls, &call{verb: get, keys: lone})
+	}
+	loneLooks := calls[1:]
 	mark, sweep := &call{verb: surveyScript, keys: keys, args: []string{"mark"}}, &call{verb: surveyScript, keys: keys}
-	calls := []*call{one, mark}
+	calls = append(calls, one, mark)
 	for i := range keys {
 		calls = append(calls, &call{verb: get, keys: keys[i : i+1]})
 	}
-	looks := calls[2:]
+	looks := calls[len(calls)-len(keys):]
 	if err := s.roundTrip(e, append(calls, sweep), (*call).inFull, false); err != nil {
 		return err
 	}
@@ -126,6 +154,8 @@ func (s *server) ensureSurveyed(e *errand) error {
 		return refuse(fmt.Errorf("the server refuses EVAL, or TIME or DEL in a script: %w", one.err))
 	case one.err != nil:
 		return one.err
+	case one.texts[0] == "1" && slices.ContainsFunc(loneLooks, func(look *call) bool { return look.err == nil && look.texts[0] == "" }):
+		return refuse(errReadsReplicas)
 	case sweep.failedWith(crossSlot) || sweep.forbidden(): // proxies have words of their own for it
 		sv.scriptsApart.Store(true)
 	default:

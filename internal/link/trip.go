@@ -3,7 +3,6 @@ package link
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
 
@@ -43,11 +41,14 @@ func (s *server) roundTrip(e *errand, calls []*call, words func(*call) []any, ch
 		t.queue([]any{"time"})
 	}
 	e.fresh.Store(false)
+	e.dialed.Store(false)
 	var sent mono.Time
 	if check {
 		sent = mono.Now()
 	}
-	err := runPipeline(e, e.pipelines, t.cmds...)
+	s.owes.Add(1)
+	err := s.clients.run(e, e.timeout(), t.cmds...)
+	s.owes.Add(-1)
 	e.received = len(t.received)
 	if unreachable(err) && !errors.Is(err, errRedial) {
 		return err // the buffer is not reused: a hook that gave up on its commands may have left them running
@@ -119,22 +120,6 @@ func (t *trip) release(buffer *[]byte) {
 func (t *trip) queue(words []any) {
 	t.replies = append(t.replies, reply{trip: t, start: -1})
 	t.cmds = append(t.cmds, redis.NewRawWriteToCmd(t.errand, &t.replies[len(t.replies)-1], words...))
-}
-
-// runPipeline uses a pipeline even for one command: only there does go-redis get its connection back from a hook that
-// panics in a handshake.
-func runPipeline(ctx context.Context, pipelines *sync.Pool, cmds ...redis.Cmder) (err error) {
-	defer guard.Recover(guard.GoRedis, &err)
-	pipe := pipelines.Get().(redis.Pipeliner)
-	_ = pipe.BatchProcess(ctx, cmds...) // only queues
-	_, err = pipe.Exec(ctx)
-	pipelines.Put(pipe)
-	return err
-}
-
-// pipelinesOf keeps a client's pipelines, each of which takes several allocations to make.
-func pipelinesOf(client *redis.Client) *sync.Pool {
-	return &sync.Pool{New: func() any { return client.Pipeline() }}
 }
 
 // answer parses the reply to a command. If a hook has sent that twice, it is the last.

@@ -21,6 +21,7 @@ type Verb struct {
 	rank    int        // a round trip runs its calls in order of rank
 	after   bool
 	joined  bool
+	repeat  *Repeat
 }
 
 // mget stands for the nil Verb of a plain read. Unlike GET, it takes a key of another type for a missing one.

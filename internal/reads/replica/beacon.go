@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -40,6 +41,10 @@ var (
 	beaconAfter  = link.Command("mget").Last().Joined()
 )
 
+// HiddenShards says why no replica is read where the link HidesShards.
+const HiddenShards = "one address may hide several shards here, and one shard's replica proves nothing of another's; " +
+	"use Cluster clients, on a Cluster that shows two primaries or more"
+
 // beacon is a key on one shard, to which this instance writes a growing number. It takes a ticket before each write.
 // Replication keeps order, so a replica that shows a number holds all that the primary held when that ticket was taken.
 type beacon struct {
@@ -53,6 +58,8 @@ type beacon struct {
 	newest   atomic.Pointer[proof]             // that the primary has confirmed
 	lacks    atomic.Int32                      // since the last write
 	wantedAt atomic.Int64                      // a mono.Time
+
+	toldOfHidden sync.Once
 }
 
 // proof is what showing a number proves.
@@ -97,10 +104,9 @@ func (b *beacon) write(number uint64) {
 	l.Do(b.ctx, link.Beat, l.Timeout(link.Beat), []link.Op{op}, reply[:])
 	switch {
 	case reply[0].Err != nil: // the heartbeat tells of a primary that fails
-	case l.Traits().ScriptPerKey: // known by now, since the link surveys a server before all else
-		b.opts.Log.Always(slog.LevelWarn, "Options.Replicas is not used: one address may hide several shards here, "+
-			"and one shard's replica proves nothing of another's; use Cluster clients")
-		b.retire()
+	case l.HidesShards(): // known by now, since the link surveys a server before all else
+		b.newest.Store(nil) // it goes on, since a Cluster may gain primaries
+		b.toldOfHidden.Do(func() { b.opts.Log.Always(slog.LevelWarn, "Options.Replicas is not used: "+HiddenShards) })
 	default:
 		b.newest.Store(p)
 	}

@@ -20,6 +20,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -156,6 +157,20 @@ func (r *Reader) InUse() map[string]bool {
 		inUse[n.addr] = !n.rests() && n.ctx.Err() == nil
 	}
 	return inUse
+}
+
+// Examine is InUse, once every replica is, or has had the time to be. A Reader that is new or idle has yet to probe them.
+func (r *Reader) Examine(ctx context.Context) map[string]bool {
+	for until := mono.Now().Add(longestGap + lastRest/2); ; {
+		now, inUse := mono.Now(), r.InUse()
+		for _, b := range *r.beacons.Load() {
+			b.wanted(now)
+		}
+		all := len(inUse) > 0 && !slices.Contains(slices.Collect(maps.Values(inUse)), false)
+		if all || now >= until || !tasks.Sleep(ctx, firstRest) {
+			return inUse
+		}
+	}
 }
 
 // Ask is one record to read.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"strconv"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -62,11 +63,12 @@ func (s *scout) note(sweep uint64, reply link.Reply) (suspect bool) {
 // sweepScouts needs the token of s.beating.
 func (s *shard) sweepScouts(ctx context.Context) {
 	w := s.watch
-	if !w.opts.Link.Traits().ScriptPerKey || !s.hasWrites() {
+	if !s.hasWrites() || !w.opts.Link.HidesShards() {
 		clear(s.scouts.each[:])
 		return
 	}
-	if !s.scouts.sweep(ctx, w.opts.Link, s.witnessKey) || ctx.Err() != nil {
+	untagged, _, _ := strings.Cut(s.witnessKey, ":{") // a hash tag would put them all on the witness's shard
+	if !s.scouts.sweep(ctx, w.opts.Link, untagged) || ctx.Err() != nil {
 		return
 	}
 	// The journal keeps them, for its witness to judge. Their repeats, which it also has, are not repeated.
