@@ -87,6 +87,11 @@ func (s *sender) lane(addrs []string) lane {
 		lasting("cut connections", func(rng *rand.Rand) func() { p.Cut(scope(rng)...); return func() { p.Cut() } }),
 		lasting("late requests", func(rng *rand.Rand) func() { return p.HoldRequests(script(rng)).Release }),
 		lasting("late replies", func(rng *rand.Rand) func() { return p.HoldReplies(script(rng)).Release }),
+		lasting("closed idle connections", func(*rand.Rand) func() { p.CloseIdle(); return p.CloseIdle }),
+		lasting("slow dials", func(rng *rand.Rand) func() {
+			defer p.CloseIdle() // or nobody would dial
+			return p.SlowDials(between(rng, 0, 2*maxStaleness), scope(rng)...)
+		}),
 		{brokenInFlight, s.breakInFlight},
 	}}
 	if s.id == noInstance {

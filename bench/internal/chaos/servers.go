@@ -15,6 +15,9 @@ import (
 	"github.com/nearcache/nearcache/internal/test/testbed"
 )
 
+// TLS is one server, whose clients all connect over TLS.
+const TLS Topology = "tls"
+
 // servers is a round's Redis, and the faults that any topology can suffer.
 type servers struct {
 	testbed.Redis
@@ -48,6 +51,10 @@ func startServers(ctx context.Context, r *round, topology Topology) (*servers, e
 		err = s.startNamed()
 	case OneAddress:
 		err = s.startAlone(testbed.StartOneAddress)
+	case TLS:
+		if err = s.startAlone(testbed.StartServer); err == nil {
+			s.Redis = testbed.OverTLS{Redis: s.Redis}
+		}
 	case embedded:
 		s.Redis, err = testbed.StartEmbedded(maxStaleness)
 	default:

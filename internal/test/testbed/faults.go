@@ -99,6 +99,15 @@ func (p *Proxy) Cut(servers ...string) {
 	p.cutIf(func(l *link) bool { return scope.covers(l.addr) })
 }
 
+// CloseIdle closes the connections that wait for no reply and have not subscribed, as a server's idle timeout does.
+func (p *Proxy) CloseIdle() {
+	p.cutIf(func(l *link) bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return len(l.unanswered) == 0 && !l.subscribed.Load()
+	})
+}
+
 // CutSubscriptions closes only the connections that have subscribed.
 func (p *Proxy) CutSubscriptions() { p.cutIf(func(l *link) bool { return l.subscribed.Load() }) }
 

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -21,6 +22,8 @@ type Gateway struct {
 	Servers []*Server
 
 	refuse   func(Command) string
+	own      func(Command) string // the reply to a command that it answers itself, or ""
+	reader   *Server              // if set, gets all plain reads
 	listener net.Listener
 	ctx      context.Context
 	stop     context.CancelFunc
@@ -30,7 +33,20 @@ type Gateway struct {
 // RunGateway starts one for the length of a test. refuse, if set, returns the error that a command gets, or "".
 func RunGateway(tb testing.TB, refuse func(Command) string) *Gateway {
 	tb.Helper()
-	g := &Gateway{Servers: []*Server{RunServer(tb), RunServer(tb)}, refuse: refuse}
+	return (&Gateway{Servers: []*Server{RunServer(tb), RunServer(tb)}, refuse: refuse}).run(tb)
+}
+
+// RunReadSplitter starts a Gateway over one primary, which sends plain reads to a replica that keeps up.
+func RunReadSplitter(tb testing.TB) *Gateway {
+	tb.Helper()
+	RequireServer(tb)
+	star, err := StartStar(1)
+	closeLater(tb, star, err)
+	return (&Gateway{Servers: []*Server{star.Server}, reader: star.Replicas[0]}).run(tb)
+}
+
+func (g *Gateway) run(tb testing.TB) *Gateway {
+	tb.Helper()
 	g.ctx, g.stop = context.WithCancel(context.Background())
 	var err error
 	g.listener, err = net.Listen("tcp", address(0))
@@ -99,8 +115,12 @@ func (g *Gateway) serve(client net.Conn) error {
 	ctx, hangUp := context.WithCancel(g.ctx)
 	defer hangUp()
 	context.AfterFunc(ctx, func() { client.Close() })
+	all := slices.Clone(g.Servers)
+	if g.reader != nil {
+		all = append(all, g.reader)
+	}
 	var servers backends
-	for _, s := range g.Servers {
+	for _, s := range all {
 		conn, err := net.Dial("tcp", s.Addr())
 		if err != nil {
 			return err
@@ -108,6 +128,7 @@ func (g *Gateway) serve(client net.Conn) error {
 		context.AfterFunc(ctx, func() { conn.Close() })
 		servers = append(servers, backend{conn, bufio.NewReader(conn)})
 	}
+	servers, readers := servers[:len(g.Servers)], servers[len(g.Servers):]
 	for requests := bufio.NewReader(client); ; {
 		f, err := readRequest(requests)
 		if err != nil {
@@ -121,7 +142,12 @@ func (g *Gateway) serve(client net.Conn) error {
 			}
 			continue
 		}
-		reply, err := g.answer(servers, f)
+		asked := servers
+		if g.reader != nil && slices.Contains([]string{"get", "mget", "getrange"}, f.command[0]) {
+			time.Sleep(time.Millisecond) // by now the replica has what came before
+			asked = readers
+		}
+		reply, err := g.answer(asked, f)
 		if err != nil {
 			return err
 		}
@@ -136,6 +162,11 @@ func (g *Gateway) answer(servers backends, f frame) (reply []byte, err error) {
 	if g.refuse != nil {
 		if refusal := g.refuse(c); refusal != "" {
 			return []byte("-" + refusal + "\r\n"), nil
+		}
+	}
+	if g.own != nil {
+		if reply := g.own(c); reply != "" {
+			return []byte(reply), nil
 		}
 	}
 	switch keys := c.scriptKeys(); {

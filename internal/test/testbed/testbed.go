@@ -28,13 +28,19 @@ type ClientOptions struct {
 	Protocol           int    // 2 or 3; default 3
 	Username, Password string
 	DB                 int
+	TLS                bool // to a terminator in front of the proxy or server; not in a bubble
 }
 
-func (o ClientOptions) dialer() func(context.Context, string, string) (net.Conn, error) {
-	if o.Proxy == nil {
-		return nil
+type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error)
+
+func (o ClientOptions) dialer() (dial dialFunc) {
+	if o.Proxy != nil {
+		dial = o.Proxy.Dial
 	}
-	return o.Proxy.Dial
+	if o.TLS {
+		return throughTLS(dial)
+	}
+	return dial
 }
 
 func (o ClientOptions) single(addr string) *redis.Client { return o.through(addr, o.dialer()) }
