@@ -69,6 +69,7 @@ const (
 type target[K comparable] struct {
 	key        K
 	custody    custody
+	popular    bool // its local copy needs no trial
 	tenant     string
 	namespaces []string
 	query      remote.Query
