@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"reflect"
+	"time"
 	"unsafe"
 
 	"github.com/nearcache/nearcache/internal/keys"
@@ -106,6 +107,9 @@ type Item[K comparable, V any] struct {
 	Groups  []keys.Mark
 	Bases   []*Basis // of a value that was built from others
 	Expires mono.Time
+	// Trial, unless it is zero, ends the copy this long after it is kept, if it has had no hit by then. It is rounded up to
+	// seconds, and one of over four minutes counts as none.
+	Trial time.Duration
 }
 
 // Put keeps a copy, unless its ticket has lapsed or there is no room, and reports whether it did.
@@ -134,7 +138,7 @@ func (s *Cache[K, V]) Put(item *Item[K, V]) bool {
 	c.noteKept(now)
 	c.expires.Store(int64(item.Expires))
 	c.checked.Store(epoch)
-	c.state.Or(chanceMask)
+	c.state.Or(chanceMask | trialBits(item.Trial))
 	if item.NotFound {
 		c.state.Or(notFound)
 	}

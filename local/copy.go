@@ -44,6 +44,9 @@ const (
 	inStore
 	placeMask = inWindow | inStore // zero before it is kept, and once released
 
+	trialShift = 8
+	trialMask  = 0xff << trialShift // the seconds of its trial, until its first hit
+
 	chanceMask = math.MaxUint32 &^ (1<<16 - 1) // the chance of a hit being sampled, out of MaxUint32
 )
 
@@ -60,11 +63,22 @@ func (c *header) is(flag uint32) bool { return c.state.Load()&flag != 0 }
 
 func (c *header) place() uint32 { return c.state.Load() & placeMask }
 
-// noteHit writes only once, so the cores that read a hot copy go on sharing its cache line.
-func (c *header) noteHit() {
-	if c.state.Load()&wasHit == 0 {
-		c.state.Or(wasHit)
+func trialBits(trial time.Duration) uint32 {
+	seconds := (trial + time.Second - 1) / time.Second
+	if seconds > trialMask>>trialShift {
+		return 0
 	}
+	return uint32(seconds) << trialShift
+}
+
+// noteHit is for a copy that lacks wasHit, so the cores that read a hot one go on sharing its cache line. It ends the copy's
+// trial, or reports false if the hit is too late for that.
+func (c *header) noteHit(now mono.Time) bool {
+	if now >= c.end() {
+		return false
+	}
+	c.set(wasHit|trialMask, wasHit)
+	return true
 }
 
 func (c *header) noteKept(now mono.Time) {
@@ -170,6 +184,13 @@ func (c *Copy[K, V]) Weight() float64 { return math.MaxUint32 / float64(c.chance
 
 func (c *header) chance() uint32 { return c.state.Load() | ^uint32(chanceMask) }
 
-func (c *header) end() mono.Time { return mono.Time(c.expires.Load()) }
+// end is when the copy expires, or its trial does. A hit only lifts the trial, so nothing takes a copy past Item.Expires.
+func (c *header) end() mono.Time {
+	end := mono.Time(c.expires.Load())
+	if seconds := c.state.Load() & trialMask >> trialShift; seconds != 0 {
+		return min(end, c.keptAt().Add(time.Duration(seconds)*time.Second))
+	}
+	return end
+}
 
 func (c *header) kill() { c.expires.Store(0) }

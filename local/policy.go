@@ -22,6 +22,8 @@ const (
 	windowShare = 4
 	// Copies leave the window about this many at a time, so that ristretto's goroutine is woken once for all of them.
 	leaveTogether = 32
+	// New keys are worth their copies while one in hitsPayFor has a hit. Tier.unread stops at mostUnread, so that it soon falls again.
+	hitsPayFor, mostUnread = 32, 512
 )
 
 func (t *Tier) windowRoom() int64 { return t.room / windowShare }
@@ -62,6 +64,9 @@ func (t *Tier) drainWindow(bytes int64, now mono.Time) {
 			continue
 		}
 		if c.is(wasHit) {
+			if !c.is(proven) {
+				t.unread = max(t.unread-hitsPayFor, 0)
+			}
 			t.prove(c)
 		}
 		t.passOn(c)
@@ -75,6 +80,7 @@ func (t *Tier) passOn(c *header) {
 	if c.is(proven) || c.storeCost() <= spare {
 		t.move(c, inStore)
 	} else {
+		t.unread = min(t.unread+1, mostUnread)
 		t.letGo(c)
 	}
 }

@@ -26,6 +26,7 @@ type Tier struct {
 	_          [64]byte // what follows is written often, and must not share a cache line with what every hit reads
 	seq        atomic.Int64
 	bytes      atomic.Int64 // as of the last unlock
+	crowded    atomic.Bool  // likewise
 	budget     int64
 	ownBytes   int64 // of the Tier and its stripes
 	groups     recentGroups
@@ -40,6 +41,7 @@ type Tier struct {
 	moving bool       // copies to a new store
 	window window
 	ghosts ghosts
+	unread int // rises as new keys' copies are let go with no hit, and falls as they prove themselves
 	copies int
 	suited int // the number of copies that the store and the ghosts were made for
 	caches uint32
@@ -80,10 +82,15 @@ func (t *Tier) addCache() (id uint32) {
 // Bytes is the heap that the tier takes now.
 func (t *Tier) Bytes() int64 { return t.bytes.Load() }
 
+// Crowded reports whether the tier is full, and the copies of new keys have lately gone unread, as in a scan. Another is then
+// not worth making, though Put would take it.
+func (t *Tier) Crowded() bool { return t.crowded.Load() }
+
 // unlock is for those who may have changed what the tier takes. Bytes then need not wait for the lock.
 func (t *Tier) unlock() {
 	if t.store != nil {
 		t.bytes.Store(t.fixed + t.used() + t.dependents.sharedBytes.Load())
+		t.crowded.Store(t.unread > mostUnread/2 && t.used() > t.room-t.room/8)
 	}
 	t.mu.Unlock()
 }
@@ -121,8 +128,7 @@ func (t *Tier) find(hash uint64, cache uint32, trust Trust) (*header, mono.Time)
 	}
 	// This is servable, without the call. The usual hit does not look at its ticket.
 	trusted := !trust.Strict && t.Vouched(now) || now < t.trustedUntil(c, trust)
-	if trusted && now < c.end() && (t.checked(c) || t.recheck(c)) {
-		c.noteHit()
+	if trusted && int64(now) < c.expires.Load() && (t.checked(c) || t.recheck(c)) && (c.is(wasHit) || c.noteHit(now)) {
 		return c, now
 	}
 	return nil, now

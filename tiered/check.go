@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/keys"
+	"github.com/nearcache/nearcache/internal/reads/admission"
 )
 
 const (
@@ -83,7 +84,7 @@ func (o *CacheOptions[K, V]) complete(service *Options) error {
 
 	checkCount(&c, "Schema", &o.Schema, 0)
 	checkCount(&c, "MaxValueBytes", &o.MaxValueBytes, 8<<20)
-	checkCount(&c, "HotReads", &o.HotReads, 4)
+	checkCount(&c, "HotReads", &o.HotReads, 0)
 	checkCount(&c, "MaxLoads", &o.MaxLoads, 64)
 	checkCount(&c, "MaxBatch", &o.MaxBatch, 500)
 	c.copies(&o.Copies)
@@ -94,7 +95,8 @@ func (o *CacheOptions[K, V]) complete(service *Options) error {
 	c.durationOrOff("ReplicaLag", &o.ReplicaLag, 0)
 	c.duration("StaleWhileRevalidate", &o.StaleWhileRevalidate, 0)
 	c.duration("StaleIfError", &o.StaleIfError, 0)
-	c.duration("LocalTTL", &o.LocalTTL, max(5*time.Second, o.MaxStaleness))
+	o.admission = admission.NewRule(admission.Options{All: o.Admit == AdmitAll, HotReads: o.HotReads, LocalTTL: o.LocalTTL, MaxStaleness: o.MaxStaleness})
+	c.duration("LocalTTL", &o.LocalTTL, o.admission.Life)
 	c.require(!o.Strict || o.MaxStaleness == 0, "Strict allows no staleness, and MaxStaleness allows more: set one of them")
 	c.duration("MaxStaleness", &o.MaxStaleness, service.MaxStaleness)
 	c.require(o.MaxStaleness >= service.MaxStaleness,

@@ -85,21 +85,22 @@ func (cs *copies[K, V]) sample(hit *localCopy[K, V], key K, tenant string, now m
 	cs.held.Note(hit, admission.SampleEvery(count, top, cs.ranking))
 }
 
-// count returns about how often the key has been read within LocalTTL, and whether it is among the hottest.
+// count returns about how often the key has been read within the rule's window, and whether it is among the hottest.
 func (cs *copies[K, V]) count(hash uint64, key K, tenant string, reads float64, now mono.Time) (count float64, top bool) {
 	if cs.indirect {
 		key, _ = value.Detach(key) // HotKeys may report it long after the call
 	}
-	count = cs.sketch.Add(hash, reads, now, cs.opts.LocalTTL)
-	return count, cs.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, cs.opts.LocalTTL)
+	count = cs.sketch.Add(hash, reads, now, cs.opts.admission.Window)
+	return count, cs.top.Offer(hash, scopedKey[K]{key, tenant}, count, now, cs.opts.admission.Window)
 }
 
 // admit counts a read that no copy could answer, and decides whether it earns one. A hot key is also worth an early reload.
 func (cs *copies[K, V]) admit(q *request[K, V], t *target[K]) (admitted, hot bool) {
 	hash := cs.held.Hash(cs.foundBy(t.key, t.tenant, t.query.Key))
 	count, _ := cs.count(hash, t.key, t.tenant, 1, q.Began)
-	hot = admission.Hot(count, cs.opts.HotReads)
-	return hot || q.warm || cs.opts.Admit == AdmitAll, hot
+	verdict := cs.opts.admission.Judge(count, cs.tier.Crowded())
+	t.popular = verdict.Popular || q.warm
+	return verdict.Admitted || q.warm, verdict.Hot
 }
 
 // keep makes a copy under the target's ticket, for no longer than Redis holds the value.
@@ -112,6 +113,9 @@ func (cs *copies[K, V]) keep(t *target[K], d decoded[V], held *remote.Value, set
 		Value: d.Held, Bytes: d.cost, Version: held.Version, NotFound: held.NotFound,
 		Ticket: t.ticket, Mark: cs.keys.RecordMark(t.query.Key), Groups: cs.keys.GroupMarks(t.namespaces),
 		Bases: set.Bases(cs.service.keys), Expires: min(held.Expires, mono.Now().Add(cs.opts.LocalTTL)),
+	}
+	if !t.popular {
+		item.Trial = cs.opts.admission.Trial
 	}
 	item.Key, item.Scope = cs.foundBy(t.key, t.tenant, t.query.Key)
 	if !cs.held.Put(&item) || held.NotFound || !cs.opts.Shared || d.asLoaded {
@@ -133,7 +137,7 @@ func (cs *copies[K, V]) keepAbsent(t *target[K]) {
 }
 
 func (cs *copies[K, V]) hottest(n int) (hot []HotKey[K]) {
-	now, window := mono.Now(), cs.opts.LocalTTL
+	now, window := mono.Now(), cs.opts.admission.Window
 	// A count covers one window, or less in a cache that is younger than that.
 	seconds := window.Seconds() * -math.Expm1(-float64(now.Sub(cs.created)+1)/float64(window))
 	for _, ranked := range cs.top.Hottest(n, now, window) {

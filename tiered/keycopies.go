@@ -84,7 +84,7 @@ func (kc *keyCopies[K, V]) pick(q *request[K, V], window []*read[K, V], copies i
 	}
 	ticket := kc.tier.Ticket(now)
 	for _, r := range window {
-		if !r.admitted || q.tx != nil && q.tx.covers(r.query.Key, r.namespaces) {
+		if !r.state.Hot && kc.opts.Admit != AdmitAll || q.tx != nil && q.tx.covers(r.query.Key, r.namespaces) {
 			continue
 		}
 		if ref, ok := kc.picker.Pick(r.query.Key, r.namespaces, copies, now); ok && !kc.service.writes.CoversCopy(r.query.Key, ref.Key, r.namespaces) {

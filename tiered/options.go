@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/nearcache/nearcache/internal/reads/admission"
 )
 
 // Options configures what the caches of one service instance share.
@@ -45,8 +47,8 @@ const (
 type Admission int
 
 const (
-	AdmitHot  Admission = iota // keys that sampling finds popular
-	AdmitAll                   // every key, within LocalBytes
+	AdmitHot  Admission = iota // every key for 5 s, and popular ones for LocalTTL; sampling decides when room is short
+	AdmitAll                   // every key for LocalTTL, within LocalBytes
 	AdmitNone                  // none: each read asks Redis, so every instance sees a write at once
 )
 
@@ -125,14 +127,17 @@ type CacheOptions[K comparable, V any] struct {
 	// every instance has acknowledged them. A strict value's dependencies must be strict too, or it is not cached.
 	Strict bool
 	// MaxStaleness is a longer bound than the client's, for a cache that would rather be old than absent: its local copies go on
-	// being served for this long without Redis. They also live this long, within their TTL, unless LocalTTL is set.
+	// being served for this long without Redis. They also live at least this long from a key's first read, within their TTL,
+	// unless LocalTTL is shorter.
 	MaxStaleness time.Duration
 
-	// LocalTTL is the longest life of a local copy. Default 5 s.
+	// LocalTTL is the longest life of a local copy. Default 30 s. Under AdmitHot, the copy from a key's first read ends
+	// after 5 s unless it has had a hit.
 	LocalTTL time.Duration
 	// Admit defaults to AdmitHot.
 	Admit Admission
-	// HotReads is how many reads on this instance, within about one LocalTTL, make a key hot. Default 4.
+	// HotReads is how many reads on this instance, within about 5 s or a LocalTTL that is set, make a key hot. Hot keys are
+	// reloaded early and use Copies. Default 4. If it is set, AdmitHot gives no other key a local copy.
 	HotReads int
 	// Copies spreads the Redis reads of each hot key over this many key copies, up to 64, on different shards. It is for
 	// a few very hot keys that cannot be held locally: every write of the cache also writes each copy. Default none.
@@ -151,4 +156,6 @@ type CacheOptions[K comparable, V any] struct {
 	// AuditRate is the fraction of hits to load again in the background and compare, ten a second at most, to find
 	// writes that nobody invalidates. Default off.
 	AuditRate float64
+
+	admission admission.Rule // set by complete, which alone knows which options were left out
 }

@@ -4,7 +4,7 @@ import "github.com/nearcache/nearcache/hotkey"
 
 // Sketches count the reads of an instance's caches. Each grows with its use.
 type Sketches struct {
-	// Deciding is for counts that decide where a key is kept, which takes a cell for each key of a whole LocalTTL.
+	// Deciding is for counts that decide where a key is kept, which takes a cell for each key of a whole Window.
 	Deciding *hotkey.Sketch
 	// Ranking is for counts that only inform HotKeys. The hottest keys come back before a smaller sketch has lost them.
 	// It is apart because such caches tend to have a long LocalTTL, whose counts would outlast and displace those that decide.
