@@ -2,7 +2,7 @@
 // block of package tiered, and knows nothing of Redis.
 //
 // Two parts of it are independent. Tickets, drops and vouching (ticket.go, trust.go and dependents.go) keep the promise. The
-// policy (policy.go) only chooses which copies get the room: a mistake there costs a miss, and never serves an old value.
+// policy (policy.go and balance.go) only chooses which copies get the room: a mistake there costs a miss, and never serves an old value.
 //
 // These hold at all times:
 //

@@ -146,7 +146,7 @@ func TestCopiesThatReturnToTheWindowKeepTheTierNearItsBudget(t *testing.T) {
 		hits(s, 0, 1550)
 		settle(s.tier)
 		s.tier.mu.Lock()
-		s.tier.ghosts.add(s.Hash(-1-n, "")) // so that it is not simply let go
+		s.tier.ghosts.turnedAway.add(s.Hash(-1-n, "")) // so that it is not simply let go
 		s.tier.mu.Unlock()
 		readSized(s, -1-n, budget/5)
 		if s.tier.Bytes() > budget*11/10 {

@@ -12,25 +12,18 @@ import "github.com/nearcache/nearcache/internal/run/mono"
 //
 // The window is there because ristretto would turn away a key that has only just come into use. A key is proven by a second
 // read: a hit, or a miss while the tier still has its old copy or its ghost. So a scan passes through the window, and takes
-// no room in a full store.
+// no room in a full store. How the room is divided between the two follows the traffic: see balance.go.
 //
 // Everything in this file needs Tier.mu.
 
 const (
-	// The window has one part in this many of the room. More suits traffic that returns to recent keys, as the real traces do, and
-	// less suits steady traffic such as Zipf.
-	windowShare = 4
 	// Copies leave the window about this many at a time, so that ristretto's goroutine is woken once for all of them.
 	leaveTogether = 32
-	// New keys are worth their copies while one in hitsPayFor has a hit. Tier.unread stops at mostUnread, so that it soon falls again.
-	hitsPayFor, mostUnread = 32, 512
 )
-
-func (t *Tier) windowRoom() int64 { return t.room / windowShare }
 
 // admit finds a place for a new copy, at the cost of others if the tier is full. old is the copy that it replaces, if any.
 func (t *Tier) admit(c, old *header, now mono.Time) {
-	if old != nil || t.ghosts.has(c.hash) {
+	if old != nil || t.learnFromGhosts(c) {
 		t.prove(c)
 	}
 	t.enter(c, now)
@@ -47,6 +40,10 @@ func (t *Tier) prove(c *header) {
 func (t *Tier) enter(c *header, now mono.Time) {
 	others := t.windowRoom() - int64(c.cost)
 	if others < 0 {
+		if c.is(proven) && c.storeCost() > t.storeRoom() {
+			t.setWindowShare(leastWindow) // the store then has room for any copy that add lets in
+		}
+		t.drainWindow(t.windowRoom(), now)
 		t.passOn(c)
 		return
 	}
@@ -64,10 +61,9 @@ func (t *Tier) drainWindow(bytes int64, now mono.Time) {
 			continue
 		}
 		if c.is(wasHit) {
-			if !c.is(proven) {
-				t.unread = max(t.unread-hitsPayFor, 0)
-			}
+			t.noteWindowHit(c)
 			t.prove(c)
+			c.state.Or(wasHit) // so that it returns to the window if the store will not have it
 		}
 		t.passOn(c)
 	}
@@ -80,7 +76,7 @@ func (t *Tier) passOn(c *header) {
 	if c.is(proven) || c.storeCost() <= spare {
 		t.move(c, inStore)
 	} else {
-		t.unread = min(t.unread+1, mostUnread)
+		t.noteUnread(c)
 		t.letGo(c)
 	}
 }
@@ -105,7 +101,7 @@ func (t *Tier) settleEvictions(now mono.Time) {
 }
 
 func (t *Tier) letGo(c *header) {
-	t.ghosts.add(c.hash)
+	t.ghosts.turnedAway.add(c.hash)
 	t.forget(c)
 }
 

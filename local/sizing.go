@@ -17,8 +17,8 @@ const (
 func (t *Tier) setStore(copies int) {
 	t.suited = max(copies, fewestCopies)
 	counters := powerOfTwo(countersPerCopy*int64(t.suited), 1, 1<<30)
-	t.store, t.ghosts = newStore(counters), make(ghosts, ghostsPerCopy*t.suited)
-	t.fixed = t.ownBytes + storeBytes + counterBytes*counters + 2*int64(len(t.ghosts))
+	t.store, t.ghosts = newStore(counters), newGhosts(ghostsPerCopy*t.suited)
+	t.fixed = t.ownBytes + storeBytes + counterBytes*counters + t.ghosts.bytes()
 	t.findRoom()
 }
 

@@ -41,18 +41,19 @@ type Tier struct {
 	moving bool       // copies to a new store
 	window window
 	ghosts ghosts
-	unread int // rises as new keys' copies are let go with no hit, and falls as they prove themselves
 	copies int
 	suited int // the number of copies that the store and the ghosts were made for
 	caches uint32
 	fixed  int64 // the bytes of all but the copies
 	room   int64 // for copies
 	hand   int   // the bucket that was last swept
+
+	balance balance
 }
 
 // New returns a Tier that takes about budget bytes at most, tables included.
 func New(budget int64, maxStaleness time.Duration) *Tier {
-	t := &Tier{budget: budget, maxStaleness: maxStaleness, misfit: make(chan struct{}, 1)}
+	t := &Tier{budget: budget, maxStaleness: maxStaleness, balance: balance{windowShare: leastWindow}, misfit: make(chan struct{}, 1)}
 	t.table.Store(newTable(0))
 	width := powerOfTwo(budget/4096, 1024, 1<<15)
 	t.stripes = [...]stripes{
@@ -90,7 +91,7 @@ func (t *Tier) Crowded() bool { return t.crowded.Load() }
 func (t *Tier) unlock() {
 	if t.store != nil {
 		t.bytes.Store(t.fixed + t.used() + t.dependents.sharedBytes.Load())
-		t.crowded.Store(t.unread > mostUnread/2 && t.used() > t.room-t.room/8)
+		t.crowded.Store(t.balance.scanning() && t.used() > t.room-t.room/8)
 	}
 	t.mu.Unlock()
 }
@@ -105,7 +106,7 @@ func (t *Tier) Close() {
 		return
 	}
 	t.store.close()
-	t.store, t.window, t.ghosts = nil, window{}, nil
+	t.store, t.window, t.ghosts = nil, window{}, ghosts{}
 	t.table.Store(newTable(0))
 	t.index.clear()
 	t.dependents.clear()
@@ -144,7 +145,7 @@ func (t *Tier) keep(c *header, trust Trust, now mono.Time) bool {
 func (t *Tier) add(c *header, trust Trust, now mono.Time) (kept bool, resized *table) {
 	t.mu.Lock()
 	defer t.unlock()
-	if t.store == nil || c.storeCost() > t.storeRoom() {
+	if t.store == nil || c.storeCost() > t.room-t.share(leastWindow) {
 		return false, nil
 	}
 	t.settleEvictions(now)

@@ -27,11 +27,3 @@ func (w *window) pop() (hash uint64) {
 	hash, w.queue = w.queue[0], w.queue[1:]
 	return hash
 }
-
-// ghosts remembers keys whose copies were let go, by 16 bits of their hashes. Each overwrites another, so it knows about as
-// many of the latest as it is long.
-type ghosts []uint16
-
-func (g ghosts) add(hash uint64) { g[hash%uint64(len(g))] = uint16(hash >> 48) }
-
-func (g ghosts) has(hash uint64) bool { return g[hash%uint64(len(g))] == uint16(hash>>48) }
