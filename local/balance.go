@@ -3,10 +3,10 @@ package local
 // The balance between the window and the store. A large store suits steady traffic. A large window suits traffic whose popular
 // keys change, since ristretto holds on to those that were popular once, and turns away those that are popular now.
 //
-// As in ARC, the ghosts say which would have paid. A miss of a key that was lately turned away widens the window, with the room of
-// some idle copies of the store. A miss of one of those was a mistake, and narrows it again. Widening takes credit, which only hits
-// in the window earn: so a scan, even one that is repeated, takes nothing from the store. While new keys go unread, the
-// window narrows, so that the hot keys in it find room in the store.
+// As in ARC, the ghosts say which would have paid. A miss of a key that was lately turned away widens the window, with the room
+// of some idle copies of the store. A miss of one of those was a mistake, and narrows it again, as does any such miss until the
+// mistake is paid for. Widening takes credit, which only hits in the window earn: so a scan, even one that is repeated, takes
+// nothing from the store. While new keys go unread, the window narrows, so that the hot keys in it find room in the store.
 //
 // Everything in this file needs Tier.mu.
 
@@ -73,7 +73,10 @@ func (t *Tier) narrow(like *header) {
 func (t *Tier) learnFromGhosts(c *header) bool {
 	switch b := &t.balance; {
 	case t.ghosts.turnedAway.take(c.hash):
-		if b.credit > 0 && b.windowShare < mostWindow {
+		// A window that stayed at its widest would make no more mistakes, and so never learn that the traffic has settled.
+		if b.credit < 0 || b.windowShare == mostWindow {
+			t.narrow(c)
+		} else if b.credit > 0 {
 			b.earn(-1)
 			t.widenBy(t.evictIdle())
 		}
