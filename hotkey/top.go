@@ -70,6 +70,10 @@ func (t *Top[K]) Offer(hash uint64, key K, count float64, now mono.Time, window 
 	if b != nil && b.refresh(hash, fades) || t.spare.refresh(hash, fades) {
 		return true
 	}
+	// Most misses are of keys that are read once. Each is a little warmer than the last, and would lock to take its place.
+	if b != nil && count <= 1 && b.full(now.Add(-window)) {
+		return false
+	}
 	memory := cmp.Or(t.shared, &t.own)
 	if size := value.Allocation(int64(unsafe.Sizeof(*b))); b == nil && memory.take(size) {
 		if !cell.CompareAndSwap(nil, new(topBucket[K])) {
@@ -94,6 +98,16 @@ func (b *topBucket[K]) refresh(hash uint64, fades int64) (present bool) {
 		}
 	}
 	return false
+}
+
+// full reports whether every place has a key whose count was one or more at this time.
+func (b *topBucket[K]) full(at mono.Time) bool {
+	for i := range ways {
+		if fades := b.fades[i].Load(); fades == 0 || fades < int64(at) {
+			return false
+		}
+	}
+	return true
 }
 
 // enter puts a key in the place of the coldest, if it is hotter. It charges memory, unless that is nil.
