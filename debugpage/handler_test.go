@@ -50,7 +50,7 @@ func newSite(t *testing.T) *site {
 	client := s.fleet.Clients[0]
 	newCache := func(name string, scope tiered.Scope) *tiered.Cache[string, row] {
 		cache, err := tiered.NewCache(client, tiered.CacheOptions[string, row]{
-			Name: name, Scope: scope, TTL: time.Hour, Jitter: -1, LocalTTL: 10 * time.Minute, FenceTTL: 20 * time.Minute,
+			Name: name, Scope: scope, TTL: time.Hour, Jitter: -1, LocalTTL: 10 * time.Minute, HotReads: 4, FenceTTL: 20 * time.Minute,
 			Load:    func(context.Context, string) (row, error) { return row{secret, 7}, nil },
 			Version: func(r row) int64 { return r.Version },
 		})

@@ -36,7 +36,7 @@ func ExampleCacheOptions_changedType() {
 	read()
 	// Output:
 	// 4900 origin {4900} origin
-	// 4900 redis {4900} redis
+	// 4900 local {4900} local
 	// 5900 origin {5900} origin
 }
 
@@ -74,7 +74,7 @@ func ExampleCacheOptions_ttlFor() {
 	}
 	// Output:
 	// running origin
-	// running redis
+	// running local
 	// over origin
 	// over origin
 }

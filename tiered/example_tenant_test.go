@@ -57,5 +57,5 @@ func ExampleClient_DropTenant() {
 	fmt.Println("south:", orExit(products.GetEntry(south, 1)).Source)
 	// Output:
 	// north: origin
-	// south: redis
+	// south: local
 }

@@ -82,19 +82,19 @@ func ExampleCache_GetOrLoad() {
 	// bonjour <nil>
 }
 
-// By default a key earns a local copy with its fourth read.
+// By default a key earns a local copy with its first read.
 func ExampleCache_GetEntry() {
 	ctx, shop := newShop()
 	defer shop.close()
-	products := orExit(tiered.NewCache(shop.instance(), shop.productOptions()))
 
-	for range 5 {
+	for range 2 { // instances
+		products := orExit(tiered.NewCache(shop.instance(), shop.productOptions()))
+		fmt.Println(orExit(products.GetEntry(ctx, 1)).Source)
 		fmt.Println(orExit(products.GetEntry(ctx, 1)).Source)
 	}
 	// Output:
 	// origin
-	// redis
-	// redis
+	// local
 	// redis
 	// local
 }

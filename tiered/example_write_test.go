@@ -116,7 +116,7 @@ func ExampleCache_Bump() {
 	// Output:
 	// {kitchen 1} origin
 	// {kitchen 2} origin
-	// {garden 1} redis
+	// {garden 1} local
 }
 
 func ExampleCache_Clear() {

@@ -119,9 +119,10 @@ func TestMissingKeyIsStillNotFoundBesideSimilarOrExtraRows(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]
 		table := map[string]string{"EUR": "euro", "USD": "dollar", "JPY": "yen"}
-		exact := newCache(a, tiered.CacheOptions[string, string]{Name: "exact", LoadMany: collated(strings.Clone, "EUR")})
+		exact := newCache(a, tiered.CacheOptions[string, string]{Name: "exact", Admit: tiered.AdmitNone, LoadMany: collated(strings.Clone, "EUR")})
 		whole := newCache(a, tiered.CacheOptions[string, string]{
-			Name: "whole", LoadMany: func(context.Context, []string) (map[string]string, error) { return maps.Clone(table), nil },
+			Name: "whole", Admit: tiered.AdmitNone,
+			LoadMany: func(context.Context, []string) (map[string]string, error) { return maps.Clone(table), nil },
 		})
 		for cache, missing := range map[*tiered.Cache[string, string]]string{exact: "eur", whole: "XXX"} {
 			got, err := cache.GetMany(a.ctx, []string{"EUR", missing})

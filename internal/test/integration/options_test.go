@@ -144,7 +144,7 @@ func TestDefaults(t *testing.T) {
 		a.wantNotFound(2)
 		info := a.inspect(1)
 		about("TTL", info.Redis.ExpiresIn, 54*time.Second, 66*time.Second)
-		about("LocalTTL", info.Local.ExpiresIn, 5*time.Second, 5*time.Second)
+		about("LocalTTL", info.Local.ExpiresIn, 30*time.Second, 30*time.Second)
 		about("FenceTTL", info.FloorLeft, 10*time.Second, 10*time.Second)
 		about("NotFoundTTL", a.inspect(2).Redis.ExpiresIn, 5*time.Second, 5*time.Second)
 	})

@@ -182,7 +182,7 @@ func TestHotKeyCostsRedisAtMostOneReadASecond(t *testing.T) {
 	}, admit(tiered.AdmitHot), maxStaleness(time.Second), func(c *config) { c.Cache.LocalTTL = 1500 * time.Millisecond })
 }
 
-func TestKeyReadTwiceStaysOutOfTheLocalTier(t *testing.T) {
+func TestKeyReadLessThanHotReadsStaysOutOfTheLocalTier(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]
 		a.wantNotFound(-1) // the sketch takes its memory at the first read
@@ -196,7 +196,7 @@ func TestKeyReadTwiceStaysOutOfTheLocalTier(t *testing.T) {
 		a.want(7, 4900, viaRedis)
 		a.want(7, 4900, viaRedis) // the fourth read makes it hot
 		a.want(7, 4900, viaLocal)
-	}, admit(tiered.AdmitHot))
+	}, admit(tiered.AdmitHot), func(c *config) { c.Cache.HotReads = 4 })
 }
 
 func TestSketchFollowsTheHotKeys(t *testing.T) {
@@ -225,7 +225,7 @@ func TestSketchFollowsTheHotKeys(t *testing.T) {
 		})
 		a.want(0, 4900, viaRedis)
 		a.want(0, 4900, viaRedis)
-	}, admit(tiered.AdmitHot), func(c *config) { c.Cache.LocalTTL = 100 * time.Millisecond })
+	}, admit(tiered.AdmitHot), func(c *config) { c.Cache.LocalTTL, c.Cache.HotReads = 100*time.Millisecond, 4 })
 }
 
 func TestTTLIsJitteredByATenth(t *testing.T) {

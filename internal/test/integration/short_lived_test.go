@@ -97,7 +97,8 @@ func TestValueFromThePrimaryIsNotShortLived(t *testing.T) {
 		change(a, 1, 5900)
 		b.want(1, 5900, viaOrigin)
 		outlast(2 * defaultFence)
-		b.want(1, 5900, viaRedis)
+		a.want(1, 5900, viaRedis)
+		b.want(1, 5900, viaLocal)
 	}
 	t.Parallel()
 	t.Run("NeedsPrimary", func(t *testing.T) {

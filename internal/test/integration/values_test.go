@@ -240,7 +240,8 @@ func TestLongKeysAreShortenedAndStayApart(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, f *fleet) {
 		a, long := f.instances[0], strings.Repeat("x", 1<<16)
 		cache := newCache(a, tiered.CacheOptions[string, byte]{
-			Name: "last", TTL: time.Hour, Load: func(_ context.Context, key string) (byte, error) { return key[len(key)-1], nil },
+			Name: "last", TTL: time.Hour, Admit: tiered.AdmitNone, // so that Redis must tell them apart
+			Load: func(_ context.Context, key string) (byte, error) { return key[len(key)-1], nil },
 		})
 		for _, from := range []tiered.Source{viaOrigin, viaRedis} {
 			wantEntry(a, cache, long+"1", '1', from)
