@@ -10,18 +10,24 @@ import (
 	"github.com/nearcache/nearcache/bench/internal/load"
 	"github.com/nearcache/nearcache/bench/internal/trace"
 	"github.com/nearcache/nearcache/bench/internal/way"
+	"github.com/nearcache/nearcache/internal/reads/admission"
 	"github.com/nearcache/nearcache/tiered"
 )
 
 // AssumedRate is the reads a second on each instance, if neither the log nor the user says.
 const AssumedRate = 1000
 
-// Setting is the options that decide local hits.
+// Setting is the options that decide local hits. HotReads and LocalTTL are zero where they are not set.
 type Setting struct {
 	Admit      tiered.Admission
 	HotReads   int
 	LocalTTL   time.Duration
 	LocalBytes int64
+}
+
+// Rule is the admission that a cache with this setting follows.
+func (s Setting) Rule() admission.Rule {
+	return admission.NewRule(admission.Options{All: s.Admit == tiered.AdmitAll, HotReads: s.HotReads, LocalTTL: s.LocalTTL})
 }
 
 func settingOf(t way.Tuning) Setting { return Setting{t.Admit, t.HotReads, t.LocalTTL, t.LocalBytes} }
@@ -44,7 +50,7 @@ const (
 
 // Advice compares settings.
 type Advice struct {
-	Outcomes                 []Outcome // by Admit, LocalTTL and LocalBytes
+	Outcomes                 []Outcome // the defaults, and then the others by Admit, LocalTTL and LocalBytes
 	Default, Current, Chosen Outcome   // each is among Outcomes
 
 	Rate      float64 // reads a second, on all instances
@@ -81,8 +87,8 @@ func Give(ctx context.Context, log *trace.Log, cfg load.Config, defaults way.Tun
 		return a.Outcomes[len(a.Outcomes)-1]
 	}
 	a.Current = try(settingOf(cfg.Tuning))
-	a.Chosen = choose(a.Current, cfg.TTL, try)
 	a.Default = try(settingOf(defaults))
+	a.Chosen = choose(a.Current, a.Default.Setting, cfg.TTL, try)
 	if a.Current.Admit != tiered.AdmitNone {
 		try(Setting{tiered.AdmitNone, defaults.HotReads, defaults.LocalTTL, defaults.LocalBytes})
 	}
@@ -90,6 +96,8 @@ func Give(ctx context.Context, log *trace.Log, cfg load.Config, defaults way.Tun
 		order := []int{tiered.AdmitNone: 0, tiered.AdmitHot: 1, tiered.AdmitAll: 2}
 		return cmp.Or(order[x.Admit]-order[y.Admit], cmp.Compare(x.LocalTTL, y.LocalTTL), cmp.Compare(x.LocalBytes, y.LocalBytes), x.HotReads-y.HotReads)
 	})
+	others := slices.DeleteFunc(a.Outcomes, func(o Outcome) bool { return o == a.Default })
+	a.Outcomes = slices.Insert(others, 0, a.Default)
 	return a, err
 }
 
@@ -98,18 +106,20 @@ func saves(from, to Outcome, part float64) bool {
 	return to.LocalShare-from.LocalShare > max(part*(1-from.LocalShare), 0.001)
 }
 
-// choose returns the most modest setting that is about as good as the best.
-func choose(current Outcome, ttl time.Duration, try func(Setting) Outcome) Outcome {
+// choose returns the most modest setting that is about as good as the best. The defaults already keep every key that comes
+// back soon, so only a longer life or more memory can add much to them.
+func choose(current Outcome, defaults Setting, ttl time.Duration, try func(Setting) Outcome) Outcome {
 	const (
-		worthAChange = 0.05
+		worthAChange = 0.1
 		worthMemory  = 0.1 // four times as much of it
 		leastBytes   = 1 << 20
 		mostBytes    = 4 << 30
 	)
-	candidates := []Outcome{current}
-	for _, life := range []time.Duration{5 * time.Second, 30 * time.Second, 5 * time.Minute, ttl} {
+	defaults.LocalBytes = current.LocalBytes
+	candidates := []Outcome{current, try(defaults)}
+	for _, life := range []time.Duration{5 * time.Minute, ttl} {
 		for _, admit := range []tiered.Admission{tiered.AdmitHot, tiered.AdmitAll} {
-			candidates = append(candidates, try(Setting{admit, current.HotReads, min(life, ttl), current.LocalBytes}))
+			candidates = append(candidates, try(Setting{admit, defaults.HotReads, min(life, ttl), current.LocalBytes}))
 		}
 	}
 	best := slices.MaxFunc(candidates, func(a, b Outcome) int { return cmp.Compare(a.LocalShare, b.LocalShare) })

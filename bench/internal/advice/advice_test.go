@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-var defaults = way.Tuning{LocalBytes: 64 << 20, TTL: time.Minute, LocalTTL: 5 * time.Second, HotReads: 4}
+var defaults = way.Tuning{LocalBytes: 64 << 20, TTL: time.Minute}
 
 // cycle reads so many keys in turn.
 func cycle(keys, reads int) *trace.Log {
@@ -46,6 +46,9 @@ func give(t *testing.T, log *trace.Log, adjust func(*load.Config)) *Advice {
 			t.Errorf("%+v is not among %+v", o, a.Outcomes)
 		}
 	}
+	if a.Outcomes[0] != a.Default {
+		t.Errorf("the defaults do not lead %+v", a.Outcomes)
+	}
 	return a
 }
 
@@ -55,12 +58,15 @@ func TestPredictionFollowsTime(t *testing.T) {
 		adjust       func(*load.Config)
 		want, within float64
 	}{
-		"a copy lives LocalTTL":       {func(*load.Config) {}, 0.8, 0},
+		"a copy lives LocalTTL":       {func(c *load.Config) { c.LocalTTL = 5 * time.Second }, 0.8, 0},
+		"a hit promotes a copy":       {func(c *load.Config) { c.Admit = tiered.AdmitHot }, 0.966, 0},
+		"so does coming back":         {func(c *load.Config) { c.Admit, c.Rate = tiered.AdmitHot, 0.1 }, 0.666, 0.002},
+		"but not too late":            {func(c *load.Config) { c.Admit, c.Rate = tiered.AdmitHot, 0.01 }, 0, 0},
 		"and no longer than TTL":      {func(c *load.Config) { c.TTL = 3500 * time.Millisecond }, 0.75, 0},
-		"a slow key is never hot":     {func(c *load.Config) { c.Admit, c.Rate = tiered.AdmitHot, 0.25 }, 0, 0},
-		"a quick one stays hot":       {func(c *load.Config) { c.Admit, c.Rate = tiered.AdmitHot, 10 }, 0.977, 0.002},
+		"a slow key is never hot":     {func(c *load.Config) { c.Admit, c.HotReads, c.Rate = tiered.AdmitHot, 4, 0.25 }, 0, 0},
+		"a quick one stays hot":       {func(c *load.Config) { c.Admit, c.HotReads, c.Rate = tiered.AdmitHot, 4, 10 }, 0.993, 0.002},
 		"reads wait for a load":       {func(c *load.Config) { c.OriginLatency, c.LocalTTL = 5*time.Second, time.Hour }, 0.995, 0},
-		"instances share the rate":    {func(c *load.Config) { c.Instances = 5 }, 0.45, 0.06},
+		"instances share the rate":    {func(c *load.Config) { c.Instances, c.LocalTTL = 5, 5*time.Second }, 0.45, 0.06},
 		"writes end copies":           {func(c *load.Config) { c.WriteShare, c.LocalTTL = 0.5, time.Hour }, 0.5, 0.06},
 		"so do those of -write-rate":  {func(c *load.Config) { c.WriteRate, c.LocalTTL = 1, time.Hour }, 1 / math.E, 0.06},
 		"-duration cuts the log":      {func(c *load.Config) { c.Duration = time.Second }, 0.5, 0},
@@ -104,11 +110,12 @@ func TestChoiceIsTheMostModestThatServes(t *testing.T) {
 	}{
 		"nothing repeats": {cycle(2000, 2000), func(c *load.Config) { c.Rate = 100 }, settingOf(defaults)},
 		"all is hot":      {cycle(1, 5000), func(c *load.Config) { c.Rate = 5000 }, settingOf(defaults)},
+		"flags lose hits": {cycle(100, 2000), func(c *load.Config) { c.Rate, c.HotReads = 100, 1000 }, settingOf(defaults)},
 		"keys return late": {
-			cycle(100, 2000), func(c *load.Config) { c.Rate, c.TTL = 2, 10*time.Minute }, Setting{tiered.AdmitAll, 4, 10 * time.Minute, 64 << 20},
+			cycle(100, 2000), func(c *load.Config) { c.Rate, c.TTL = 2, 10*time.Minute }, Setting{tiered.AdmitAll, 0, 10 * time.Minute, 64 << 20},
 		},
 		"memory is short": {
-			scattered, func(c *load.Config) { c.Rate, c.ValueSize = 50, 256<<10 }, Setting{tiered.AdmitAll, 4, time.Minute, 256 << 20},
+			scattered, func(c *load.Config) { c.Rate, c.ValueSize = 50, 256<<10 }, Setting{tiered.AdmitAll, 0, time.Minute, 256 << 20},
 		},
 	} {
 		if a := give(t, c.log, c.adjust); a.Chosen.Setting != c.want {

@@ -23,6 +23,7 @@ const forever = mono.Time(math.MaxInt64)
 // expiry, and are dropped when their virtual time is up.
 type instance struct {
 	Setting
+	rule       admission.Rule
 	valueBytes int64
 
 	tier   *local.Tier
@@ -31,10 +32,13 @@ type instance struct {
 	top    *hotkey.Top[uint32]
 	hits   uint64
 
-	ends   map[uint32]time.Duration // of each key's last copy
+	ends   map[uint32]ends // of each key's last copy
 	ending endings
 	ended  int // copies that have been dropped since the last sweep
 }
+
+// ends is when a copy ends as things stand, and when it will once it has had a hit.
+type ends struct{ now, afterHit time.Duration }
 
 // localShare is the part of the reads that a copy answers under s.
 func (t *traffic) localShare(ctx context.Context, s Setting, valueSize int) (float64, error) {
@@ -62,8 +66,8 @@ func (t *traffic) localShare(ctx context.Context, s Setting, valueSize int) (flo
 func newInstance(s Setting, valueSize int) *instance {
 	sketches, tierBytes := admission.Split(s.LocalBytes)
 	in := &instance{
-		Setting: s, valueBytes: value.Allocation(int64(valueSize)),
-		tier: local.New(tierBytes, time.Second), sketch: sketches.Deciding, ends: map[uint32]time.Duration{},
+		Setting: s, rule: s.Rule(), valueBytes: value.Allocation(int64(valueSize)),
+		tier: local.New(tierBytes, time.Second), sketch: sketches.Deciding, ends: map[uint32]ends{},
 	}
 	in.held, in.top = local.NewCache[string, origin.Value](in.tier, local.Trust{}), hotkey.NewTop[uint32](in.sketch)
 	if s.Admit == tiered.AdmitAll {
@@ -77,30 +81,44 @@ func newInstance(s Setting, valueSize int) *instance {
 func (in *instance) read(r read, key string, v fill) {
 	in.expire(r.at)
 	if hit, _ := in.held.Get(key, ""); hit != nil && r.at >= v.loaded {
-		if in.hits++; hit.Sampled(in.hits) {
+		if e := in.ends[r.key]; e.now < e.afterHit {
+			in.endAt(r.key, ends{e.afterHit, e.afterHit})
+		}
+		in.hits++
+		if hit.Sampled(in.hits) {
 			count, top := in.count(r, hit.Hash(), hit.Weight())
 			in.held.Note(hit, admission.SampleEvery(count, top, in.Admit == tiered.AdmitAll))
 		}
 		return
 	}
 	count, _ := in.count(r, in.held.Hash(key, ""), 1)
-	if in.Admit != tiered.AdmitAll && !admission.Hot(count, in.HotReads) {
+	verdict := in.rule.Judge(count, in.tier.Crowded())
+	if !verdict.Admitted {
 		return
 	}
 	if in.held.Put(&local.Item[string, origin.Value]{
 		Key: key, Bytes: in.valueBytes, Ticket: in.tier.Ticket(mono.Now()), Mark: mark(r.key), Expires: forever,
 	}) {
-		end := min(v.ends, max(r.at, v.loaded)+in.LocalTTL)
-		in.ends[r.key] = end
-		heap.Push(&in.ending, ending{end, r.key})
+		kept := max(r.at, v.loaded)
+		end := min(v.ends, kept+in.rule.Life)
+		if verdict.Popular {
+			in.endAt(r.key, ends{end, end})
+		} else {
+			in.endAt(r.key, ends{min(end, kept+in.rule.Trial), end})
+		}
 	}
+}
+
+func (in *instance) endAt(key uint32, e ends) {
+	in.ends[key] = e
+	heap.Push(&in.ending, ending{e.now, key})
 }
 
 // expire drops the copies whose time is up. The tier would release them once in a real second, which may be hours here. A sweep looks
 // at every copy, so it waits until enough have ended.
 func (in *instance) expire(now time.Duration) {
 	for len(in.ending) > 0 && in.ending[0].at <= now {
-		if e := heap.Pop(&in.ending).(ending); in.ends[e.key] == e.at {
+		if e := heap.Pop(&in.ending).(ending); in.ends[e.key].now == e.at {
 			in.tier.Drop(mark(e.key))
 			delete(in.ends, e.key)
 			in.ended++
@@ -114,8 +132,8 @@ func (in *instance) expire(now time.Duration) {
 
 func (in *instance) count(r read, hash uint64, reads float64) (count float64, top bool) {
 	now := mono.Time(r.at + time.Second) // the sketch takes zero for never
-	count = in.sketch.Add(hash, reads, now, in.LocalTTL)
-	return count, in.top.Offer(hash, r.key, count, now, in.LocalTTL)
+	count = in.sketch.Add(hash, reads, now, in.rule.Window)
+	return count, in.top.Offer(hash, r.key, count, now, in.rule.Window)
 }
 
 func mark(key uint32) keys.Mark {

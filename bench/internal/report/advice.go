@@ -64,27 +64,43 @@ func (r *Report) counsel() *counsel {
 	if to == a.Current {
 		c.Verdict = "Keep these options. No other setting saves enough Redis reads to be worth its cost:"
 	}
-	admit, flags := "Admit: tiered.Admit"+admissions[to.Admit], "-admit "+strings.ToLower(admissions[to.Admit])
-	if to.Admit == tiered.AdmitHot && to.HotReads != a.Default.HotReads {
-		admit, flags = fmt.Sprint(admit, ", HotReads: ", to.HotReads), fmt.Sprint(flags, " -hot-reads ", to.HotReads)
+	if to == a.Current && to == a.Default {
+		c.Verdict = "Keep the defaults. No other setting saves enough Redis reads to be worth its cost:"
 	}
-	c.Options = []string{
-		fmt.Sprintf("LocalBytes: %s, // in tiered.Options", spellBytes(to.LocalBytes, "%d << 20", "%d")),
-		fmt.Sprintf("%s, LocalTTL: %s, // in tiered.CacheOptions", admit, goDuration(to.LocalTTL)),
-	}
-	c.Flags = fmt.Sprintf("%s -local-ttl %s -local-bytes %s", flags, brief(to.LocalTTL), spellBytes(to.LocalBytes, "%dMiB", "%d"))
+	c.Options, c.Flags = spellSetting(to.Setting)
 	return c
+}
+
+// spellSetting gives a setting as lines of Go, and as the harness's flags.
+func spellSetting(s advice.Setting) (options []string, flags string) {
+	var fields []string
+	flags = "-admit " + strings.ToLower(admissions[s.Admit])
+	if s.Admit != tiered.AdmitHot {
+		fields = append(fields, "Admit: tiered.Admit"+admissions[s.Admit])
+	}
+	if s.Admit == tiered.AdmitHot && s.HotReads != 0 {
+		fields, flags = append(fields, fmt.Sprint("HotReads: ", s.HotReads)), fmt.Sprint(flags, " -hot-reads ", s.HotReads)
+	}
+	if s.LocalTTL != 0 {
+		fields, flags = append(fields, "LocalTTL: "+goDuration(s.LocalTTL)), flags+" -local-ttl "+brief(s.LocalTTL)
+	}
+	cache := strings.Join(fields, ", ") + ", // in tiered.CacheOptions"
+	if len(fields) == 0 {
+		cache = "// In tiered.CacheOptions, leave Admit, HotReads and LocalTTL unset."
+	}
+	options = []string{fmt.Sprintf("LocalBytes: %s, // in tiered.Options", spellBytes(s.LocalBytes, "%d << 20", "%d")), cache}
+	return options, flags + " -local-bytes " + spellBytes(s.LocalBytes, "%dMiB", "%d")
 }
 
 func settingOf(a *advice.Advice, o advice.Outcome) setting {
 	s := setting{
-		strings.ToLower(admissions[o.Admit]), o.HotReads, o.LocalTTL.Seconds(), o.LocalBytes, o.LocalShare, o.RedisReads,
+		strings.ToLower(admissions[o.Admit]), o.HotReads, o.Rule().Life.Seconds(), o.LocalBytes, o.LocalShare, o.RedisReads,
 		o == a.Default, o == a.Current, o == a.Chosen, nil,
 	}
-	admit, life, bytes := "Admit"+admissions[o.Admit], brief(o.LocalTTL), spellBytes(o.LocalBytes, "%d MiB", "%d B")
+	admit, life, bytes := "Admit"+admissions[o.Admit], brief(o.Rule().Life), spellBytes(o.LocalBytes, "%d MiB", "%d B")
 	if o.Admit == tiered.AdmitNone {
 		life, bytes = "-", "-"
-	} else if o.Admit == tiered.AdmitHot && o.HotReads != a.Default.HotReads {
+	} else if o.Admit == tiered.AdmitHot && o.HotReads != 0 {
 		admit += fmt.Sprint(", HotReads ", o.HotReads)
 	}
 	var marks []string
@@ -112,9 +128,13 @@ func (r *Report) costs() []string {
 	} else {
 		costs = append(costs, "The promise is the same: a write drops every copy within MaxStaleness, and no copy outlives its TTL in Redis.")
 	}
-	if to.LocalTTL > from.LocalTTL {
-		costs = append(costs, fmt.Sprintf("A key that is deleted or flushed in Redis by hand, not through nearcache, may be served for %s, not %s. "+
-			"HotKeys averages over that time too.", brief(to.LocalTTL), brief(from.LocalTTL)))
+	was, will := from.Rule(), to.Rule()
+	if will.Life > was.Life {
+		costs = append(costs, fmt.Sprintf("A key that is deleted or flushed in Redis by hand, not through nearcache, may be served for %s, not %s.",
+			brief(will.Life), brief(was.Life)))
+	}
+	if will.Window > was.Window {
+		costs = append(costs, fmt.Sprintf("HotKeys averages over %s, not %s.", brief(will.Window), brief(was.Window)))
 	}
 	return append(costs,
 		fmt.Sprintf("More copies are kept, so each instance's heap grows, by %s at most for all its caches.", spellBytes(to.LocalBytes, "%d MiB", "%d B")),
