@@ -72,7 +72,7 @@ func admissionOnZipf(r *rig, perSecond int) error {
 	}
 	ids := zipf(len(p.origin.keys), r.scaled(16_000)*many, 1)
 	crew := p.readers(many, &p.hits, func(i int) []int { return ids[i*len(ids)/many:] })
-	// With the round that warms up, this makes one LocalTTL at the default -time.
+	// With the round that warms up, this makes the 5 s of a new key's copy at the default -time.
 	warming, err := paced(20*r.round, perSecond, crew)
 	if p.shares(warming); err != nil {
 		return err

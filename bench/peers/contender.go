@@ -26,11 +26,20 @@ func fast(c contender) contender {
 	}, c.goal}
 }
 
+// standard has a contender decode with encoding/json, as code does that nobody has tuned.
+func standard(open func(*rig, setup) (*instance, error)) func(*rig, setup) (*instance, error) {
+	return func(r *rig, s setup) (*instance, error) {
+		s.standardJSON = true
+		return open(r, s)
+	}
+}
+
 // setup is what a contender is opened with.
 type setup struct {
 	origin     *origin
 	localBytes int64
-	fastJSON   bool
+	// With neither of these, a peer has the decoder of nearcache's default codec.
+	fastJSON, standardJSON bool
 	// heard, if set, is called after a message from another instance has been applied.
 	heard func()
 }
@@ -38,6 +47,9 @@ type setup struct {
 func (s setup) decode(data string) (*product, error) {
 	if s.fastJSON {
 		return decodeFast(data)
+	}
+	if s.standardJSON {
+		return decodeStandard(data)
 	}
 	return decode(data)
 }

@@ -146,6 +146,9 @@ func (r *rig) compare(entrants ...entrant) error {
 		runtime.GOMAXPROCS(cores)
 		rows := make([]row, len(entrants))
 		for round := range 1 + r.rounds {
+			if round == 0 && r.cold {
+				continue
+			}
 			for turn := range entrants {
 				i := (round + turn) % len(entrants)
 				runtime.GC() // nobody pays for another's garbage

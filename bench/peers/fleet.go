@@ -91,11 +91,12 @@ func (f *fleet) fetches() (total uint64) {
 // measure gives the figures of one round.
 func (f *fleet) measure(round func() (tally, error)) ([]sample, error) {
 	fetches, loads := f.fetches(), f.origin.loads.Load()
+	f.stale.Store(0)
 	done, err := round()
 	return []sample{
 		readRate.of(done.rate()),
 		localShare.of(100 - percent(float64(f.fetches()-fetches), done.ops)),
-		staleReads.of(1e6 * float64(f.stale.Swap(0)) / done.ops),
+		staleReads.of(1e6 * float64(f.stale.Load()) / done.ops),
 		originLoads.of(1e6 * float64(f.origin.loads.Load()-loads) / done.ops),
 	}, err
 }

@@ -8,7 +8,12 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-const hitKeys = 10_000
+const (
+	hitKeys = 10_000
+
+	untunedTable = "Redis hit, 64 goroutines, default codec"
+	plainGoRedis = "go-redis, encoding/json"
+)
 
 var (
 	valueSizes = []int{200, 5000, 20_000}
@@ -43,7 +48,14 @@ func hitTrials() (trials []trial) {
 		r.distance = sameZone
 		return redisHits(r, 200, 1, []contender{nearcache(tiered.AdmitNone), {"go-redis", openGoRedis, atLeast(0.9)}})
 	}}
-	return append(trials, distant, fastJSONTrial(200, atLeast(4), atLeast(2.5), atLeast(1)), fastJSONTrial(5000, atLeast(3), nil, nil))
+	untuned := trial{untunedTable, "defaults/5KB/64", two, func(r *rig) error {
+		// A copy would answer all but the first read of each key, so there are none. Nothing else is set.
+		return redisHits(r, 5000, many, []contender{
+			{name: ourDefaults, open: openNearcache(cacheOptions{Admit: tiered.AdmitNone})},
+			{name: plainGoRedis, open: standard(openGoRedis)},
+		})
+	}}
+	return append(trials, distant, untuned, fastJSONTrial(200, atLeast(4), atLeast(2.5), atLeast(1)), fastJSONTrial(5000, atLeast(3), nil, nil))
 }
 
 // fastJSONTrial has goals beside go-redis with encoding/json, and beside go-redis and rueidis with nearcache's decoder.
@@ -51,7 +63,7 @@ func fastJSONTrial(size int, plain, goRedis, rueidis *goal) trial {
 	return trial{"Redis hit, 64 goroutines, fastjson", "fastjson/" + byteSize(size) + "/64", oneAndTwo, func(r *rig) error {
 		return redisHits(r, size, many, []contender{
 			fast(nearcache(tiered.AdmitNone)),
-			{"go-redis, encoding/json", openGoRedis, plain},
+			{plainGoRedis, standard(openGoRedis), plain},
 			fast(contender{"go-redis", openGoRedis, goRedis}),
 			fast(contender{"rueidis, 20 µs flush delay", openRueidis(20 * time.Microsecond), rueidis}),
 			fast(contender{"rueidis", openRueidis(0), rueidis}),

@@ -16,6 +16,7 @@ func (r *results) markdown(w io.Writer) {
 	if r.Shrink > 1 {
 		fmt.Fprintf(w, "Keys, tenants and local memory are 1/%d of what the names say.\n", r.Shrink)
 	}
+	writeTable(w, "With no tuning", headline(r.Rows))
 	for _, rows := range groups(r.Rows, func(r row) string { return r.Table }) {
 		writeTable(w, rows[0].Table, details(rows))
 	}
@@ -98,8 +99,7 @@ func summary(rows []row) [][]string {
 				met++
 			}
 		}
-		measured := strings.Join(slices.Compact([]string{first.format(low), first.format(high)}), " to ")
-		lines = append(lines, append(first.labels[:], measured, fmt.Sprintf("%d of %d", met, len(cases))))
+		lines = append(lines, append(first.labels[:], first.span(low, high), fmt.Sprintf("%d of %d", met, len(cases))))
 	}
 	return lines
 }

@@ -61,6 +61,11 @@ func decode(data string) (*product, error) {
 	return p, value.JSON{}.Unmarshal(unsafe.Slice(unsafe.StringData(data), len(data)), p)
 }
 
+func decodeStandard(data string) (*product, error) {
+	p := new(product)
+	return p, json.Unmarshal(unsafe.Slice(unsafe.StringData(data), len(data)), p)
+}
+
 // decodeFast spares the peers the copy of the input that nearcache makes for a codec.
 func decodeFast(data string) (*product, error) {
 	p := new(product)

@@ -194,7 +194,7 @@ func TestDistanceDelaysEachTrip(t *testing.T) {
 func TestDecodersLeaveTheirInputAlone(t *testing.T) {
 	want := sized(5000)
 	want.Name = "a \"kettle\"\n"
-	for _, s := range []setup{{}, {fastJSON: true}} {
+	for _, s := range []setup{{}, {fastJSON: true}, {standardJSON: true}} {
 		text := string(encode(&want))
 		if got, err := s.decode(text); err != nil || text != string(encode(&want)) || text != string(encode(got)) {
 			t.Errorf("fastjson %v: %.80s, %v", s.fastJSON, text, err)

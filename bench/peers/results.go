@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // A metric is a column of a table.
@@ -39,6 +40,10 @@ func (m metric) format(v float64) string {
 		decimals = min(2-int(math.Floor(math.Log10(size))), 2)
 	}
 	return strconv.FormatFloat(v, 'f', decimals, 64) + suffix
+}
+
+func (m metric) span(low, high float64) string {
+	return strings.Join(slices.Compact([]string{m.format(low), m.format(high)}), " to ")
 }
 
 // A goal is a target for a median.

@@ -14,13 +14,15 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
+const traceTable = "Traces: 8 instances, 0.1% writes"
+
 var fullHeap = metric{"heap of a full instance", "MiB"}
 
 func traceTrials(paths []string) (trials []trial) {
 	for _, c := range []struct{ size, mib int }{{2000, 8}, {200, 4}} {
 		for _, path := range paths {
 			name := fmt.Sprintf("trace/%s/%s/%dMiB", traceName(path), byteSize(c.size), c.mib)
-			trials = append(trials, trial{"Traces: 8 instances, 0.1% writes", name, two, func(r *rig) error {
+			trials = append(trials, trial{traceTable, name, two, func(r *rig) error {
 				return replayOnFleets(r, path, c.size, r.scaledBytes(int64(c.mib)<<20))
 			}})
 		}
@@ -28,36 +30,44 @@ func traceTrials(paths []string) (trials []trial) {
 	return trials
 }
 
-// replayOnFleets takes each contender through the trace once, from cold, a part in each round. So all do the same work,
-// and none gains by having seen it before.
+// The contenders that the headline compares.
+const (
+	ourDefaults, ourTuned = "nearcache, defaults", "nearcache, tuned"
+	asideDefaults         = "rueidisaside, defaults"
+)
+
+// replayOnFleets gives each contender a new fleet in each round, and takes that through the whole trace, from cold and without a
+// pause. So all do the same work, none gains by having seen it before, and no copy ages while another contender has its turn.
 func replayOnFleets(r *rig, path string, size int, localBytes int64) error {
 	keys, err := readTrace(path)
 	if err != nil {
 		return err
 	}
 	ids, rows := number(keys[:r.scaled(len(keys))])
-	parts := 1 + r.rounds
-	if len(ids) < parts {
-		return fmt.Errorf("%d keys are too few for %d rounds", len(ids), r.rounds)
-	}
+	warming := len(ids) / 6 // the start of the trace is not timed
+	r.cold = true
 	return r.enter([]contender{
-		fast(contender{"nearcache, tuned", nearcache(tiered.AdmitAll).open, nil}),
-		{"nearcache, defaults", openNearcache(cacheOptions{}), nil},
-		fast(contender{"rueidisaside, tuned", openLeanRueidisAside(0), atLeast(2)}),
-		fast(contender{"rueidisaside, tuned, 20 µs flush delay", openLeanRueidisAside(20 * time.Microsecond), atLeast(2)}),
-		{"rueidisaside, defaults", openRueidisAside, nil},
-		fast(contender{"go-redis client-side cache", openClientSideCache, atLeast(2)}),
+		{ourDefaults, openNearcache(cacheOptions{}), nil},
+		fast(contender{ourTuned, nearcache(tiered.AdmitAll).open, nil}),
+		{asideDefaults, standard(openRueidisAside), nil},
+		fast(contender{"rueidisaside, tuned", openLeanRueidisAside(0), nil}),
+		fast(contender{"rueidisaside, tuned, 20 µs flush delay", openLeanRueidisAside(20 * time.Microsecond), nil}),
+		fast(contender{"go-redis client-side cache", openClientSideCache, nil}),
 	}, func(c contender) (func() ([]sample, error), error) {
-		f := newFleet(r.origin(rows, sized(size)))
-		s, heap, err := f.prepare(r, c, localBytes)
-		if err == nil {
-			err = f.open(r, c, s)
-		}
-		part := 0
-		return func() ([]sample, error) {
-			from, to := part*len(ids)/parts, (part+1)*len(ids)/parts
-			part++
-			samples, err := f.measure(func() (tally, error) { return f.replay(ids, from, to) })
+		o := r.origin(rows, sized(size))
+		s, heap, err := newFleet(o).prepare(r, c, localBytes)
+		return func() (samples []sample, _ error) {
+			err := r.briefly(func() (err error) {
+				f := newFleet(o)
+				if err := f.open(r, c, s); err != nil {
+					return err
+				}
+				if _, err := f.replay(ids, 0, warming); err != nil {
+					return err
+				}
+				samples, err = f.measure(func() (tally, error) { return f.replay(ids, warming, len(ids)) })
+				return err
+			})
 			return append(samples, fullHeap.of(heap/(1<<20))), err
 		}, err
 	})

@@ -47,6 +47,7 @@ type rig struct {
 	server   *testbed.Server
 	results  *results
 	distance distance // of go-redis clients from the server
+	cold     bool     // each round starts anew, and warms itself up
 	origins  int
 	closers  []func()
 	fault    error // of a request for usage
