@@ -116,7 +116,7 @@ func TestHeapStaysWithinTheBudgetWhenKeysShiftOrHaveBases(t *testing.T) {
 	basis := func(n, marks int, shared bool) []*Basis {
 		b := &Basis{Shared: shared}
 		for i := range marks {
-			b.Marks = append(b.Marks, keys.Mark(mix(uint64(n*marks+i+1)))<<2|keys.Mark(keys.KindKey))
+			b.Marks = append(b.Marks, keys.Mark(mix(uint64(n*marks+i+1)))<<2|keys.KindKey)
 		}
 		return []*Basis{b}
 	}
