@@ -11,6 +11,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"slices"
 	"sync"
 	"testing"
@@ -40,6 +41,8 @@ type Fleet struct {
 	opts   tiered.Options
 	redis  *memoryRedis
 	writer *tiered.Writer // nil until it is asked for
+
+	processes map[io.Closer]*process // of each Client and Writer
 }
 
 // NewFleet returns n connected instances. Three defaults differ from [tiered.New]'s: Service is "test", RedisTimeout
@@ -60,7 +63,7 @@ func NewFleet(tb testing.TB, n int, opts tiered.Options) *Fleet {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.NewTextHandler(output, nil)))
 	lost := new(losses)
 	opts.Logger = slog.New(lossWatcher{opts.Logger.Handler(), lost})
-	f := &Fleet{tb: tb, opts: opts, redis: &memoryRedis{server: server}}
+	f := &Fleet{tb: tb, opts: opts, redis: &memoryRedis{server: server, conns: map[*process][]net.Conn{}}, processes: map[io.Closer]*process{}}
 	shared := new(sharedCopies)
 	tb.Cleanup(func() {
 		f.redis.close()
@@ -80,7 +83,8 @@ func NewFleet(tb testing.TB, n int, opts tiered.Options) *Fleet {
 // connect opens a Client or a Writer, for the length of the test.
 func connect[T io.Closer](f *Fleet, open func(redis.UniversalClient, tiered.Options) (T, error)) T {
 	f.tb.Helper()
-	rdb := f.redis.client()
+	p := new(process)
+	rdb := f.redis.client(p)
 	f.tb.Cleanup(func() { _ = rdb.Close() })
 	opened, err := open(rdb, f.opts)
 	if err != nil {
@@ -90,6 +94,7 @@ func connect[T io.Closer](f *Fleet, open func(redis.UniversalClient, tiered.Opti
 		f.redis.setDown(false) // or Close would wait for deferred writes
 		_ = opened.Close()     // a test that cares about what Close reports calls it itself
 	})
+	f.processes[opened] = p
 	return opened
 }
 
