@@ -75,7 +75,7 @@ func TestAdviceIsInEveryOutput(t *testing.T) {
 	table := succeed(t, line, "-trace", log, "-html", page).stdout
 	html, _ := os.ReadFile(page)
 	for _, out := range []string{table, string(html)} {
-		wantAll(t, out, "reads a second on each 5", "the defaults", "advised", option, "The promise is the same", "for 1m, not 5s")
+		wantAll(t, out, "reads a second on each 5", "the defaults", "advised", option, "The promise is the same", "for 1m, not 30s")
 	}
 
 	a, current := adviceIn(t, succeed(t, line+"-json", "-trace", log).stdout)

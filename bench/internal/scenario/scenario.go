@@ -35,8 +35,8 @@ func (s Scenario) Defaults() load.Config {
 		WriteShare: 0.001, Warmup: 500 * time.Millisecond, Duration: 2500 * time.Millisecond, Seed: 1,
 		Tuning: way.Tuning{
 			LocalBytes: 64 << 20, MaxStaleness: time.Second, RedisTimeout: 2 * time.Second,
-			TTL: time.Minute, NotFoundTTL: 5 * time.Second, LocalTTL: 5 * time.Second, MaxWait: 500 * time.Millisecond,
-			HotReads: 4, MaxLoads: 64, MaxBatch: 500,
+			TTL: time.Minute, NotFoundTTL: 5 * time.Second, MaxWait: 500 * time.Millisecond,
+			MaxLoads: 64, MaxBatch: 500,
 		},
 	}
 	if s.adjust != nil {
