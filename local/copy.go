@@ -171,6 +171,9 @@ func (c *Copy[K, V]) Version() int64 { return c.version }
 // NotFound reports whether the copy says that the key does not exist.
 func (c *Copy[K, V]) NotFound() bool { return c.state.Load()&notFound != 0 }
 
+// Dependent reports whether the copy has a Basis.
+func (c *Copy[K, V]) Dependent() bool { return c.state.Load()&dependent != 0 }
+
 // Hash is the hash of the copy's key and scope.
 func (c *Copy[K, V]) Hash() uint64 { return c.hash }
 

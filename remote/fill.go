@@ -162,6 +162,8 @@ func (f *filling) next(now mono.Time) swap {
 	})
 	if f.Failed && f.Backoff > 0 {
 		next.RetryAt = now.Add(f.Backoff)
+	} else if !f.Failed && now < seen.Value.Expires && seen.Value.Stamp == f.Query.Stamp {
+		next.RetryAt = seen.Value.Expires // or each read until then would reload it early, and store nothing
 	}
 	return next
 }

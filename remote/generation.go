@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
@@ -48,7 +49,8 @@ func (s *Store) keepGenerations(ctx context.Context, giveUp, until mono.Time, qu
 			case reply.Err != nil:
 				failures[q] = reply.Err
 			default:
-				if q.replaceRecord(reply.Text); q.generation.until < until {
+				q.replaceRecord(reply.Text)
+				if q.generation.until < until {
 					again = append(again, q)
 				}
 			}
@@ -63,13 +65,16 @@ func (s *Store) keepGenerations(ctx context.Context, giveUp, until mono.Time, qu
 
 // withGeneration changes nothing else. It asks for half as long again, so that the next dependents need no swap.
 func (v *View) withGeneration(now, until mono.Time) swap {
-	next := swap{Record: v.current(now)}
+	// Even the times that have run out stay: they tell a late write that a later one has come.
+	next := swap{Record: v.Record}
+	next.Value, next.intents, next.generation = Value{}, v.intents.at(now), v.generation.at(now)
 	if next.generation.text == "" {
 		next.generation.text, next.begets = random(), true
 	}
 	next.generation.until = until.Add(until.Sub(now)/2 + spareLife)
 	s := scanner{text: v.text, clock: v.clock}
-	if s.begin(new(Record)); !s.bad {
+	s.begin(new(Record))
+	if !s.bad {
 		next.kept = span{from: s.at, to: toTheEnd}
 	}
 	return next
@@ -89,6 +94,21 @@ func (sw *swap) left(op *link.Op, at, old string) string {
 
 // replaceRecord keeps what q knows of its tokens, and its clock.
 func (q *Query) replaceRecord(text string) {
-	q.Record, q.text, q.Absent, q.Memo = Record{}, text, text == "", nil
+	q.Record, q.text, q.Memo = Record{}, text, nil
 	q.parse(text, q.Schema, q.SetSchema, q.clock)
+	q.Absent = q.isEmpty()
+}
+
+// isEmpty reports whether there is no record, or one that is there only for its generation.
+func (v *View) isEmpty() bool {
+	return v.text == "" || v.generation.text != "" && v.intents.until == 0 && strings.HasPrefix(v.text, untouched) &&
+		strings.HasSuffix(v.text, v.generation.text)
+}
+
+// GenerationBorn is about when the record's generation was made, or zero.
+func (v *View) GenerationBorn() mono.Time {
+	if v.generation.text == "" {
+		return 0
+	}
+	return madeAt(v.generation.text, v.clock)
 }

@@ -32,7 +32,7 @@ type Ref struct {
 type View struct {
 	Record
 	Err     error
-	Absent  bool // there is no record at all
+	Absent  bool // there is no record, or it has nothing but a generation
 	Granted bool // the lease is the caller's
 	Void    bool // Value was built from something that has been written since; its reader finds that out
 
@@ -112,8 +112,9 @@ func (q *Query) Take(replies []link.Reply) {
 }
 
 func (q *Query) setRecord(reply *link.Reply) {
-	q.View = View{Err: reply.Err, Absent: reply.Text == "", Stamped: true, text: reply.Text, clock: reply.Clock, Memo: reply.Memo}
+	q.View = View{Err: reply.Err, Stamped: true, text: reply.Text, clock: reply.Clock, Memo: reply.Memo}
 	q.parse(reply.Text, q.Schema, q.SetSchema, reply.Clock)
+	q.Absent = q.isEmpty()
 }
 
 // addToken sums hashes, so that the order of a key's namespaces does not matter.

@@ -33,6 +33,14 @@ func askedPause(err error) (pause time.Duration, asked bool) {
 	return 0, false
 }
 
+// askedPause leaves a dependency's pause to that key, since only a write to that would end it.
+func (l *loaded[V]) askedPause() (pause time.Duration, asked bool) {
+	if l.inherited {
+		return 0, false
+	}
+	return askedPause(l.err)
+}
+
 // noteOutcome counts a load for or against its key. A closure's failure may be its own call's, so only RetryAfter counts there.
 func (w *loadWork[K, V]) noteOutcome(load *loads.Load[loading[K, V]]) {
 	l := &load.Data
@@ -40,7 +48,7 @@ func (w *loadWork[K, V]) noteOutcome(load *loads.Load[loading[K, V]]) {
 		w.backoffs.Forget(load.Key)
 		return
 	}
-	pause, asked := askedPause(l.err)
+	pause, asked := l.askedPause()
 	ours := l.private || l.voided || errors.Is(l.err, ErrOverloaded) || errors.Is(l.err, context.Canceled)
 	if !ours && (asked || !w.q.Closure) {
 		w.backoffs.Failed(load.Key, loads.Failure{Err: l.err, Ticket: load.Ticket, Asked: asked}, pause, mono.Now())

@@ -18,7 +18,7 @@ const maxPausing = 16 * minWindow
 // GetMany leaves out keys that are not found. If a load fails, it returns what it has and the error.
 // In a cache without a loader it leaves out keys that are not cached.
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
-	tenant, err := c.keys.tenant(ctx)
+	tenant, err := c.parts.readersTenant(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 // GetEntries is GetMany, and also says where each value came from. In a cache without a loader, a key for which Redis
 // was not heard gets an entry with Offline set, no Source and no value.
 func (c *Cache[K, V]) GetEntries(ctx context.Context, keys []K) (map[K]Entry[V], error) {
-	tenant, err := c.keys.tenant(ctx)
+	tenant, err := c.parts.readersTenant(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +84,7 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K]) error {
 
 func (c *Cache[K, V]) getMany(q *request[K, V], keys []K, found func(K, Entry[V])) error {
 	defer q.giveBack()
-	q.tracker = deps.TrackerOf(q.ctx)
+	q.tracker, q.quiet = deps.TrackerOf(q.ctx)
 	pausing, err := c.advanceMany(q, keys, found)
 	return cmp.Or(err, c.finishMany(q, pausing, found))
 }

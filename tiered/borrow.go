@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/reads/lent"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/run/guard"
@@ -76,7 +77,7 @@ func (p *parts[K, V]) detach(q *request[K, V]) *request[K, V] {
 		p.log.Warn("nothing is refreshed or audited in the background", p.keys.Subject(), lent.ErrReused)
 		return nil
 	}
-	detached.ctx = outsideTx(Untracked(loads.Outside(detached.lent)))
+	detached.ctx = outsideTx(deps.Outside(loads.Outside(detached.lent)))
 	return &detached
 }
 

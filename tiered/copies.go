@@ -63,7 +63,8 @@ func (cs *copies[K, V]) get(q *request[K, V], key K) *localCopy[K, V] {
 		return nil
 	}
 	hit, now := cs.held.Get(cs.foundBy(key, q.tenant, redisKey))
-	if hit == nil || !q.Accepts(hit.Version(), hit.NotFound()) {
+	// Only Redis can say what a value depends on, and so whether the transaction holds a write to any of that.
+	if hit == nil || !q.Accepts(hit.Version(), hit.NotFound()) || q.tx != nil && hit.Dependent() {
 		return nil
 	}
 	if hit.Sampled(cs.hits.add()) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/reads"
 	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/reads/loads"
@@ -32,6 +33,19 @@ func (p *parts[K, V]) mayGet(q *request[K, V], set *deps.Set) bool {
 	return set.Tenant == "" || set.Tenant == p.tenantIn(q.ctx)
 }
 
+// coversAny reports whether t holds a write to any of a value's dependencies. t may be nil.
+func (t *Tx) coversAny(set *deps.Set) bool {
+	if t == nil {
+		return false
+	}
+	for d := range set.All() {
+		if t.covers(keys.Untagged(d.Key), nil) {
+			return true
+		}
+	}
+	return false
+}
+
 // verify follows a reply of Redis. It voids each value whose dependencies do not all stand, and fails each query for which
 // that cannot be told. queries go with batch.
 func (rs *records[K, V]) verify(ctx context.Context, patience time.Duration, q *request[K, V], batch []*read[K, V], queries []*remote.Query) {
@@ -45,8 +59,9 @@ func (rs *records[K, V]) verify(ctx context.Context, patience time.Duration, q *
 			rs.counts.dependencyDrops.Add(1)
 		}
 		// An instance whose cache is not strict may have stored what this one must not keep.
-		queries[i].Void = v.Void || !rs.mayGet(q, v.Set) || rs.opts.Strict && !v.Set.Strict
-		if queries[i].Err = v.Err; v.Err == nil {
+		queries[i].Void = v.Void || !rs.mayGet(q, v.Set) || rs.opts.Strict && !v.Set.Strict || q.tx.coversAny(v.Set)
+		queries[i].Err = v.Err
+		if v.Err == nil {
 			batch[i].set = v.Set
 		}
 	}
@@ -76,7 +91,10 @@ func (rs *records[K, V]) verifyRecords(ctx context.Context, began mono.Time, pat
 func (w *loadWork[K, V]) newTracker(b *loads.Batch[loading[K, V]]) *deps.Tracker {
 	o := w.opts
 	life := o.LoadTimeout + o.TTL + time.Duration(o.Jitter*float64(o.TTL)) + max(o.StaleWhileRevalidate, o.StaleIfError)
-	return deps.NewTracker(deps.Terms{Checker: &w.checker, Life: life, Online: b.Online, Exact: o.exact(), Global: w.keys.tenantOf == nil})
+	return deps.NewTracker(deps.Terms{
+		Checker: &w.checker, Life: life, Online: b.Online, Exact: o.exact(),
+		Global: w.keys.tenantOf == nil, Names: o.DependsOn != nil,
+	})
 }
 
 // prove gives each result that has dependencies its proof, and what follows from that.
@@ -90,6 +108,7 @@ func (w *loadWork[K, V]) prove(b *loads.Batch[loading[K, V]], got *deps.Reads, r
 	for i := range results {
 		l := &results[i]
 		if l.err != nil {
+			l.inherited = got.Paused
 			l.private = l.private || got.Private || got.Tenant != "" // the error too may be one tenant's
 		} else if !l.private {
 			proving, named = append(proving, l), append(named, w.name(&b.Loads[i].Data.target, l))
@@ -100,6 +119,9 @@ func (w *loadWork[K, V]) prove(b *loads.Batch[loading[K, V]], got *deps.Reads, r
 		return
 	}
 	patience := w.opts.LoadTimeout // the link ends the wait sooner if Redis is silent
+	if left := w.q.halfOfDeadline(patience); left > 0 {
+		patience = left // its caller must not fail for Redis's sake
+	}
 	proofs := w.checker.Prove(context.Background(), &deps.Load{
 		Reads: *got, Began: b.Began(), Online: b.Online, Patience: patience, Until: mono.Now().Add(life + time.Second),
 		Short: w.q.Allowance(w.lag()), AfterWrite: w.afterWrite(b),
@@ -141,7 +163,8 @@ func (w *loadWork[K, V]) name(t *target[K], l *loaded[V]) deps.Named {
 
 func (w *loadWork[K, V]) apply(proof *deps.Proof, l *loaded[V], began mono.Time) {
 	l.proof, l.private = proof, proof.Private
-	if proof.Tenant = strings.Clone(proof.Tenant); proof.Tenant != "" {
+	proof.Tenant = strings.Clone(proof.Tenant)
+	if proof.Tenant != "" {
 		w.log.Log(slog.LevelWarn, "the loader of a global cache read a tenant's cache as its caller's tenant, so the value is "+
 			"a miss for other tenants and has no local copy; give the cache ScopeTenant", w.keys.Subject())
 	}
@@ -161,7 +184,8 @@ func (w *loadWork[K, V]) apply(proof *deps.Proof, l *loaded[V], began mono.Time)
 	case proof.Ends != 0:
 		w.counts.shortDependents.Add(1)
 	}
-	if l.shorten(proof.Ends); proof.Verdict == deps.Stands {
+	l.shorten(proof.Ends)
+	if proof.Verdict == deps.Stands {
 		l.Details.Dependencies = proof.String()
 	}
 }

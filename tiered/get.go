@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/nearcache/nearcache/internal/reads"
@@ -43,10 +44,11 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 	var tenant string
 	if c.keys.tenantOf != nil {
 		if tenant = c.keys.tenantOf(ctx); tenant == "" {
-			return value, ErrNoTenant
+			_, err = c.parts.readersTenant(ctx)
+			return value, cmp.Or(err, ErrNoTenant)
 		}
 	}
-	if !c.simple || c.txs.open.Load() != 0 && c.txs.in(ctx) != nil || deps.Tracking() && deps.TrackerOf(ctx) != nil {
+	if !c.simple || c.txs.open.Load() != 0 && c.txs.in(ctx) != nil || deps.Tracking() && inLoader(ctx) {
 		entry, err := c.get(request[K, V]{ctx: ctx, tenant: tenant, load: load}, key)
 		return entry.Value, err
 	}
@@ -68,9 +70,14 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 	return entry.Value, err
 }
 
+func inLoader(ctx context.Context) bool {
+	t, _ := deps.TrackerOf(ctx)
+	return t != nil
+}
+
 // GetEntry is Get, and also says where the value came from.
 func (c *Cache[K, V]) GetEntry(ctx context.Context, key K) (Entry[V], error) {
-	tenant, err := c.keys.tenant(ctx)
+	tenant, err := c.parts.readersTenant(ctx)
 	if err != nil {
 		return Entry[V]{}, err
 	}
@@ -79,7 +86,7 @@ func (c *Cache[K, V]) GetEntry(ctx context.Context, key K) (Entry[V], error) {
 
 // GetAtLeast returns the given version or a newer one, on any instance, or ErrBehind. It needs Version.
 func (c *Cache[K, V]) GetAtLeast(ctx context.Context, key K, version int64) (value V, err error) {
-	tenant, err := c.keys.tenant(ctx)
+	tenant, err := c.parts.readersTenant(ctx)
 	switch {
 	case err != nil:
 		return value, err
@@ -93,7 +100,8 @@ func (c *Cache[K, V]) GetAtLeast(ctx context.Context, key K, version int64) (val
 }
 
 func (c *Cache[K, V]) get(q request[K, V], key K) (Entry[V], error) {
-	q.tx, q.tracker = c.txs.in(q.ctx), deps.TrackerOf(q.ctx)
+	q.tx = c.txs.in(q.ctx)
+	q.tracker, q.quiet = deps.TrackerOf(q.ctx)
 	hit := c.local(&q, key)
 	switch {
 	case hit == nil:

@@ -140,7 +140,7 @@ func (w *loadWork[K, V]) fillFor(l *loading[K, V]) remote.Fill {
 	}
 	fill := remote.Fill{Query: &l.query, Failed: true}
 	if originFailed := !l.private && !l.voided; originFailed && l.hasFallback {
-		pause, _ := askedPause(l.err)
+		pause, _ := l.askedPause()
 		fill.Backoff = max(w.opts.MaxWait, pause)
 	}
 	return fill

@@ -21,6 +21,7 @@ type loaded[V any] struct {
 	version    int64
 	err        error
 	voided     bool // the error is that it may be another key's or tenant's
+	inherited  bool // the error may be that of a dependency which is backing off
 	private    bool // it is for the call that started the load, and for no other call or tier
 
 	refs       []Ref       // from DependsOn, until they are proved

@@ -24,6 +24,7 @@ type request[K comparable, V any] struct {
 	warm    bool
 	tx      *Tx           // nil unless one is open
 	tracker *deps.Tracker // nil unless a loader makes the call
+	quiet   bool          // under Untracked
 	lent    *lent.Context // nil until a load needs it
 	tie     *lent.Tie     // nil until a load runs its closure
 

@@ -48,7 +48,7 @@ func (o *CacheOptions[K, V]) readRules(onlyCopy string) reads.Rules {
 func (rd *reader[K, V]) begin(q *request[K, V], now mono.Time) {
 	q.Rules, q.Began, q.CanLoad, q.InTx, q.Deadline = &rd.rules, now, rd.canLoad(q), q.tx != nil, 0
 	q.Closure, q.WaitUntil, q.waits = q.load != nil, 0, waits{}
-	q.Exact = rd.opts.exact() || q.tracker != nil && q.tracker.Exact
+	q.Exact = rd.opts.exact() || q.followed() && q.tracker.Exact
 	if deadline, ok := q.ctx.Deadline(); ok {
 		q.Deadline = now.Add(min(time.Until(deadline), longest))
 	}
@@ -166,7 +166,7 @@ func (rd *reader[K, V]) fail(q *request[K, V], r *read[K, V], err error) {
 // fetch takes the Fetch step. Its sources are a key copy, a replica and the primary, in that order, and each gets the
 // reads for which those before it had no hit. The last two hold the same record, so records.ask tries both.
 func (rd *reader[K, V]) fetch(q *request[K, V], window []*read[K, V]) {
-	if rd.keyCopies == nil || q.tracker != nil {
+	if rd.keyCopies == nil || q.followed() {
 		rd.ask(q, window, reads.Fetch)
 		return
 	}

@@ -24,7 +24,8 @@ type referent struct {
 }
 
 // Ref names one key of the cache, in the tenant of the load that names it. Any write that covers the key drops the values that
-// depend on it. The key need not be cached, or ever be read.
+// depend on it. The key need not be cached, or ever be read. What the key's own value was built from is followed only if the
+// loader has read that value, as under [Untracked].
 func (c *Cache[K, V]) Ref(key K) Ref {
 	ref := Ref{cache: &c.parts.referent}
 	ref.spelled, ref.err = c.keys.spell(key)
@@ -38,8 +39,9 @@ func (c *Cache[K, V]) Ref(key K) Ref {
 // of either the tenant's namespace or the global one.
 func NamespaceRef(name string) Ref { return Ref{namespaces: []string{name}} }
 
-// Untracked returns a context whose reads do not become dependencies of the value that is being loaded.
-func Untracked(ctx context.Context) context.Context { return deps.Untracked(ctx) }
+// Untracked returns a context whose reads do not become dependencies of the value that is being loaded, unless DependsOn
+// names their keys. A global value that shows a tenant's data is still kept from other tenants.
+func Untracked(ctx context.Context) context.Context { return deps.Quietly(ctx) }
 
 var errForeignRef = errors.New("it is of another client's cache")
 

@@ -62,7 +62,7 @@ type replicaFirst[K comparable, V any] struct{ *parts[K, V] }
 // suits reports whether a replica may answer a call. Its reply is only as fresh as a local copy, and a call that has
 // paused waits for what the primary is about to get.
 func (rf replicaFirst[K, V]) suits(q *request[K, V]) bool {
-	return !q.Exact && q.tracker == nil && q.WaitUntil == 0 && rf.mode.current() == ModeNormal
+	return !q.Exact && !q.followed() && q.WaitUntil == 0 && rf.mode.current() == ModeNormal
 }
 
 func (rf replicaFirst[K, V]) read(ctx context.Context, patience time.Duration, q *request[K, V], batch []*read[K, V]) {

@@ -15,15 +15,32 @@ import (
 // A read is tracked if a loader makes it. It goes past the local tier, key copies and replicas, to get the value together with
 // the state of its record and tokens, and tells the loader's Tracker of both.
 
-// pins reports whether the call's reads are to get those states.
-func (p *parts[K, V]) pins(q *request[K, V]) bool {
+// ours reports whether the call is made by a loader of this client.
+func (p *parts[K, V]) ours(q *request[K, V]) bool {
 	return q.tracker != nil && q.tracker.Checker == &p.checker
 }
 
-// skipsCopies reports whether the call is tracked, and must ask Redis. The loader of a value that cannot reach Redis anyway
-// may take local copies, which shield the origin in an outage.
+// pins reports whether the call's reads are to get those states.
+func (p *parts[K, V]) pins(q *request[K, V]) bool { return p.ours(q) && !q.quiet }
+
+// followed reports whether the call's keys are dependencies, or may be named as such once the loader has returned.
+func (q *request[K, V]) followed() bool { return q.tracker != nil && (!q.quiet || q.tracker.Names) }
+
+// skipsCopies reports whether the call must ask Redis. The loader of a value that cannot reach Redis anyway may take local
+// copies, which shield the origin in an outage.
 func (p *parts[K, V]) skipsCopies(q *request[K, V]) bool {
-	return q.tracker != nil && (q.tracker.Online || q.tracker.Exact || !p.pins(q))
+	return q.followed() && (q.tracker.Online || q.tracker.Exact || !p.ours(q))
+}
+
+// readersTenant is the tenant of a read. A global loader that does without one has made what no tenant should be given.
+func (p *parts[K, V]) readersTenant(ctx context.Context) (string, error) {
+	tenant, err := p.keys.tenant(ctx)
+	if err != nil {
+		if t, _ := deps.TrackerOf(ctx); t != nil {
+			t.Note(func(got *deps.Reads) { got.Private = true })
+		}
+	}
+	return tenant, err
 }
 
 // pin follows a Fetch. It notes the states that each read sees first: a later write then voids what is built, whichever
@@ -73,10 +90,12 @@ func (p *parts[K, V]) track(q *request[K, V], ended []*read[K, V]) {
 
 // trackCopy is track for a local hit.
 func (p *parts[K, V]) trackCopy(q *request[K, V], hit *localCopy[K, V]) {
-	marks, until := p.copies.held.Grounds(hit)
 	p.noteReads(q, func(got *deps.Reads) string {
-		got.AddMarks(marks)
-		got.EndBy(until)
+		if q.followed() {
+			marks, until := p.copies.held.Grounds(hit)
+			got.AddMarks(marks)
+			got.EndBy(until)
+		}
 		return ""
 	})
 }
@@ -86,46 +105,60 @@ func (p *parts[K, V]) noteReads(q *request[K, V], add func(*deps.Reads) (tenant 
 	tenant := q.tenant
 	q.tracker.Note(func(got *deps.Reads) {
 		tenant = cmp.Or(add(got), tenant)
-		got.Loose = got.Loose || !p.opts.Strict || !p.pins(q)
+		got.Loose = got.Loose || !q.quiet && (!p.opts.Strict || !p.ours(q))
 	})
 	if tenant != "" && q.tracker.Inherited(q.ctx, p.service.opts.Tenant) {
 		q.tracker.Note(func(got *deps.Reads) {
 			got.Bind(tenant)
-			got.Private = got.Private || !p.pins(q) // the load's own client may know other tenants, or none
+			got.Private = got.Private || !p.ours(q) // the load's own client may know other tenants, or none
 		})
 	}
 }
 
 func (p *parts[K, V]) trackRead(q *request[K, V], r *read[K, V], got *deps.Reads) (tenant string) {
-	answered := r.err == nil || r.err == ErrMiss || errors.Is(r.err, ErrNotFound) //nolint:errorlint // a loader's wrapped ErrMiss is a failure
-	got.Doubtful = got.Doubtful || !answered || r.entry.Behind || r.entry.Expired || r.entry.Offline || !p.pins(q)
-
-	set, proof := r.set, (*deps.Proof)(nil)
-	if r.state.Step == reads.ServeFresh || r.state.Step == reads.ServeExpired {
-		if r.state.Value.Short {
-			got.EndBy(r.state.Value.Expires)
-		}
-	} else if set = nil; r.result != nil {
-		got.EndBy(r.result.shortUntil)
-		got.Private = got.Private || r.result.private || q.InTx // it may show rows that are never committed
-		if proof = r.result.proof; proof != nil {
-			set = &proof.Set
-		}
+	aside := p.asideOf(r)
+	if aside.Set != nil {
+		tenant = aside.Set.Tenant
 	}
-	if p.pins(q) {
+	_, paused := askedPause(r.err)
+	got.Paused = got.Paused || paused
+	got.Private = got.Private || r.result != nil && (r.result.private || q.InTx) // it may show rows that are never committed
+	switch {
+	case p.pins(q):
 		if r.pinned == nil {
 			r.pinned = statesOf(r.query.Key, 0, p.service.store.Place(r.query.Key, r.namespaces), nil)
 		}
 		for _, d := range r.pinned {
 			got.Add(d)
 		}
-		got.AddProof(proof)
-		got.AddSet(set)
-	} else if proof != nil {
-		got.EndBy(proof.Ends)
+		got.AddAside(aside)
+	case !q.quiet: // another client's
+		got.AddAside(deps.Aside{Ends: aside.Ends, Doubtful: true})
+	case q.followed() && p.ours(q):
+		got.SetAside(r.query.Key, aside)
 	}
-	if set == nil {
-		return ""
+	return tenant
+}
+
+func (p *parts[K, V]) asideOf(r *read[K, V]) (a deps.Aside) {
+	answered := r.err == nil || r.err == ErrMiss || errors.Is(r.err, ErrNotFound) //nolint:errorlint // a loader's wrapped ErrMiss is a failure
+	a.Doubtful = !answered || r.entry.Behind || r.entry.Expired || r.entry.Offline
+	switch s := &r.state; {
+	case s.Step == reads.ServeFresh, s.Step == reads.ServeExpired:
+		a.Set = r.set
+		if s.Value.Short {
+			a.Ends = s.Value.Expires
+		}
+	case s.Step == reads.Absent:
+		// The filter has heard of each write from over MaxStaleness ago, and the generation shows that none has come since.
+		// After a bump, its scan may have read a lagging replica.
+		bound, born, now := p.service.opts.MaxStaleness, s.Seen.GenerationBorn(), mono.Now()
+		a.Doubtful = born == 0 || born.Within(bound+bound/10, now) || s.Seen.BumpedAt.Within(p.lag().Window(), now)
+	case r.result != nil:
+		a.Ends = r.result.shortUntil
+		if proof := r.result.proof; proof != nil {
+			a.Set, a.Overtaken = &proof.Set, proof.Verdict == deps.Overtaken
+		}
 	}
-	return set.Tenant
+	return a
 }

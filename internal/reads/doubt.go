@@ -86,7 +86,7 @@ func (s *State) unshown(lag Lag, heard Heard, now mono.Time) (at mono.Time) {
 
 // NeedsPrimary reports whether a write may be too recent for a replica of the origin.
 func (s *State) NeedsPrimary(lag Lag, heard Heard, now mono.Time) bool {
-	return s.SawTooOld || s.Voided || now < s.Seen.AnnouncedUntil() || s.Trust == Deferred || s.Floor.Set || s.Seen.WroteAt.Within(lag.Fence, now) ||
+	return s.SawTooOld || s.SawVoid || now < s.Seen.AnnouncedUntil() || s.Trust == Deferred || s.Floor.Set || s.Seen.WroteAt.Within(lag.Fence, now) ||
 		s.Seen.BumpedAt.Within(lag.Fence, now) || s.unshown(lag, heard, now).Within(lag.Fence, now)
 }
 

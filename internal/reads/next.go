@@ -99,7 +99,7 @@ func (s *State) answered(c *Call, e *Event) {
 		return
 	}
 	s.Rejected, s.Discard, s.Value = value.ID, seen.Void || c.outlives(value, now), remote.Value{}
-	s.Voided = s.Voided || seen.Void
+	s.SawVoid = s.SawVoid || seen.Void
 	switch {
 	case c.Hit(seen, now) && !seen.Granted:
 		due := s.reloadsEarly(c, now)

@@ -169,7 +169,7 @@ type State struct {
 	Start       Start
 	TakesUp     bool // for Lease: the key's load is slow, and this read asks to be the one that loads beside it
 	Outrun      bool // a load that began before it has not done for it, because of that load's dependencies
-	Voided      bool // it has met a value whose dependency has been written
+	SawVoid     bool // it has met a value whose dependency has been written
 	SawTooOld   bool // something older than wanted has turned up, so only the origin's primary will do
 	Retries     int  // loads that were too old
 	OriginLags  bool // the last of them came from the primary, so the next had better wait

@@ -48,6 +48,31 @@ type Named struct {
 	gathered
 	Doubtful, Loose bool   // as in Reads
 	Tenant          string // as in Set
+
+	ends      mono.Time
+	overtaken bool
+}
+
+// takeAsides adds what the loader's quiet reads have shown of the records that are named. A list that many values share goes
+// to those of the whole load, or each value would have a copy of it.
+func (n *Named) takeAsides(reads *Reads) {
+	for _, named := range n.deps { // not those that this adds
+		a := reads.aside[named.Key]
+		n.ends, n.Doubtful, n.overtaken = mono.Earlier(n.ends, a.Ends), n.Doubtful || a.Doubtful, n.overtaken || a.Overtaken
+		if a.Set == nil {
+			continue
+		}
+		n.Loose = n.Loose || !a.Set.Strict
+		for _, l := range a.Set.Lists {
+			if l.key != "" || len(l.unnamed) > 0 {
+				reads.addList(l)
+				continue
+			}
+			for _, d := range l.Deps {
+				n.overtaken = !n.add(d) || n.overtaken
+			}
+		}
+	}
 }
 
 // Add takes one dependency.
@@ -57,6 +82,9 @@ func (n *Named) Add(key string, token bool) { n.add(Dep{Key: key, Token: token})
 func (c *Checker) Prove(ctx context.Context, load *Load, values []Named) []*Proof {
 	p := proving{Load: load, checkedAt: mono.Now()}
 	reads := &load.Reads
+	for i := range values {
+		values[i].takeAsides(reads)
+	}
 	tooMany := func(n *Named) bool {
 		return reads.tooMany() || n.tooMany() || reads.records+n.beyond(&reads.gathered) > MaxKeys
 	}
@@ -69,7 +97,8 @@ func (c *Checker) Prove(ctx context.Context, load *Load, values []Named) []*Proo
 			p.asked.add(values[i].deps)
 		}
 	}
-	if p.covered = c.covered(p.asked.deps); load.Online && len(p.asked.deps) > 0 {
+	p.covered = c.covered(p.asked.deps)
+	if load.Online && len(p.asked.deps) > 0 {
 		c.Store.Hold(ctx, load.Patience, load.Until, p.asked.deps)
 	}
 
@@ -81,7 +110,8 @@ func (c *Checker) Prove(ctx context.Context, load *Load, values []Named) []*Proo
 		p.judgeAll(common, &shared)
 	}
 	if len(values) > shareAbove && len(common.Deps) > shareAbove && !reads.tooMany() {
-		if common.key = c.newSharedKey(); shared.Verdict == Stands {
+		common.key = c.newSharedKey()
+		if shared.Verdict == Stands {
 			shared.fail(c.share(ctx, load.Patience, common, load.Until))
 		}
 	}
@@ -115,11 +145,16 @@ func (p *proving) finish(proof Proof, common *List, named *Named, tooMany bool) 
 		return nil
 	}
 	proof.Tenant, proof.Strict = p.Reads.Tenant, !p.Reads.Loose && !named.Loose && !tooMany
+	proof.Ends = mono.Earlier(proof.Ends, named.ends)
+	if named.overtaken {
+		proof.Verdict = Overtaken
+	}
 	if named.Tenant != "" {
 		proof.Private = proof.Private || proof.Tenant != "" && proof.Tenant != named.Tenant
 		proof.Tenant = named.Tenant
 	}
-	if proof.TooMany = tooMany; tooMany {
+	proof.TooMany = tooMany
+	if tooMany {
 		proof.CheckedAt = 0
 	} else {
 		own := &List{Deps: named.deps}
@@ -130,7 +165,8 @@ func (p *proving) finish(proof Proof, common *List, named *Named, tooMany bool) 
 			}
 		}
 	}
-	if proof.Doubtful = proof.Doubtful || named.Doubtful || tooMany || proof.Verdict == Unchecked; proof.Doubtful {
+	proof.Doubtful = proof.Doubtful || named.Doubtful || tooMany || proof.Verdict == Unchecked
+	if proof.Doubtful {
 		proof.Ends = mono.Earlier(proof.Ends, p.Began.Add(p.Short))
 	}
 	return &proof

@@ -25,7 +25,7 @@ type List struct {
 	unnamed []keys.Mark
 
 	once  sync.Once
-	basis local.Basis
+	basis *local.Basis // apart, or a local copy would keep the list alive, and the replies that its keys lie in
 }
 
 // Set is all the dependencies of one value. A nil Set is none.
@@ -56,13 +56,12 @@ func (s *Set) Bases(service keys.Service) (bases []*local.Basis) {
 	}
 	for _, l := range s.Lists {
 		l.once.Do(func() {
-			l.basis.Marks = append(make([]keys.Mark, 0, len(l.Deps)+len(l.unnamed)), l.unnamed...)
+			l.basis = &local.Basis{Marks: append(make([]keys.Mark, 0, len(l.Deps)+len(l.unnamed)), l.unnamed...), Shared: l.key != ""}
 			for _, d := range l.Deps {
 				l.basis.Marks = append(l.basis.Marks, service.MarkOf(d.Key, d.Token))
 			}
-			l.basis.Shared = l.key != ""
 		})
-		bases = append(bases, &l.basis)
+		bases = append(bases, l.basis)
 	}
 	return bases
 }

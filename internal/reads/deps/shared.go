@@ -59,7 +59,8 @@ func (s *sharedLists) find(ctx context.Context, patience time.Duration, store *r
 	found := make(map[string]foundList, len(wanted))
 	var missing []string
 	for key := range wanted {
-		if found[key] = (foundList{list: s.get(key)}); found[key].list == nil {
+		found[key] = foundList{list: s.get(key)}
+		if found[key].list == nil {
 			missing = append(missing, key)
 		}
 	}
@@ -82,6 +83,9 @@ func (s *sharedLists) find(ctx context.Context, patience time.Duration, store *r
 
 // share stores a list in Redis, under a new key.
 func (c *Checker) share(ctx context.Context, patience time.Duration, l *List, until mono.Time) error {
+	for i := range l.Deps {
+		l.Deps[i].Key = strings.Clone(l.Deps[i].Key) // or a remembered list would keep whole records alive
+	}
 	err := c.Store.Share(ctx, patience, l.key, string(l.appendTo(nil)), until)
 	if err == nil {
 		c.shared.add(l)

@@ -30,6 +30,7 @@ type Terms struct {
 	Online  bool          // some value may be stored in Redis
 	Exact   bool          // its cache serves nothing old once a write has returned
 	Global  bool          // its values are not kept by tenant
+	Names   bool          // its cache has DependsOn, which may name what it reads quietly
 }
 
 // Tracker notes what one loader call reads. It is safe for concurrent use.
@@ -50,8 +51,10 @@ type Reads struct {
 	Loose    bool      // one is of a cache that is not strict
 	Private  bool      // one may be shown to nobody but the load's caller
 	Tenant   string    // as in Set
+	Paused   bool      // one failed with an error that asks for a pause
 
-	overtaken bool // one had been written before the loader returned
+	aside     map[string]Aside // by record
+	overtaken bool             // one had been written before the loader returned
 	unnamed   []keys.Mark
 	lists     map[*List]bool // that have been gathered
 }
@@ -113,7 +116,7 @@ func NewTracker(terms Terms) *Tracker {
 // Context is the loader's, and is asked for once. A nil Tracker follows nothing.
 func (t *Tracker) Context(ctx context.Context) context.Context {
 	if t == nil {
-		return Untracked(ctx)
+		return Outside(ctx)
 	}
 	t.ctx.Context, t.ctx.tracker = ctx, t
 	return &t.ctx
@@ -128,24 +131,39 @@ func (t *Tracker) End() Reads {
 	return t.reads
 }
 
-// Untracked hides any Tracker of ctx.
-func Untracked(ctx context.Context) context.Context {
+// Outside hides any Tracker of ctx, for work that no loader waits for.
+func Outside(ctx context.Context) context.Context {
 	return context.WithValue(ctx, trackerKey{}, (*Tracker)(nil))
+}
+
+// quietTracker is a Tracker in a context whose reads are not dependencies. It still has to know whose data they show, and
+// DependsOn may yet name them.
+type quietTracker Tracker
+
+// Quietly returns a context whose reads are not dependencies.
+func Quietly(ctx context.Context) context.Context {
+	t, _ := TrackerOf(ctx)
+	return context.WithValue(ctx, trackerKey{}, (*quietTracker)(t))
 }
 
 // Tracking reports whether any context of the process may have a Tracker.
 func Tracking() bool { return loaders.open.Load() != 0 }
 
-// TrackerOf returns that of the loader which ctx is for, or nil.
-func TrackerOf(ctx context.Context) *Tracker {
+// TrackerOf returns that of the loader which ctx is for, or nil; and whether ctx is to read quietly.
+func TrackerOf(ctx context.Context) (t *Tracker, quiet bool) {
 	if !Tracking() {
-		return nil
+		return nil, false
 	}
-	t, _ := ctx.Value(trackerKey{}).(*Tracker)
+	switch found := ctx.Value(trackerKey{}).(type) {
+	case *Tracker:
+		t = found
+	case *quietTracker:
+		t, quiet = (*Tracker)(found), true
+	}
 	if t == nil || t.ended.Load() {
-		return nil
+		return nil, false
 	}
-	return t
+	return t, quiet
 }
 
 // Inherited reports whether a global load is reading as its caller's tenant, and not as one that its loader has put in ctx.
@@ -173,33 +191,51 @@ func (r *Reads) Add(d Dep) {
 	r.Doubtful = r.Doubtful || d.State == 0
 }
 
-// AddSet takes the dependencies of a dependency.
-func (r *Reads) AddSet(s *Set) {
-	if s == nil {
-		return
-	}
-	r.Loose = r.Loose || !s.Strict
-	for _, l := range s.Lists {
-		if r.lists[l] {
-			continue
-		}
-		if r.lists == nil {
-			r.lists = map[*List]bool{}
-		}
-		r.lists[l] = true
-		r.AddMarks(l.unnamed)
-		for _, d := range l.Deps {
-			r.Add(d)
+// Aside is what a read has shown of its value, besides the states of its record and tokens.
+type Aside struct {
+	Set       *Set      // the value's own dependencies
+	Ends      mono.Time // if it is short-lived
+	Doubtful  bool      // as in Reads
+	Overtaken bool      // as a Verdict
+}
+
+// AddAside takes that for a dependency.
+func (r *Reads) AddAside(a Aside) {
+	r.EndBy(a.Ends)
+	r.Doubtful, r.overtaken = r.Doubtful || a.Doubtful, r.overtaken || a.Overtaken
+	if a.Set != nil {
+		r.Loose = r.Loose || !a.Set.Strict
+		for _, l := range a.Set.Lists {
+			r.addList(l)
 		}
 	}
 }
 
-// AddProof takes the dependencies of a dependency that has just been loaded.
-func (r *Reads) AddProof(p *Proof) {
-	if p != nil {
-		r.AddSet(&p.Set)
-		r.EndBy(p.Ends)
-		r.overtaken = r.overtaken || p.Verdict == Overtaken
+// SetAside keeps that for a record which was read quietly, in case DependsOn names it.
+func (r *Reads) SetAside(record string, a Aside) {
+	if a == (Aside{}) {
+		return
+	}
+	if r.aside == nil {
+		r.aside = map[string]Aside{}
+	}
+	if earlier, twice := r.aside[record]; twice {
+		r.AddAside(earlier) // that is rare, so all the values may as well depend on it
+	}
+	r.aside[record] = a
+}
+
+func (r *Reads) addList(l *List) {
+	if r.lists[l] {
+		return
+	}
+	if r.lists == nil {
+		r.lists = map[*List]bool{}
+	}
+	r.lists[l] = true
+	r.AddMarks(l.unnamed)
+	for _, d := range l.Deps {
+		r.Add(d)
 	}
 }
 
@@ -223,5 +259,5 @@ func (r *Reads) Bind(tenant string) {
 
 // None reports whether the loader has read nothing.
 func (r *Reads) None() bool {
-	return len(r.deps) == 0 && len(r.unnamed) == 0 && r.Ends == 0 && !r.Doubtful && !r.Loose && !r.Private && r.Tenant == ""
+	return len(r.deps) == 0 && len(r.unnamed) == 0 && r.Ends == 0 && !r.Doubtful && !r.Loose && !r.Private && !r.Paused && r.Tenant == ""
 }

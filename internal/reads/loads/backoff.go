@@ -47,8 +47,9 @@ func (b *Backoffs) Failed(key string, f Failure, pause time.Duration, now mono.T
 	} else if now < last.until.Add(failureMemory) {
 		f.inARow = last.inARow
 	}
-	if f.inARow++; !f.Asked && f.inARow >= backOffFrom {
-		pause = min(shortestPause<<min(f.inARow-backOffFrom, 10), longestPause)
+	f.inARow++
+	if f.inARow >= backOffFrom {
+		pause = max(pause, min(shortestPause<<min(f.inARow-backOffFrom, 10), longestPause))
 	}
 	f.until = now.Add(pause)
 	b.keys[key] = f
