@@ -67,7 +67,7 @@ func (f faultFlags) print(report faultReport, stdout io.Writer) error {
 func runChaos(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	var cfg chaos.Config
 	flags := newFaultFlags("chaos", &cfg.Seed, stderr)
-	flags.StringVar((*string)(&cfg.Topology), "topology", string(chaos.Single), "single, sentinel, cluster, named, one-address, or all in turn")
+	flags.StringVar((*string)(&cfg.Topology), "topology", string(chaos.Single), "single, sentinel, cluster, named, one-address, tls, or all in turn")
 	flags.IntVar(&cfg.Seeds, "seeds", 0, "rounds, each with the next seed and fresh servers (default one for each topology)")
 	flags.Int64Var(&cfg.Reads, "reads", 0, "add rounds until this many reads have been checked")
 	flags.Int64Var(&cfg.PastLocal, "past-local", 0, "add rounds until this many checked reads have got past the local tier")

@@ -21,7 +21,7 @@ const (
 	fewUnsized = 8
 	// A cache's records are taken to be of firstCeiling at first. Each that is seen takes an eighth off that, down to its
 	// own size, or to leastCeiling, at which a full batch is no risk.
-	firstCeiling = 64 << 10
+	firstCeiling = 1 << 20
 	leastCeiling = riskyBytes / fullPartOps
 	ceilingCells = 1024
 )

@@ -28,7 +28,7 @@ const (
 	embedded Topology = "embedded" // for tests: miniredis, which suffers no fault
 )
 
-var topologies = []Topology{Single, Sentinel, Cluster, Named, OneAddress}
+var topologies = []Topology{Single, Sentinel, Cluster, Named, OneAddress, TLS}
 
 // Config describes a run. Its fields are named after the flags that set them.
 type Config struct {
@@ -58,7 +58,7 @@ type Config struct {
 func (c *Config) check() error {
 	switch {
 	case c.Topology != All && c.Topology != embedded && !slices.Contains(topologies, c.Topology):
-		return fmt.Errorf("-topology must be single, sentinel, cluster, named, one-address or all, not %q", c.Topology)
+		return fmt.Errorf("-topology must be single, sentinel, cluster, named, one-address, tls or all, not %q", c.Topology)
 	case c.Seeds < 0 || c.Reads < 0 || c.PastLocal < 0 || c.Writes < 0 || c.Failovers < 0:
 		return errors.New("-seeds, -reads, -past-local, -writes and -failovers must not be negative")
 	case c.Duration <= 0 || c.Duration > 10*time.Minute:

@@ -53,7 +53,7 @@ func TestPromiseHolds(t *testing.T) {
 			if report.LocalHits == 0 || report.RedisHits == 0 || report.StaleReads == 0 || report.DeferredCalls == 0 || report.Totals.Checked == 0 ||
 				report.PastLocal == 0 || report.PastLocal == report.Reads || report.Failovers == 0 ||
 				report.Sessions.Found == 0 || report.Sessions.Missing == 0 ||
-				report.ReplicaHits == 0 && topology != Single && topology != OneAddress {
+				report.ReplicaHits == 0 && topology != Single && topology != OneAddress && topology != TLS {
 				t.Errorf("the round tried too little: %+v", report.Findings)
 			}
 		})

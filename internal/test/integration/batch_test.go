@@ -54,6 +54,12 @@ func TestGetManyRoundTrips(t *testing.T) {
 		a, b := f.pair()
 		ids := f.origin.seed(100, 4900)
 		a.wantNotFound(-1) // teaches Redis the scripts
+		for _, in := range f.instances {
+			for range 50 { // and each instance that this cache's records are small
+				_, err := in.client.Inspect(in.ctx, "product", "", "-1")
+				check(t, err)
+			}
+		}
 
 		cold := a.trafficOf(func() { a.wantMany(ids, allAt(ids, 4900)) })
 		equal(t, "loads", f.origin.loadedIDs(), fmt.Sprint([][]int{{-1}, ids}))

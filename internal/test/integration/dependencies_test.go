@@ -341,7 +341,13 @@ func TestLoadManySharesOneListOfDependencies(t *testing.T) {
 			t.Errorf("a value has a list of its own: %s", record)
 		}
 		sent := b.trafficOf(func() { check(t, errOf(onB.GetMany(b.ctx, ids))) })
-		equal(t, "dependencies read", len(sent.named("getrange")), len(ids))
+		read := 0
+		for _, c := range sent.named("getrange") {
+			if strings.HasPrefix(c[1], "shop:product:") { // a new instance reads the totals' own heads too
+				read++
+			}
+		}
+		equal(t, "dependencies read", read, len(ids))
 		onB.want(7, 10, viaLocal)
 
 		f.update(a, 3, 500)

@@ -157,7 +157,7 @@ func TestANewInstanceReadsManyLargeValuesAFewAtATime(t *testing.T) {
 	const size = 256 << 10
 	f := newFleet(t, testbed.RunServer(t), 2)
 	a, b := f.pair()
-	opts, values, ids := tiered.CacheOptions[int, string]{Name: "page", Admit: tiered.AdmitNone}, map[int]string{}, make([]int, 200)
+	opts, values, ids := tiered.CacheOptions[int, string]{Name: "page", Admit: tiered.AdmitNone}, map[int]string{}, make([]int, 100)
 	for id := range ids {
 		ids[id], values[id] = id, strconv.Itoa(id)
 		if id%10 != 0 {
