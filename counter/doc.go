@@ -4,5 +4,5 @@
 // Each add that Redis has confirmed is counted exactly once, through lost replies, retries, a failing Save and the
 // death of any instance, provided that Save records a batch's ID in the same transaction as its deltas. A key that
 // Save can never store keeps only its first batch waiting, and its own later adds.
-// docs/hot-keys.md says what a crash, an eviction or a failover can lose or repeat.
+// README.md says what a crash, an eviction or a failover can lose or repeat.
 package counter

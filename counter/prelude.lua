@@ -1,4 +1,4 @@
--- All of a counter is one hash, so that Redis keeps, moves or loses it whole. docs/formats.md has the fields.
+-- All of a counter is one hash, so that Redis keeps, moves or loses it whole. README.md has the fields.
 local hash, name = KEYS[1], '@' .. ARGV[1]
 
 local function readState(raw)

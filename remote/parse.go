@@ -227,3 +227,10 @@ func Schemas(text string) (schemas []string) {
 	}
 	return schemas
 }
+
+// HasValue reports whether anything follows the prefix and the notes in a record's head.
+func HasValue(head string) bool {
+	s := scanner{text: head}
+	s.begin(new(Record))
+	return !s.bad && s.at < len(head)
+}

@@ -70,8 +70,8 @@ type Details struct {
 // detailsMark begins the schema of a value whose bytes follow its details. No number is spelled that way.
 const detailsMark = "0"
 
-// spell returns what comes before the value's bytes, or nothing.
-func (d *Details) spell() string {
+// spellDetails returns what comes before the value's bytes, or nothing.
+func (d *Details) spellDetails() string {
 	if d.Life == 0 && d.Dependencies == "" {
 		return ""
 	}
@@ -139,7 +139,7 @@ func (r *Record) appendFromNonce(text []byte, clock link.Clock) []byte {
 
 // appendHeader spells what comes before the value's bytes.
 func (v *Value) appendHeader(text []byte, clock link.Clock) []byte {
-	kind, details := ",v,", v.Details.spell()
+	kind, details := ",v,", v.spellDetails()
 	if v.NotFound {
 		kind = ",n,"
 	}

@@ -84,6 +84,7 @@ func (o *CacheOptions[K, V]) complete(service *Options) error {
 
 	checkCount(&c, "Schema", &o.Schema, 0)
 	checkCount(&c, "MaxValueBytes", &o.MaxValueBytes, 8<<20)
+	o.MaxValueBytes = min(o.MaxValueBytes, 64<<20) // Redis sends nothing while it copies a value, and would pass for silent
 	checkCount(&c, "HotReads", &o.HotReads, 0)
 	checkCount(&c, "MaxLoads", &o.MaxLoads, 64)
 	checkCount(&c, "MaxBatch", &o.MaxBatch, 500)

@@ -100,7 +100,7 @@ type CacheOptions[K comparable, V any] struct {
 	Clone func(V) V
 	// Cost is the heap that a value holds, in bytes, in place of measuring it.
 	Cost func(V) int64
-	// MaxValueBytes bounds an encoded value; a larger one is returned but not cached. Default 8 MiB.
+	// MaxValueBytes bounds an encoded value; a larger one is returned but not cached. Default 8 MiB; at most 64 MiB.
 	MaxValueBytes int
 
 	// TTL is a value's life in Redis. Default 1 min. Nothing is stored without an expiry.

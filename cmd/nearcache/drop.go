@@ -3,11 +3,11 @@ package main
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/link"
+	"github.com/nearcache/nearcache/remote"
 	"github.com/nearcache/nearcache/tiered"
 )
 
@@ -188,12 +188,12 @@ func (s *session) countValues(records []string) int { return len(s.withValues(re
 func (s *session) withValues(records []string) map[string]bool {
 	ops, replies := make([]link.Op, len(records)), make([]link.Reply, len(records))
 	for i, record := range records {
-		ops[i] = link.Op{Verb: getRange, Key: record, Args: []string{"0", "256"}}
+		ops[i] = link.Op{Verb: getRange, Key: record, Args: []string{"0", "511"}}
 	}
 	s.link.Do(s.ctx, link.Write, s.link.Timeout(link.Write), ops, replies)
 	held := map[string]bool{}
 	for i, reply := range replies {
-		if _, values, _ := strings.Cut(reply.Text, ";"); values != "" {
+		if remote.HasValue(reply.Text) {
 			held[records[i]] = true
 		}
 	}

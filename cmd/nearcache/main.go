@@ -1,5 +1,5 @@
 // Command nearcache looks into a service's caches and invalidates them, for the person on call.
-// docs/runbook.md says what to type when.
+// docs/operating/runbook.md says what to type when.
 package main
 
 import (

@@ -13,7 +13,7 @@ import (
 )
 
 // Codec writes the default codec's bytes, and decodes them faster, so a fleet can switch either way with no new Schema.
-// docs/codecs.md lists where its decoder differs from encoding/json.
+// codec/README.md lists where its decoder differs from encoding/json.
 func Codec() tiered.Codec { return codec{} }
 
 type codec struct{ value.JSON }

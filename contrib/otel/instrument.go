@@ -3,7 +3,7 @@
 //
 //	stop, err := nearcacheotel.Instrument(client, nearcacheotel.Options{})
 //
-// Keys and tenants are never attributes, and a local hit runs no code of this package. docs/observability.md lists
+// Keys and tenants are never attributes, and a local hit runs no code of this package. README.md lists
 // the metrics and the spans.
 package nearcacheotel
 

@@ -55,7 +55,7 @@ func parseReceipt(text string) receipt {
 	return receipt{pglogrepl.LSN(position), strings.Split(fields[2], ",")}
 }
 
-// escaper spells a service as it is in every key of Redis: see docs/formats.md.
+// escaper spells a service as it is in every key of Redis: see docs/reference/formats.md.
 var escaper = strings.NewReplacer("%", "%25", ":", "%3A", "{", "%7B", "}", "%7D", "#", "%23")
 
 // receiptPrefix is among the keys of one of the rules' services, so that their ACL covers it.

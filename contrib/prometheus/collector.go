@@ -2,7 +2,7 @@
 //
 //	prometheus.MustRegister(nearcacheprom.NewCollector(client))
 //
-// Keys and tenants are never labels, and a local hit runs no code of this package. docs/observability.md lists the
+// Keys and tenants are never labels, and a local hit runs no code of this package. README.md lists the
 // metrics, and alerts.yml holds rules for them.
 package nearcacheprom
 

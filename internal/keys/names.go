@@ -1,4 +1,4 @@
-// Package keys spells the names that a service has in Redis. docs/formats.md lists them; they are permanent.
+// Package keys spells the names that a service has in Redis. docs/reference/formats.md lists them; they are permanent.
 //
 // Invariants:
 //   - Different keys, tenants and namespaces have different names, and no user's text can spell a separator, a hash tag

@@ -1,5 +1,5 @@
 // Package overload offers one instance up to ten times what it can serve, with nearcache and then with plain
-// cache-aside. Redis is healthy and holds every key. docs/chaos.md describes the method.
+// cache-aside. Redis is healthy and holds every key. bench/CHAOS.md describes the method.
 package overload
 
 import (

@@ -13,7 +13,7 @@
 //  4. A replica that fails, lags or is slow gets no reads until it has passed a probe.
 //
 // The caller keeps two more rules: it does not ask for a key under a deferred bump, and it takes only a fresh hit.
-// docs/architecture.md says what goes wrong without each.
+// internal/reads/README.md says what goes wrong without each.
 package replica
 
 import (

@@ -368,10 +368,10 @@ func TestRedisHitOnADependentTakesOneMoreRoundTrip(t *testing.T) {
 		totals := a.totals(neverLocal)
 		pages := a.derive("page", totals.Get, neverLocal)
 		pages.want(0, 20, viaOrigin)
-		trips := func(read func()) int64 {
+		trips := func(read func()) int {
 			before := a.proxy.Counts().RoundTrips
 			read()
-			return int64(a.proxy.Counts().RoundTrips - before)
+			return int(a.proxy.Counts().RoundTrips - before)
 		}
 		equal(t, "round trips two levels deep", trips(func() { pages.want(0, 20, viaRedis) }), 2)
 		equal(t, "round trips with no dependencies", trips(func() { a.want(1, 10, viaRedis) }), 1)

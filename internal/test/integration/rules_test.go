@@ -38,7 +38,7 @@ func TestRuleFence(t *testing.T) {
 	}, maxWait(20*time.Millisecond))
 }
 
-// raiseFloor edits a record as docs/formats.md describes it. Unlike a write, it leaves the lease good.
+// raiseFloor edits a record as docs/reference/formats.md describes it. Unlike a write, it leaves the lease good.
 func (f *fleet) raiseFloor(id int, version int64) {
 	f.t.Helper()
 	record, err := f.admin.Get(f.t.Context(), recordKey(id)).Result()

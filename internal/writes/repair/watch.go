@@ -1,5 +1,5 @@
 // Package repair finds the writes that a failover or restore of Redis has undone, and has them repeated. Where they
-// cannot be known, it clears the service's caches. docs/architecture.md describes the rules.
+// cannot be known, it clears the service's caches. internal/writes/README.md describes the rules.
 //
 // Invariants:
 //   - A server whose witness has a trip's number has that trip's writes, since replication keeps order.

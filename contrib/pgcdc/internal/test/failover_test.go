@@ -12,7 +12,7 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-// leastACL is the one that docs/failure-modes.md gives.
+// leastACL is the one that docs/operating/servers.md gives.
 const leastACL = "ACL SETUSER shop on >secret ~shop:* resetchannels &shop:#bus:* -@all +mget +get +getex +getrange +set " +
 	"+del +pttl +pexpire +time +eval +evalsha +publish +subscribe +select +cluster|slots +cluster|shards +asking +command"
 
