@@ -236,7 +236,8 @@ func (rd *reader[K, V]) serve(q *request[K, V], r *read[K, V]) bool {
 		}
 	}
 	if keep {
-		rd.copies.keep(&r.target, d, rd.untilReload(q, r), r.set)
+		copied := rd.untilReload(q, r)
+		rd.copies.keep(&r.target, d, &copied, r.set)
 	}
 	r.entry, r.err = Entry[V]{Version: held.Version, Source: SourceRedis, Expired: !fresh && mono.Now() >= held.Expires}, err
 	rd.handOut(q, r, &d)
@@ -244,12 +245,12 @@ func (rd *reader[K, V]) serve(q *request[K, V], r *read[K, V]) bool {
 }
 
 // untilReload ends a value's local copy where the last tenth of its TTL begins, so that some read gets to load it early.
-func (rd *reader[K, V]) untilReload(q *request[K, V], r *read[K, V]) *remote.Value {
+func (rd *reader[K, V]) untilReload(q *request[K, V], r *read[K, V]) remote.Value {
 	held := r.state.Value
 	if at := q.ReloadAt(&held); q.Began < at && !r.state.Copied() {
 		held.Expires = at
 	}
-	return &held
+	return held
 }
 
 // handOut gives a read that has succeeded a value of its own.
