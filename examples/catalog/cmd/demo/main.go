@@ -24,8 +24,8 @@ The catalog is running, and its replica is %v behind. Paste this into another te
   PRIMARY='%s'
   REPLICA='%s'
 
-  # Read a product ten times. X-Cache goes from origin to redis, and to local once the key is hot.
-  for i in $(seq 10); do curl -si $B/acme/products/1 | grep X-Cache; done
+  # Read a product on A, and twice on B. X-Cache goes from origin to redis to local.
+  for i in $A $B $B; do curl -si $i/acme/products/1 | grep X-Cache; done
 
   # Each read was a view. They are saved within a second or two, and the product stays cached.
   curl -s $B/acme/products/1/views; sleep 2; curl -s $A/acme/products/1/views
@@ -34,6 +34,11 @@ The catalog is running, and its replica is %v behind. Paste this into another te
   curl -s -X PATCH -d '{"price_cents": 4900}' $A/acme/products/1
   curl -s $B/acme/products/1
   psql "$REPLICA" -c 'SELECT name, price_cents FROM products WHERE id = 1'
+
+  # The home page and the lookup by slug are cached too. They follow the product, though no write names them.
+  curl -s $B/acme/home $B/acme/slugs/anvil
+  curl -s -X PATCH -d '{"price_cents": 3900}' $A/acme/products/1
+  curl -s $B/acme/home $B/acme/slugs/anvil
 
   # Go behind the service's back. pgcdc tells both instances.
   curl -s $A/acme/categories/tools

@@ -25,6 +25,8 @@ var sourceNames = map[tiered.Source]string{tiered.SourceLocal: "local", tiered.S
 
 func (s *store) routes() http.Handler {
 	mux := http.NewServeMux()
+	mux.Handle("GET /{tenant}/home", handle(http.StatusOK, s.getHome))
+	mux.Handle("GET /{tenant}/slugs/{slug}", handle(http.StatusOK, s.getBySlug))
 	mux.Handle("GET /{tenant}/products/{id}", handle(http.StatusOK, s.getProduct))
 	mux.Handle("GET /{tenant}/products/{id}/views", handle(http.StatusOK, s.getViews))
 	mux.Handle("GET /{tenant}/categories/{category}", handle(http.StatusOK, s.getCategory))
@@ -32,6 +34,18 @@ func (s *store) routes() http.Handler {
 	mux.Handle("PATCH /{tenant}/products/{id}", handle(http.StatusOK, s.patchProduct))
 	mux.Handle("DELETE /{tenant}/products/{id}", handle(http.StatusOK, s.deleteProduct))
 	return mux
+}
+
+func (s *store) getHome(w http.ResponseWriter, r *http.Request) ([]Shelf, error) {
+	return readWithSource(w, r, s.home, only)
+}
+
+func (s *store) getBySlug(w http.ResponseWriter, r *http.Request) (Product, error) {
+	p, err := readWithSource(w, r, s.slugs, r.PathValue("slug"))
+	if err == nil {
+		s.countView(r.Context(), p.ID)
+	}
+	return p, err
 }
 
 func (s *store) getProduct(w http.ResponseWriter, r *http.Request) (Product, error) {
@@ -51,7 +65,12 @@ func (s *store) readProduct(w http.ResponseWriter, r *http.Request) (Product, er
 	if version > 0 { // a client that has just written reads its own write, on any instance
 		return s.products.GetAtLeast(r.Context(), id, version)
 	}
-	entry, err := s.products.GetEntry(r.Context(), id)
+	return readWithSource(w, r, s.products, id)
+}
+
+// readWithSource names the tier that answered in the header X-Cache.
+func readWithSource[K comparable, V any](w http.ResponseWriter, r *http.Request, cache *tiered.Cache[K, V], key K) (V, error) {
+	entry, err := cache.GetEntry(r.Context(), key)
 	if err == nil {
 		w.Header().Set("X-Cache", sourceNames[entry.Source])
 	}
@@ -87,6 +106,9 @@ func (s *store) patchProduct(w http.ResponseWriter, r *http.Request) (Product, e
 	f, bodyErr := readFields(w, r)
 	if err := cmp.Or(idErr, bodyErr); err != nil {
 		return Product{}, err
+	}
+	if f.PriceCents != nil && f.Name == nil && f.Category == nil {
+		return s.reprice(r.Context(), id, *f.PriceCents)
 	}
 	return s.write(r, func(ctx context.Context) (Product, error) { return s.update(ctx, id, f) })
 }

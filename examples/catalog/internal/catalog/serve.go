@@ -1,5 +1,6 @@
 // Package catalog is a small product service that reads through nearcache. store.go has the caches and their loaders,
-// transaction.go and write.go the invalidations, views.go the counting of views, and serve.go the wiring and the shutdown.
+// home.go and slug.go the values that are built from those, transaction.go and write.go the invalidations, views.go the
+// counting of views, and serve.go the wiring and the shutdown.
 package catalog
 
 import (

@@ -17,17 +17,21 @@ const (
 	ttl      = 10 * time.Minute
 	fenceTTL = 30 * time.Second // it must outlast the replica's lag
 	pageSize = 50
-	columns  = "id, name, category, price_cents, version"
+	columns  = "id, name, slug, category, price_cents, version"
 )
 
 // Product is a row of the table products.
 type Product struct {
 	ID         int64  `json:"id"`
 	Name       string `json:"name"`
+	Slug       string `json:"slug"`
 	Category   string `json:"category"`
 	PriceCents int64  `json:"price_cents"`
 	Version    int64  `json:"version"`
 }
+
+// only is the key of a cache that holds one value for each tenant.
+const only = "all"
 
 // page is the part of a category that follows one id.
 type page struct {
@@ -35,12 +39,24 @@ type page struct {
 	after    int64
 }
 
+// allCategories is the namespace of the list of categories.
+const allCategories = "categories"
+
 func categoryNamespace(category string) string { return "category:" + category }
 
-// rules tells pgcdc of the two caches below.
+// rules tells pgcdc of the caches below. The home page needs none, since it follows the others.
 var rules = []pgcdc.Rule{
 	{Table: "products", Service: service, Cache: "product", Tenant: "tenant", FenceTTL: fenceTTL, Key: []string{"id"}, Version: "version"},
-	{Table: "products", Service: service, Cache: "page", Tenant: "tenant", FenceTTL: fenceTTL, Namespaces: []string{categoryNamespace("{category}")}},
+	// Columns keeps a new price from dropping what holds no price, or follows the product's own key.
+	{Table: "products", Service: service, Cache: "slug", Tenant: "tenant", FenceTTL: fenceTTL, Key: []string{"slug"}, Columns: []string{"id"}},
+	{
+		Table: "products", Service: service, Cache: "page", Tenant: "tenant", FenceTTL: fenceTTL,
+		Namespaces: []string{categoryNamespace("{category}")}, Columns: []string{"id"},
+	},
+	{
+		Table: "products", Service: service, Cache: "categories", Tenant: "tenant", FenceTTL: fenceTTL,
+		Namespaces: []string{allCategories}, Columns: []string{"category"},
+	},
 }
 
 type tenantKey struct{}
@@ -56,6 +72,9 @@ type store struct {
 	primary, replica *pgxpool.Pool
 	products         *tiered.Cache[int64, Product]
 	pages            *tiered.Cache[page, []int64] // ids only, so that each product is cached once
+	categories       *tiered.Cache[string, []string]
+	slugs            *tiered.Cache[string, Product]
+	home             *tiered.Cache[string, []Shelf]
 	views            *counter.Counter[viewKey]
 }
 
@@ -68,10 +87,29 @@ func newStore(client *tiered.Client, primary, replica *pgxpool.Pool) (s *store, 
 	}); err != nil {
 		return nil, err
 	}
-	s.pages, err = tiered.NewCache(client, tiered.CacheOptions[page, []int64]{
+	if s.pages, err = tiered.NewCache(client, tiered.CacheOptions[page, []int64]{
 		Name: "page", Scope: tiered.ScopeTenant, TTL: ttl, FenceTTL: fenceTTL,
 		Load:       s.loadPage,
 		Namespaces: func(p page) []string { return []string{categoryNamespace(p.category)} },
+	}); err != nil {
+		return nil, err
+	}
+	if s.categories, err = tiered.NewCache(client, tiered.CacheOptions[string, []string]{
+		Name: "categories", Scope: tiered.ScopeTenant, TTL: ttl, FenceTTL: fenceTTL,
+		Load:       s.loadCategories,
+		Namespaces: func(string) []string { return []string{allCategories} },
+	}); err != nil {
+		return nil, err
+	}
+	if s.slugs, err = tiered.NewCache(client, tiered.CacheOptions[string, Product]{
+		Name: "slug", Scope: tiered.ScopeTenant, TTL: ttl, FenceTTL: fenceTTL,
+		Load: s.loadBySlug,
+	}); err != nil {
+		return nil, err
+	}
+	s.home, err = tiered.NewCache(client, tiered.CacheOptions[string, []Shelf]{
+		Name: "home", Scope: tiered.ScopeTenant, TTL: ttl, FenceTTL: fenceTTL,
+		Load: s.buildHome,
 	})
 	return s, err
 }
@@ -98,11 +136,16 @@ func (s *store) list(ctx context.Context, p page) ([]Product, error) {
 		return nil, err
 	}
 	byID, err := s.products.GetMany(ctx, ids)
+	return inCategory(p.category, ids, byID), err
+}
+
+// inCategory leaves out a product that has gone since its page was read.
+func inCategory(category string, ids []int64, byID map[int64]Product) []Product {
 	products := make([]Product, 0, len(ids))
 	for _, id := range ids {
-		if product, found := byID[id]; found && product.Category == p.category { // it may have gone since the page was read
+		if product, found := byID[id]; found && product.Category == category {
 			products = append(products, product)
 		}
 	}
-	return products, err
+	return products
 }
