@@ -41,7 +41,7 @@ var points = map[string]struct {
 		both:  figures{"races": exactly(4), "races_lost": exactly(0), "stale_reads": exactly(0)},
 	},
 	"hotkey": {
-		flags: "-instances 10 -workers 1 -requests 300 -write-rate 0 -warmup 0",
+		flags: "-instances 10 -workers 1 -requests 300 -rate 3000 -write-rate 0 -warmup 0",
 		plain: figures{"redis_bytes_per_read": atLeast(20_000), "origin_loads": exactly(0)},
 		both:  figures{"origin_loads": exactly(0)},
 		local: figures{"local_share": some, "redis_bytes_per_read": {0, 19_000}},
