@@ -1,5 +1,5 @@
 // Command bench is nearcache's load harness. It runs the same work as plain cache-aside, as nearcache without its
-// local tier, and as nearcache, and judges every read against the origin. See docs/harness.md, or run it with -h.
+// local tier, and as nearcache, and judges every read against the origin. See bench/README.md, or run it with -h.
 package main
 
 import (

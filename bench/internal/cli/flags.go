@@ -42,7 +42,7 @@ var replayFlags = []string{
 }
 
 func newOptions(s scenario.Scenario) *options {
-	o := &options{Config: s.Defaults(), scenario: s, ways: way.All, flags: flag.NewFlagSet("bench", flag.ContinueOnError)}
+	o := &options{Config: s.Defaults(), scenario: s, ways: s.Ways(), flags: flag.NewFlagSet("bench", flag.ContinueOnError)}
 	f := o.flags
 	f.SetOutput(io.Discard)
 	f.String("scenario", s.Name, "the `name` of the work to run")

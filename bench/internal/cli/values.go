@@ -88,7 +88,9 @@ func admission(to *tiered.Admission) value[tiered.Admission] {
 	}, func(a tiered.Admission) string { return names[a] }}
 }
 
+// ways chooses among those that to starts with.
 func ways(to *[]way.Way) value[[]way.Way] {
+	all := *to
 	show := func(ways []way.Way) string {
 		names := make([]string, len(ways))
 		for i, w := range ways {
@@ -98,9 +100,9 @@ func ways(to *[]way.Way) value[[]way.Way] {
 	}
 	return value[[]way.Way]{to, func(text string) ([]way.Way, error) {
 		names := strings.Split(text, ",")
-		chosen := slices.DeleteFunc(slices.Clone(way.All), func(w way.Way) bool { return !slices.Contains(names, w.Name) })
+		chosen := slices.DeleteFunc(slices.Clone(all), func(w way.Way) bool { return !slices.Contains(names, w.Name) })
 		if len(chosen) != len(names) {
-			return nil, fmt.Errorf("want some of %s, each once", show(way.All))
+			return nil, fmt.Errorf("want some of %s, each once", show(all))
 		}
 		return chosen, nil
 	}, show}

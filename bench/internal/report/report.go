@@ -70,6 +70,7 @@ func sectionsOf(result *load.Result) []section {
 		}},
 		{"Staleness", []load.Figure{
 			count("stale_reads", "stale reads", load.Count, total.Stale),
+			float("stale_share", "  of all reads", load.Share, load.Per(total.Stale, result.Reads)),
 			float("oldest_stale_seconds", "  the oldest", load.Seconds, total.Oldest.Seconds()),
 			count(violationsKey, "violations", load.Count, result.Verdict.Violations),
 		}},
@@ -132,13 +133,14 @@ func (r *Report) JSON(w io.Writer) error {
 		Scenario   string                        `json:"scenario"`
 		Reads      int64                         `json:"reads"`
 		Violations int64                         `json:"violations"`
+		Verdict    []string                      `json:"verdict,omitempty"`
 		Server     string                        `json:"server"`
 		Machine    string                        `json:"machine"`
 		Flags      map[string]string             `json:"flags"`
 		Ways       map[string]map[string]float64 `json:"ways"`
 		Notes      []string                      `json:"notes"`
 		Advice     *counsel                      `json:"advice,omitempty"`
-	}{r.Scenario, 0, r.Violations(), r.Server, r.Machine, r.Flags, map[string]map[string]float64{}, append([]string{}, r.Notes()...), r.counsel()}
+	}{r.Scenario, 0, r.Violations(), r.Verdict(), r.Server, r.Machine, r.Flags, map[string]map[string]float64{}, append([]string{}, r.Notes()...), r.counsel()}
 	for _, result := range r.Results {
 		if result.Way == way.Near.Name {
 			out.Reads = result.Reads

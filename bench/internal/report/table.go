@@ -41,9 +41,12 @@ func (r *Report) blocks() (blocks []block) {
 	return blocks
 }
 
-// Table writes a column for each way, then the notes and any advice.
+// Table writes the verdict, a column for each way, then the notes and any advice.
 func (r *Report) Table(w io.Writer) error {
 	var out strings.Builder
+	for _, paragraph := range r.Verdict() {
+		fmt.Fprintf(&out, "%s\n\n", wrap(paragraph))
+	}
 	if len(r.Results) > 0 {
 		r.writeWays(&out)
 	}

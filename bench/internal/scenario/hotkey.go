@@ -22,7 +22,7 @@ var hotKey = Scenario{
 				load.NewFigure("redis_bytes_per_second", "bytes from Redis a second", load.Bytes, total.PerSecond(result.Traffic.BytesReceived)),
 				load.NewFigure("redis_reads_per_instance_second", "Redis reads per instance a second", load.Ratio,
 					total.PerSecond(total.Redis+total.Misses)/float64(cfg.Instances)),
-				load.NewFigure("loads_per_write", "loads per write", load.Ratio, load.Per(total.Loads, result.Writes)),
+				loadsPerWrite(result),
 			}, nil
 		}
 		return plan

@@ -21,8 +21,12 @@ type Scenario struct {
 	// Caveats returns what could make a run's figures mislead. Optional.
 	Caveats func(load.Config) []string
 
-	adjust func(*load.Config)
+	adjust   func(*load.Config)
+	moreWays []way.Way
 }
+
+// Ways returns the ways that can do the scenario's work.
+func (s Scenario) Ways() []way.Way { return slices.Concat(way.All, s.moreWays) }
 
 // All lists the scenarios, the default first.
 var All = []Scenario{mixed, stampede, race, hotKey, lists, tenants, batch, penetration, coldStart}
@@ -82,4 +86,8 @@ func repeatedLoads(result *load.Result) load.Figure {
 
 func namedPerWrite(result *load.Result) load.Figure {
 	return load.NewFigure("named_per_write", "keys or groups named per write", load.Ratio, load.Per(result.Total.Invalidated, result.Writes))
+}
+
+func loadsPerWrite(result *load.Result) load.Figure {
+	return load.NewFigure("loads_per_write", "loads per write", load.Ratio, load.Per(result.Total.Loads, result.Writes))
 }

@@ -21,6 +21,7 @@ const readyPatience = 20 * time.Second
 type near struct {
 	*tiered.Cache[string, origin.Value]
 	client *tiered.Client
+	items  *tiered.Cache[string, struct{}] // nil unless pages depend on their items; never read
 
 	mu     sync.Mutex // guards what follows
 	offset Counts     // adds tenants dropped, and takes off Warm's reads
@@ -28,6 +29,12 @@ type near struct {
 }
 
 func openNear(ctx context.Context, rdb *redis.Client, s Setup) (Instance, error) {
+	s.Items = nil
+	return openFollowing(ctx, rdb, s)
+}
+
+// openFollowing makes each value depend on its Items, if the scenario has any.
+func openFollowing(ctx context.Context, rdb *redis.Client, s Setup) (Instance, error) {
 	service := tiered.Options{
 		Service: s.Service, LocalBytes: s.LocalBytes, MaxStaleness: s.MaxStaleness, RedisTimeout: s.RedisTimeout, Logger: s.Logger,
 	}
@@ -50,7 +57,19 @@ func openNear(ctx context.Context, rdb *redis.Client, s Setup) (Instance, error)
 		return nil, err
 	}
 	n := &near{client: client}
-	if n.Cache, err = tiered.NewCache(client, cache); err == nil {
+	if s.Items != nil {
+		n.items, err = tiered.NewCache(client, tiered.CacheOptions[string, struct{}]{Name: "item", TTL: s.TTL})
+		cache.DependsOn = func(key string, _ origin.Value) (refs []tiered.Ref) {
+			for _, item := range s.Items(key) {
+				refs = append(refs, n.items.Ref(item))
+			}
+			return refs
+		}
+	}
+	if err == nil {
+		n.Cache, err = tiered.NewCache(client, cache)
+	}
+	if err == nil {
 		err = n.awaitReady(ctx, s.ListKeys)
 	}
 	if err != nil {
@@ -93,6 +112,8 @@ func (n *near) Warm(ctx context.Context, keys []string) error {
 
 func (n *near) Invalidate(ctx context.Context, change Change) error {
 	switch {
+	case n.items != nil:
+		return n.items.Delete(ctx, change.Item)
 	case change.Namespace != "":
 		return n.Bump(ctx, change.Namespace)
 	case change.Tenant:
@@ -110,6 +131,11 @@ func (n *near) Invalidate(ctx context.Context, change Change) error {
 
 func (n *near) stats() Counts {
 	s := n.Stats()
+	if n.items != nil {
+		items := n.items.Stats()
+		s.Invalidations += items.Invalidations
+		s.RedisErrors += items.RedisErrors
+	}
 	return Counts{int64(s.LocalHits), int64(s.RedisHits), int64(s.Misses), int64(s.Invalidations), int64(s.RedisErrors)}
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -100,9 +102,13 @@ func (p *plain) set(ctx context.Context, to redis.Cmdable, redisKey string, valu
 func (p *plain) Warm(context.Context, []string) error { return nil }
 
 func (p *plain) Invalidate(ctx context.Context, change Change) error {
-	redisKeys := make([]string, 0, len(change.Versions))
-	for key := range change.Versions {
-		redisKeys = append(redisKeys, p.RedisKey(origin.Tenant(ctx), key))
+	keys := change.Pages
+	if keys == nil {
+		keys = slices.Collect(maps.Keys(change.Versions))
+	}
+	redisKeys := make([]string, len(keys))
+	for i, key := range keys {
+		redisKeys[i] = p.RedisKey(origin.Tenant(ctx), key)
 	}
 	p.invalidated.Add(int64(len(redisKeys)))
 	return p.note(p.rdb.Del(ctx, redisKeys...).Err())

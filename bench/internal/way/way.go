@@ -27,9 +27,13 @@ type Instance interface {
 
 // Change is a commit. A way that cannot invalidate a namespace or a tenant at once goes key by key.
 type Change struct {
-	Versions  map[string]int64
-	Namespace string // if set, Versions is all of this namespace
-	Tenant    bool   // if set, Versions is all of the context's tenant
+	Versions map[string]int64
+	Tenant   bool // if set, Versions is all of the context's tenant
+
+	// These describe a change to one item of a list. The writer knows the item and the list, but not which page shows it.
+	Item      string
+	Namespace string   // the list's
+	Pages     []string // every key of the namespace
 }
 
 // Counts says what an instance has done.
@@ -61,6 +65,7 @@ type Tuning struct {
 type Shape struct {
 	Tenants    bool
 	Namespaces func(key string) []string // values in namespaces have no version fence
+	Items      func(key string) []string // what a page shows, for the way that follows items
 	ListKeys   bool
 }
 
@@ -115,5 +120,8 @@ var (
 			return origin.Promise{Made: true, Bound: t.MaxStaleness}
 		},
 	}
+	// DependsOn is Near, but for a change to a list: it invalidates the item, where Near bumps the list's namespace.
+	DependsOn = Way{Name: "depends-on", Title: "nearcache, DependsOn", Promise: Near.Promise, Open: openFollowing}
+	// All is the ways that suit any scenario.
 	All = []Way{Plain, NoLocal, Near}
 )
