@@ -48,11 +48,18 @@ type Config struct {
 	Counters       bool
 	Floods         bool
 
+	blunders    blunders      // for tests
 	hook        redis.Hook    // for tests: added to every Redis client
 	onlyFault   string        // for tests: no target suffers another
 	everyFault  bool          // for tests: a round outlasts Duration until the servers have met every fault, a read was stale, and a replica answered
 	serversRest time.Duration // for tests: between the servers' faults, in place of a second
 	workerRest  time.Duration // for tests: leaves the processor to others
+}
+
+// blunders are misuses of nearcache that switch a feature off, and that the checker must catch.
+type blunders struct {
+	ignoresReads bool // loaders read under Untracked
+	namesNothing bool // DependsOn returns nothing
 }
 
 func (c *Config) check() error {

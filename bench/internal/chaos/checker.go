@@ -30,7 +30,18 @@ type answer struct {
 	source   tiered.Source // if the method tells
 	behind   bool
 	failed   bool // by Redis, so it had no floor to hold against another read's load
+
+	// If the row is a part of another's value, these say of which, and how it got there. So do behind and failed.
+	within *row
+	built  mono.Time
+	named  bool
 }
+
+// cache is the table that was read, whose promise applies.
+func (a *answer) cache() *table { return cmp.Or(a.within, a.row).table }
+
+// life is the longest that the answer is given after the load of its row began.
+func (a *answer) life() time.Duration { return a.cache().lifeOf(a.row.table) }
 
 type batchKey struct {
 	answer
@@ -70,11 +81,7 @@ func newChecker() *checker {
 
 // binds reports whether the promise forbids a read to miss w.
 func (w *write) binds(a *answer, began mono.Time) bool {
-	allowed := maxStaleness
-	if a.row.table.admit == tiered.AdmitNone {
-		allowed = 0
-	}
-	return w.instance == a.instance && w.returned.get() < began || w.confirmed.get().Add(allowed) < began
+	return w.instance == a.instance && w.returned.get() < began || w.confirmed.get().Add(a.cache().bound()) < began
 }
 
 // missed returns the writes that bind the read and are newer than its answer, and for how long any newer write had
@@ -107,7 +114,9 @@ func (c *checker) check(a *answer, began mono.Time) {
 	defer c.mu.Unlock()
 	if len(binding) == 0 {
 		c.found.StaleReads++
-		c.found.noteAge(staleFor)
+		if a.cache().maxStaleness == 0 {
+			c.found.noteAge(staleFor)
+		}
 		return
 	}
 	key := batchKey{*a, began / mono.Time(batchWidth)}

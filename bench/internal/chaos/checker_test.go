@@ -3,7 +3,6 @@ package chaos
 import (
 	"encoding/json"
 	"errors"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,9 +16,7 @@ import (
 
 const ms = mono.Time(time.Millisecond)
 
-func firstRow(o *origin, name string) *row {
-	return o.tables[slices.IndexFunc(o.tables, func(t *table) bool { return t.name == name })].rows[0][0]
-}
+func firstRow(o *origin, name string) *row { return o.table(name).rows[0][0] }
 
 // In each history, instance 0 replaces v1 with a write that is sent at 1000 ms and acknowledged at 1010 ms. Then
 // a read gets v1.
@@ -48,10 +45,10 @@ func TestJudgement(t *testing.T) {
 		"after it, on its instance":         {table: "hot", began: 1011 * ms, want: violation},
 		"elsewhere, within MaxStaleness":    {table: "hot", instance: 1, began: 1259 * ms, want: fine},
 		"elsewhere, after MaxStaleness":     {table: "hot", instance: 1, began: 1261 * ms, want: violation},
-		"elsewhere, under AdmitNone":        {table: "strict", instance: 1, began: 1011 * ms, want: violation},
+		"elsewhere, under AdmitNone":        {table: "remote", instance: 1, began: 1011 * ms, want: violation},
 		"deferred, on its instance":         {table: "hot", confirmed: 3000 * ms, began: 1011 * ms, want: violation},
-		"deferred, elsewhere":               {table: "strict", confirmed: 3000 * ms, instance: 1, began: 2999 * ms, want: fine},
-		"delivered from the outbox":         {table: "strict", confirmed: 3000 * ms, instance: 1, began: 3001 * ms, want: violation},
+		"deferred, elsewhere":               {table: "remote", confirmed: 3000 * ms, instance: 1, began: 2999 * ms, want: fine},
+		"delivered from the outbox":         {table: "remote", confirmed: 3000 * ms, instance: 1, began: 3001 * ms, want: violation},
 		"a flush alone undoes nothing":      {table: "hinted", window: flushed, began: 2000 * ms, want: violation},
 		"lagging load under a fence":        {table: "hinted", load: online, began: 2000 * ms, want: violation},
 		"lagging load after a flush":        {table: "hinted", load: online, window: flushed, began: 2000 * ms, want: FenceLost},
@@ -174,7 +171,7 @@ func TestBehindNeedsAWriteBeforeTheRead(t *testing.T) {
 
 func TestLenderScribblesOverKeysAndContext(t *testing.T) {
 	r := firstRow(newOrigin(1), "tenanted")
-	w := (&round{}).newWorker(&instance{}, nil, true)
+	w := (&round{origin: newOrigin(1)}).newWorker(&instance{}, nil, true)
 	ctx, key := w.context(r), w.key(r)
 	if key != "0" || tenantOf(ctx) != tenants[0] {
 		t.Fatalf("it lent %q for %q", key, tenantOf(ctx))
@@ -186,7 +183,7 @@ func TestLenderScribblesOverKeysAndContext(t *testing.T) {
 
 func TestADraftIsAViolation(t *testing.T) {
 	r := firstRow(newOrigin(1), "hot")
-	w := (&round{checker: newChecker()}).newWorker(&instance{sender: &sender{}}, nil, false)
+	w := (&round{origin: newOrigin(1), checker: newChecker()}).newWorker(&instance{sender: &sender{}}, nil, false)
 	for draft := range uint32(2) {
 		w.judge("Get", r, mono.Now(), tiered.Entry[value]{Value: value{Row: r.serial, Version: 1, Draft: draft}}, nil)
 		if got := w.checker.found.Violations; got != int64(draft) {
@@ -197,7 +194,7 @@ func TestADraftIsAViolation(t *testing.T) {
 
 func TestASharedValueIsAViolation(t *testing.T) {
 	r := firstRow(newOrigin(1), "hot")
-	w := (&round{checker: newChecker()}).newWorker(&instance{sender: &sender{}}, nil, false)
+	w := (&round{origin: newOrigin(1), checker: newChecker()}).newWorker(&instance{sender: &sender{}}, nil, false)
 	shared := r.value(1, 0)
 	for earlierReads := range int64(2) {
 		w.judge("Get", r, mono.Now(), tiered.Entry[value]{Value: shared}, nil)

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,7 +15,14 @@ func (c *checker) explain(a *answer, began mono.Time, missed *write) string {
 	const shown = 8
 	var out strings.Builder
 	r := a.row
-	fmt.Fprintf(&out, "%s %s of %s on %s got %s", c.stamp(began), a.method, r.key, instanceName(a.instance), r.describe(a.version))
+	fmt.Fprintf(&out, "%s %s of %s on %s got %s", c.stamp(began), a.method, cmp.Or(a.within, r).key, instanceName(a.instance), r.describe(a.version))
+	if a.within != nil {
+		what := r.key
+		if r.table.namespace {
+			what = "its namespace"
+		}
+		fmt.Fprintf(&out, " of %s, which a loader took at %s,", what, c.stamp(a.built))
+	}
 	if a.source != 0 {
 		fmt.Fprintf(&out, " from %v", a.source)
 	}

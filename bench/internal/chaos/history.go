@@ -14,7 +14,8 @@ type value struct {
 	Schema  int    `json:"s"`
 	Draft   uint32 `json:"d,omitempty"` // if not zero, it was never committed
 	// Each reader adds itself, as a handler changes what it gets. No other may see that.
-	Readers *int `json:"n"`
+	Readers *int   `json:"n"`
+	Parts   []part `json:"p,omitempty"` // of a derived value, unless it was Set
 }
 
 func (r *row) value(version int64, schema int) value {
@@ -97,6 +98,7 @@ type lateLoad struct {
 	instance int
 	since    mono.Time // its read began no earlier
 	failed   bool      // Redis did not answer that read
+	page     *table    // if the load was of a page that names the row
 }
 
 // commit changes the row in the origin, and returns its new version.

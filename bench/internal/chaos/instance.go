@@ -133,6 +133,7 @@ func (r *round) newWriter() (*writer, error) {
 // instance is one process of the service. Neighbours differ in schema, as in a rolling deploy.
 type instance struct {
 	*sender
+	blunders
 	client   *tiered.Client
 	schema   int
 	caches   []*tiered.Cache[string, value] // by table
@@ -144,7 +145,7 @@ type instance struct {
 }
 
 func (r *round) newInstance(id int) (_ *instance, err error) {
-	in := &instance{sender: r.newSender(id), schema: 1 + id%2, copiesContexts: id%3 == 1}
+	in := &instance{sender: r.newSender(id), blunders: r.blunders, schema: 1 + id%2, copiesContexts: id%3 == 1}
 	opts := options
 	if in.copiesContexts {
 		opts.LoadContext = copyContext
@@ -163,7 +164,7 @@ func (r *round) newInstance(id int) (_ *instance, err error) {
 	in.dropTenant = in.client.DropTenant
 	in.client.Observe(tiered.Hooks{Start: traceRedis})
 	for _, t := range r.origin.tables {
-		l := loader{r.origin, t, id, in.schema}
+		l := loader{r.origin, t, id, in.schema, in}
 		cache, err := tiered.NewCache(in.client, t.options(l))
 		if err != nil {
 			in.close()

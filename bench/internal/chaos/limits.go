@@ -63,26 +63,34 @@ func (c *checker) excuseAll(a *answer, began mono.Time, missed []*write) (limit 
 func (c *checker) excuse(a *answer, began mono.Time, w *write) Limit {
 	r := a.row
 	sameAnswer := func(version int64) bool { return version == a.version || a.notFound && r.changes[version].gone }
+	excuseLoad := c.excuseLoad
+	if a.within != nil {
+		excuseLoad = c.excusePartsLoad
+	}
 	// The old value may have been put there after the write: by a load from the replica, or by a slow Set.
 	for _, load := range r.late {
-		if sameAnswer(load.version) && load.at > w.sent.get() {
-			if limit := c.excuseLoad(a, began, w, load); limit != "" {
+		if sameAnswer(load.version) && load.at > w.sent.get() && a.named == (load.page != nil) {
+			if limit := excuseLoad(a, began, w, load); limit != "" {
 				return limit
 			}
 		}
 	}
 	for version, change := range r.changes[:a.version+1] {
-		if set := change.write; set.kind == storing && sameAnswer(int64(version)) {
+		if set := change.write; set.kind == storing && !a.named && sameAnswer(int64(version)) {
 			landed := set.returned.get()
 			if set.deferred() {
 				landed = landed.Add(writeTimeout)
 			}
-			if limit := c.excuseFence(r, began, w, landed); limit != "" {
+			if limit := c.excuseFence(a, began, w, landed); limit != "" {
 				return limit
 			}
 		}
 	}
-	return c.excuseLoss(r, began, w)
+	// Without the tombstone, nothing shows that a write came between a page's query and DependsOn.
+	if a.named && a.shortLived(began) && c.fenceLost(r, w.sent.get(), a.built.Add(loadTimeout)) {
+		return FenceLost
+	}
+	return c.excuseLoss(a, began, w)
 }
 
 func (c *checker) excuseLoad(a *answer, began mono.Time, w *write, load lateLoad) Limit {
@@ -91,26 +99,57 @@ func (c *checker) excuseLoad(a *answer, began mono.Time, w *write, load lateLoad
 	case unhinted && here && a.source == tiered.SourceOrigin && (a.behind || a.notFound || !w.fenced()) &&
 		began < load.at.Add(loadTimeout).Add(writeTimeout):
 		return OriginBehind
-	case unhinted && !w.fenced() && began < load.at.Add(a.row.table.shortLife(load.at.Sub(w.sent.get()))).Add(redisTimeout): // a round trip, for the error in clocks
+	case unhinted && !w.fenced() && load.lives(a.row.table, w, began):
 		return WithinReplicaLag
 	// An instance knows of its own writes without Redis, and must ask for the primary.
 	case here && (unhinted || w.instance != a.instance) && a.source != tiered.SourceRedis &&
 		began < load.at.Add(maxStaleness) && (c.withoutRedis(load) || a.failed && a.source != tiered.SourceLocal):
 		return FenceUnreachable
 	}
-	return c.excuseFence(a.row, began, w, load.at)
+	return c.excuseFence(a, began, w, load.at)
+}
+
+// excusePartsLoad is excuseLoad for a part of a derived value, which any instance may serve while it is short-lived.
+func (c *checker) excusePartsLoad(a *answer, began mono.Time, w *write, load lateLoad) Limit {
+	unhinted := a.row.table.routing == replicaOnly
+	switch {
+	case a.named && load.lives(load.page, w, began), !a.named && unhinted && !w.fenced() && load.lives(a.row.table, w, began):
+		return WithinReplicaLag
+	case a.named || !a.shortLived(began):
+	case unhinted && (a.behind || a.notFound || !w.fenced()):
+		return OriginBehind
+	case a.failed || c.withoutRedis(load):
+		return FenceUnreachable
+	}
+	return c.excuseFence(a, began, w, load.at)
+}
+
+// shortLived reports whether a value that is built on a doubtful part may still be served. This and lives allow a round
+// trip for the error in clocks.
+func (a *answer) shortLived(began mono.Time) bool {
+	return began < a.built.Add(maxStaleness+redisTimeout)
+}
+
+// lives reports whether what a cache loaded after a write with no version may still be served.
+func (l lateLoad) lives(in *table, w *write, began mono.Time) bool {
+	return began < l.at.Add(in.shortLife(l.at.Sub(w.sent.get()))+redisTimeout)
 }
 
 // excuseFence says why w's fence may have been gone when an older value came, if it may.
-func (c *checker) excuseFence(r *row, began mono.Time, w *write, came mono.Time) Limit {
+func (c *checker) excuseFence(a *answer, began mono.Time, w *write, came mono.Time) Limit {
 	switch sent := w.sent.get(); {
-	case came < sent || began > came.Add(r.table.life()):
+	case came < sent || began > came.Add(a.life()):
 	case came > sent.Add(fenceTTL):
 		return FenceExpired
-	case slices.ContainsFunc(c.windows, func(l window) bool { return l.limit == FenceLost && l.overlaps(sent, came) && l.covers(r) }):
+	case c.fenceLost(a.row, sent, came):
 		return FenceLost
 	}
 	return ""
+}
+
+// fenceLost reports whether Redis may have lost a row's record or tokens between two times.
+func (c *checker) fenceLost(r *row, from, to mono.Time) bool {
+	return slices.ContainsFunc(c.windows, func(l window) bool { return l.limit == FenceLost && l.overlaps(from, to) && l.covers(r) })
 }
 
 // withoutRedis reports whether the read that started a load could not see the record: Redis failed it, or was skipped

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -42,26 +43,44 @@ const longAgo = mono.Time(-time.Hour)
 func newOrigin(keys int) *origin {
 	o := &origin{tables: newTables()}
 	o.health.Store(&healthy)
-	seeding := &write{name: "seed", instance: noInstance}
-	seeding.sent.set(longAgo)
-	seeding.acknowledge(longAgo)
 	for i, t := range o.tables {
-		t.index, t.rows = i, make([][]*row, len(t.tenants()))
-		for tenant, name := range t.tenants() {
-			for id := range keys {
-				r := &row{table: t, tenant: tenant, id: id, name: strconv.Itoa(id), serial: len(o.rows), key: t.redisKey(name, id)}
-				r.changes = []change{{longAgo, true, seeding}, {longAgo, id%8 == 7, seeding}}
-				r.version.Store(1)
-				if r.changes[1].gone {
-					r.lastGone.Store(1)
-				}
-				t.rows[tenant], o.rows = append(t.rows[tenant], r), append(o.rows, r)
-			}
+		t.index = i
+		o.seed(t, keys)
+		for _, name := range t.shows {
+			t.sources = append(t.sources, o.table(name))
+		}
+		if t.named {
+			// Its rows have the pages' keys, since a page's token is on that page's shard.
+			namespace := &table{name: t.name, perTenant: t.perTenant, namespace: true}
+			o.seed(namespace, keys)
+			t.sources = append(t.sources, namespace)
 		}
 	}
 	o.loading.Store(o.rows[0])
 	o.written.Store(o.rows[0])
 	return o
+}
+
+func (o *origin) seed(t *table, keys int) {
+	seeding := &write{name: "seed", instance: noInstance}
+	seeding.sent.set(longAgo)
+	seeding.acknowledge(longAgo)
+	t.rows = make([][]*row, len(t.tenants()))
+	for tenant, name := range t.tenants() {
+		for id := range keys {
+			r := &row{table: t, tenant: tenant, id: id, name: strconv.Itoa(id), serial: len(o.rows), key: t.redisKey(name, id)}
+			r.changes = []change{{longAgo, true, seeding}, {longAgo, id%8 == 7, seeding}}
+			r.version.Store(1)
+			if r.changes[1].gone {
+				r.lastGone.Store(1)
+			}
+			t.rows[tenant], o.rows = append(t.rows[tenant], r), append(o.rows, r)
+		}
+	}
+}
+
+func (o *origin) table(name string) *table {
+	return o.tables[slices.IndexFunc(o.tables, func(t *table) bool { return t.name == name })]
 }
 
 // call is what a context carries for reads and writes by one tenant. It notes what Redis did for the read that it serves, and so
@@ -110,6 +129,7 @@ type loader struct {
 	origin           *origin
 	table            *table
 	instance, schema int
+	home             *instance // whose caches a derived value is built from
 }
 
 func (l loader) load(ctx context.Context, key string) (value, error) {
@@ -122,7 +142,7 @@ func (l loader) load(ctx context.Context, key string) (value, error) {
 
 // loadMany reads first and dawdles afterwards, which is the order that makes a cache stale.
 func (l loader) loadMany(ctx context.Context, keys []string) (map[string]value, error) {
-	c, h := callOf(ctx), l.origin.health.Load()
+	c, h, began := callOf(ctx), l.origin.health.Load(), mono.Now()
 	c.used.Store(true)
 	var lag time.Duration
 	if c.drafts == nil && (l.table.routing == replicaOnly || l.table.routing == hinted && !tiered.NeedsPrimary(ctx)) {
@@ -137,8 +157,17 @@ func (l loader) loadMany(ctx context.Context, keys []string) (map[string]value, 
 			values[key] = r.value(version, l.schema)
 		}
 	}
+	if err := l.addParts(ctx, values, began, lag); err != nil {
+		return nil, err
+	}
+	if l.table.thirdParty {
+		tiered.FreshFor(ctx, rand.N(l.table.ttl))
+	}
 	switch {
 	case rand.Float64() < h.failing:
+		if l.table.thirdParty {
+			return nil, tiered.RetryAfter(errOrigin, rand.N(maxStaleness)) // which has passed when the last sweep begins
+		}
 		return nil, errOrigin
 	case rand.Float64() < h.panicky:
 		panic(errOrigin)
@@ -159,7 +188,11 @@ func (l loader) read(c *call, r *row, lag time.Duration) (version int64, found b
 		version--
 	}
 	if version < r.version.Load() {
-		r.late = append(r.late, lateLoad{version, now, l.instance, c.made, c.failed.Load()})
+		load := lateLoad{version: version, at: now, instance: l.instance, since: c.made, failed: c.failed.Load()}
+		if r.table != l.table {
+			load.page = l.table
+		}
+		r.late = append(r.late, load)
 	}
 	return version, !r.changes[version].gone
 }

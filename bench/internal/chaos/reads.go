@@ -101,7 +101,7 @@ func (w *worker) getAtLeast(r *row) {
 	defer w.reclaim()
 	switch behind := errors.Is(err, tiered.ErrBehind); {
 	case behind && r.lastGone.Load() >= wanted:
-		w.reads++
+		w.reads[r.table.index]++
 	case behind && r.table.routing == replicaOnly:
 		w.checker.record(func(f *Findings) { f.Limits[OriginBehind]++ })
 	case behind, errors.Is(err, tiered.ErrNotFound), err == nil && v.Version < wanted:
@@ -193,7 +193,7 @@ func (w *worker) judge(method string, r *row, began mono.Time, entry tiered.Entr
 		w.failed(method, r, err)
 		return false
 	}
-	w.reads++
+	w.reads[r.table.index]++
 	if entry.Source > tiered.SourceLocal || r.table.admit == tiered.AdmitNone {
 		w.pastLocal++
 	}
@@ -204,7 +204,13 @@ func (w *worker) judge(method string, r *row, began mono.Time, entry tiered.Entr
 	if !v.scribble() {
 		w.checker.wrong("%s of %s got a value that another reader had changed", method, r.key)
 	}
-	w.checker.check(&answer{r, w.home.id, method, v.Version, notFound, entry.Source, entry.Behind, w.calls[r.tenant].failed.Load()}, began)
+	w.checker.check(&answer{
+		row: r, instance: w.home.id, method: method, version: v.Version, notFound: notFound, source: entry.Source,
+		behind: entry.Behind, failed: w.calls[r.tenant].failed.Load(),
+	}, began)
+	if !notFound {
+		w.judgeParts(method, r, began, &entry)
+	}
 	return true
 }
 

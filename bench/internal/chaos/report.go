@@ -19,6 +19,8 @@ type Findings struct {
 	Violations    int64 `json:"violations"`
 	FailedByRedis int64 `json:"failed_by_redis"` // reads whose error came from neither the origin nor the caller
 
+	Features map[Feature]int64 `json:"reads_by_feature"` // of the caches that use each
+
 	StaleReads        int64           `json:"stale_reads"` // within MaxStaleness, as the promise allows
 	OldestStaleReadMS float64         `json:"oldest_stale_read_ms"`
 	Limits            map[Limit]int64 `json:"limits"`
@@ -42,7 +44,7 @@ type Findings struct {
 }
 
 func newFindings() Findings {
-	f := Findings{Limits: map[Limit]int64{}, Faults: map[string]int64{}}
+	f := Findings{Features: map[Feature]int64{}, Limits: map[Limit]int64{}, Faults: map[string]int64{}}
 	for _, limit := range limits {
 		f.Limits[limit] = 0
 	}
@@ -99,6 +101,9 @@ func (r *Report) add(round Round) {
 	r.Misses += round.Misses
 	r.Sessions.add(round.Sessions)
 	r.Totals.add(round.Totals)
+	for feature, n := range round.Features {
+		r.Features[feature] += n
+	}
 	for limit, n := range round.Limits {
 		r.Limits[limit] += n
 	}
@@ -139,6 +144,10 @@ func (r *Report) Print(out io.Writer) error {
 	fmt.Fprintf(w, "oldest stale read\t%.1f ms (MaxStaleness is %d ms)\n", r.OldestStaleReadMS, r.MaxStalenessMS)
 	fmt.Fprintf(w, "reads of sessions checked\t%v\n", r.Sessions)
 	fmt.Fprintf(w, "counter totals checked\t%v\n", r.Totals)
+	fmt.Fprintln(w, "\nreads checked, by feature")
+	for _, feature := range features {
+		fmt.Fprintf(w, "  %s\t%d\n", feature.name, r.Features[feature.name])
+	}
 	fmt.Fprintln(w, "\nreads under a stated limit")
 	for _, limit := range limits {
 		fmt.Fprintf(w, "  %s\t%d\n", limit, r.Limits[limit])

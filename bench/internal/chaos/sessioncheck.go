@@ -68,9 +68,9 @@ func (s *sessions) judgeValue(c *checker, r *sessionRead) (limit Limit, missed e
 		if !inTime && !byVersion || outranked || !e.binds(reader, r.began) {
 			continue
 		}
-		limit = c.excuseLoss(r.row, r.began, &e.write)
+		limit = c.excuseLoss(reader, r.began, &e.write)
 		if limit == "" && !inTime { // only the floor kept it out
-			limit = c.excuseFence(r.row, r.began, &e.write, set.landedBy())
+			limit = c.excuseFence(reader, r.began, &e.write, set.landedBy())
 		}
 		if limit == "" {
 			return "", e

@@ -46,9 +46,16 @@ type table struct {
 	copies                          int  // the write-only handle is not told, and must learn it
 	replicaLag                      time.Duration
 	ttl, whileRevalidating, ifError time.Duration
+	maxStaleness                    time.Duration // its own
+	thirdParty                      bool          // its loader calls FreshFor and RetryAfter
 
-	index int
-	rows  [][]*row // by tenant, then id
+	shows     []string // the earlier tables that its values are built from
+	named     bool     // its loader reads them in the origin, and DependsOn names them with its key's namespace
+	namespace bool     // it has no cache: each row stands for what a page shows of its namespace, and only Bump changes it
+
+	sources []*table // those of shows, and then a page's namespace
+	index   int
+	rows    [][]*row // by tenant, then id
 }
 
 func newTables() []*table {
@@ -61,11 +68,57 @@ func newTables() []*table {
 		{name: "hinted", admit: tiered.AdmitHot, routing: hinted, versioned: true, grouped: true, ttl: 4 * s},
 		{name: "lagging", admit: tiered.AdmitAll, routing: replicaOnly, versioned: true, grouped: true, ttl: 4 * s},
 		{name: "lag-stated", admit: tiered.AdmitAll, routing: replicaOnly, versioned: true, grouped: true, ttl: 4 * s, replicaLag: replicaLag},
-		{name: "strict", admit: tiered.AdmitNone, versioned: true, grouped: true, ttl: s / 2, whileRevalidating: s, ifError: 2 * s},
-		{name: "strict-listed", admit: tiered.AdmitNone, listed: true, ttl: 4 * s},
-		{name: "strict-copied", admit: tiered.AdmitNone, grouped: true, copies: 4, ttl: 4 * s},
+		{name: "remote", admit: tiered.AdmitNone, versioned: true, grouped: true, ttl: s / 2, whileRevalidating: s, ifError: 2 * s},
+		{name: "remote-listed", admit: tiered.AdmitNone, listed: true, ttl: 4 * s},
+		{name: "remote-copied", admit: tiered.AdmitNone, grouped: true, copies: 4, ttl: 4 * s},
 		{name: "cold", admit: tiered.AdmitHot, cold: true, versioned: true, grouped: true, ttl: 4 * s},
+		{name: "third-party", thirdParty: true, grouped: true, ttl: 2 * s, ifError: s, maxStaleness: 3 * maxStaleness},
+
+		{name: "sum", shows: []string{"hot", "listed", "remote-copied"}, admit: tiered.AdmitAll, versioned: true, ttl: s, whileRevalidating: 2 * s},
+		{name: "sum-tenanted", shows: []string{"tenanted", "third-party"}, perTenant: true, grouped: true, copies: 2, ttl: 2 * s, ifError: 2 * s},
+		{name: "sum-lagging", shows: []string{"hinted", "lagging", "lag-stated"}, admit: tiered.AdmitAll, ttl: 4 * s},
+		{name: "page", shows: []string{"plain", "tenanted"}, named: true, perTenant: true, versioned: true, ttl: 2 * s, whileRevalidating: s},
+		{name: "page-hinted", shows: []string{"cold"}, named: true, routing: hinted, cold: true, ttl: 4 * s},
+		{name: "total", shows: []string{"sum", "sum-tenanted"}, versioned: true, grouped: true, ttl: 4 * s},
+		{name: "total-remote", shows: []string{"sum", "page"}, admit: tiered.AdmitNone, copies: 2, ttl: 2 * s, ifError: s},
 	}
+}
+
+// exact reports whether a write binds every instance as soon as Redis has confirmed it.
+func (t *table) exact() bool { return t.admit == tiered.AdmitNone }
+
+// bound is how long another instance may miss a write.
+func (t *table) bound() time.Duration {
+	if t.exact() {
+		return 0
+	}
+	return max(maxStaleness, t.maxStaleness)
+}
+
+// depth is how many loaders stand between a value and the furthest row that it shows.
+func (t *table) depth() (depth int) {
+	for _, source := range t.sources {
+		depth = max(depth, 1+source.depth())
+	}
+	return depth
+}
+
+// lifeOf is the longest that one of t's values shows a row of another table after that row's load began, or zero if none does.
+// A dependency's expiry does not end a value, so the lives add up.
+func (t *table) lifeOf(shown *table) (life time.Duration) {
+	if t == shown {
+		return t.life()
+	}
+	for _, source := range t.sources {
+		switch through := source.lifeOf(shown); {
+		case through == 0:
+		case t.named:
+			return t.life()
+		default:
+			life = max(life, t.life()+through)
+		}
+	}
+	return life
 }
 
 // life is the longest that a value is served after its load began.
@@ -110,10 +163,13 @@ func (t *table) row(tenant int, key string) *row {
 }
 
 func (t *table) kindOfSet() writeKind {
-	if t.versioned {
-		return storing
+	switch {
+	case !t.versioned:
+		return unversioned
+	case t.named:
+		return versioned
 	}
-	return unversioned
+	return storing
 }
 
 func groupOf(id int) string { return "g" + strconv.Itoa(id%groups) }
@@ -132,7 +188,13 @@ func (t *table) options(l loader) tiered.CacheOptions[string, value] {
 		Name: shared.Name, Scope: shared.Scope, FenceTTL: shared.FenceTTL, ReplicaLag: shared.ReplicaLag,
 		Load: l.load, LoadMany: l.loadMany, Schema: l.schema, Admit: t.admit, Copies: t.copies,
 		TTL: t.ttl, NotFoundTTL: t.ttl, StaleWhileRevalidate: t.whileRevalidating, StaleIfError: t.ifError,
-		LoadTimeout: loadTimeout, MaxWait: maxWait, MaxLoads: maxLoads,
+		LoadTimeout: loadTimeout, MaxWait: maxWait, MaxLoads: maxLoads, MaxStaleness: t.maxStaleness,
+	}
+	if t.thirdParty {
+		opts.TTL = t.ttl / 4 // which FreshFor both shortens and lengthens
+	}
+	if t.named {
+		opts.DependsOn = l.dependsOn
 	}
 	if t.cold {
 		opts.HotReads = 1 << 30

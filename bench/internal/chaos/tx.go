@@ -23,6 +23,7 @@ func (w *worker) transact(r *row) {
 	for _, r := range rows {
 		w.draft(ctx, r, c.drafts[r])
 	}
+	w.readDerived(ctx, r)
 	if w.rng.IntN(2) == 0 {
 		return
 	}
@@ -34,6 +35,20 @@ func (w *worker) transact(r *row) {
 		w.reclaim()
 		return tx.Commit(ctx)
 	})
+}
+
+// readDerived reads, in a transaction, the values that may show r. Nobody else may get one that shows its draft.
+func (w *worker) readDerived(ctx context.Context, r *row) {
+	for _, t := range w.origin.tables {
+		if t == r.table || t.lifeOf(r.table) == 0 || !t.perTenant && r.tenant != 0 {
+			continue
+		}
+		derived, began := t.row(r.tenant, r.name), mono.Now()
+		entry, err := w.cache(derived).GetEntry(ctx, w.key(derived))
+		if w.reclaim(); !entry.Value.showsDraft() {
+			w.judge("GetEntry in a transaction", derived, began, entry, err)
+		}
+	}
 }
 
 // draft has a write held for a row, or not yet, and reads the row back.
@@ -56,8 +71,8 @@ func (w *worker) draft(ctx context.Context, r *row, draft value) {
 	entry, err := w.cache(r).GetEntry(ctx, w.key(r))
 	w.reclaim()
 	switch {
-	case err == nil && entry.Value == draft:
-		w.reads++
+	case err == nil && entry.Value.Draft == draft.Draft:
+		w.reads[r.table.index]++
 	case held && (err == nil || errors.Is(err, tiered.ErrNotFound)):
 		w.checker.wrong("a transaction that wrote %+v to %s read %+v, %v", draft, r.key, entry, err)
 	default:

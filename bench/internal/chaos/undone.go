@@ -37,8 +37,8 @@ func (c *checker) lost(l loss) {
 
 // excuseLoss says why a read may miss w after a failover or restore, if it may. A repair is a write too, which the
 // next loss can undo.
-func (c *checker) excuseLoss(r *row, began mono.Time, w *write) Limit {
-	settled := w.confirmed.get()
+func (c *checker) excuseLoss(a *answer, began mono.Time, w *write) Limit {
+	r, settled := a.row, w.confirmed.get()
 	for _, l := range c.losses {
 		if l.from > settled || l.from >= began {
 			break
@@ -51,13 +51,14 @@ func (c *checker) excuseLoss(r *row, began mono.Time, w *write) Limit {
 		if !died {
 			settled = max(settled, due)
 		}
+		longer := max(a.cache().maxStaleness-maxStaleness, 0) // the repair's time has only the client's bound in it
 		switch {
-		case began > l.to.Add(r.table.life()):
+		case began > l.to.Add(a.life()):
 		case l.split && began < l.to:
 			return PrimaryCutOff
 		case died:
 			return WriterDied
-		case began < due:
+		case began < due.Add(longer):
 			return WriteUndone
 		}
 	}

@@ -49,11 +49,12 @@ type worker struct {
 	lender *lender // nil unless it scribbles
 	calm   bool    // no fault is left, so no error is expected
 
-	reads, pastLocal, writes, writeCalls int64
+	reads                         []int64 // by table
+	pastLocal, writes, writeCalls int64
 }
 
 func (r *round) newWorker(home *instance, rng *rand.Rand, scribbles bool) *worker {
-	w := &worker{round: r, home: home, rng: rng}
+	w := &worker{round: r, home: home, rng: rng, reads: make([]int64, len(r.origin.tables))}
 	if scribbles {
 		w.lender = newLender()
 	}
@@ -122,7 +123,9 @@ func (w *worker) sweep() {
 }
 
 func (w *worker) addCounts(f *Findings) {
-	f.Reads += w.reads
+	for i, t := range w.origin.tables {
+		f.countReads(t, w.reads[i])
+	}
 	f.PastLocal += w.pastLocal
 	f.Writes += w.writes
 	f.WriteCalls += w.writeCalls

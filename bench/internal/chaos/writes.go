@@ -107,7 +107,10 @@ func (w *worker) bump(r *row) {
 	}
 	var rows []*row
 	for _, t := range w.origin.tables {
-		for id := r.id % groups; t.grouped && t.perTenant == r.table.perTenant && id < min(w.Keys, 3*groups); id += groups {
+		if t.named {
+			t = t.sources[len(t.sources)-1]
+		}
+		for id := r.id % groups; (t.grouped || t.namespace) && t.perTenant == r.table.perTenant && id < min(w.Keys, 3*groups); id += groups {
 			rows = append(rows, t.rows[r.tenant][id])
 		}
 	}
@@ -136,7 +139,7 @@ func (w *worker) write(p plan, send send) {
 	for _, r := range p.rows {
 		versions[r.name] = r.commit(record, p.gone)
 	}
-	first := p.rows[0]
+	first := p.rows[0] // which is never of a page's namespace, since other tables come first
 	w.origin.written.Store(first)
 	ctx, cancel := dawdleOrHurry(w.context(first), w.rng)
 	defer cancel()
@@ -147,7 +150,7 @@ func (w *worker) write(p plan, send send) {
 	p.by.returned(record, first.key, err)
 	w.writeCalls++
 	w.writes += int64(cmp.Or(p.count, len(p.rows)))
-	if w.rng.IntN(2) == 0 {
-		w.getEntry(p.rows[w.rng.IntN(len(p.rows))])
+	if r := p.rows[w.rng.IntN(len(p.rows))]; w.rng.IntN(2) == 0 && !r.table.namespace {
+		w.getEntry(r)
 	}
 }
