@@ -92,7 +92,7 @@ func (w *loadWork[K, V]) newTracker(b *loads.Batch[loading[K, V]]) *deps.Tracker
 	o := w.opts
 	life := o.LoadTimeout + o.TTL + time.Duration(o.Jitter*float64(o.TTL)) + max(o.StaleWhileRevalidate, o.StaleIfError)
 	return deps.NewTracker(deps.Terms{
-		Checker: &w.checker, Life: life, Online: b.Online, Exact: o.exact(),
+		Checker: &w.checker, Life: life, Online: b.Online, Exact: w.q.Exact,
 		Global: w.keys.tenantOf == nil, Names: o.DependsOn != nil,
 	})
 }
@@ -198,6 +198,8 @@ func (o *origin[K, V]) refusal(q *request[K, V], r *read[K, V]) reads.Kind {
 	case proof == nil || r.started || r.load.Data.private:
 		return 0
 	case !o.mayGet(q, &proof.Set):
+		return reads.Orphaned
+	case q.Exact && !r.load.Data.exact: // however late it began, its loader may have taken local copies
 		return reads.Orphaned
 	case r.load.Batch.Began() > q.Began:
 		return 0

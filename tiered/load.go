@@ -18,7 +18,9 @@ type loading[K comparable, V any] struct {
 	floor       remote.Floor
 	hasFallback bool
 
-	loaded[V] // set before its batch's Wait returns
+	// These are set before its batch's Wait returns.
+	loaded[V]
+	exact bool // what its loader read through caches missed no write that had returned
 }
 
 // loadWork runs the loads that one call starts, and stores what they give.
@@ -44,7 +46,7 @@ func (w *loadWork[K, V]) Context() context.Context { return w.ctx }
 
 func (w *loadWork[K, V]) Load(ctx context.Context, b *loads.Batch[loading[K, V]], permit *loads.Permit) {
 	for i, result := range w.call(ctx, b, permit) {
-		b.Loads[i].Data.loaded = result
+		b.Loads[i].Data.loaded, b.Loads[i].Data.exact = result, w.q.Exact || b.Online
 		w.noteOutcome(b.Loads[i])
 		if result.err == nil && !result.private {
 			w.judge(b.Loads[i])

@@ -28,7 +28,7 @@ type Terms struct {
 	Checker *Checker      // of its client
 	Life    time.Duration // about how long its values will need their dependencies
 	Online  bool          // some value may be stored in Redis
-	Exact   bool          // its cache serves nothing old once a write has returned
+	Exact   bool          // its caller gets nothing old once a write has returned
 	Global  bool          // its values are not kept by tenant
 	Names   bool          // its cache has DependsOn, which may name what it reads quietly
 }
