@@ -79,6 +79,7 @@ func runChaos(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 	flags.IntVar(&cfg.Keys, "keys", 256, "rows in each table")
 	flags.IntVar(&cfg.Polls, "polls", 100, "repeats of a read while the local tier answers; fewer leave more time for Redis and for races")
 	flags.IntVar(&cfg.Scan, "scan", 0, "rows in a batch read that follows each action; many get past the local tier")
+	flags.IntVar(&cfg.Rescans, "rescans", 7, "repeats of that batch read under AdmitNone, which are mostly Redis hits")
 	flags.IntVar(&cfg.FailoverWeight, "failover-weight", 1, "how many times as often as another fault of Redis each failover or restore comes")
 	flags.BoolVar(&cfg.Counters, "counters", true, "run a write-behind counter too, and check its totals")
 	flags.BoolVar(&cfg.Floods, "floods", true, "let one fault be a flood of deletions, which keeps a processor busy for seconds")

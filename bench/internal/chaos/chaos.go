@@ -44,6 +44,7 @@ type Config struct {
 	Keys           int // of each table and tenant
 	Polls          int // how often a worker reads a row again while the local tier answers
 	Scan           int // rows in a batch read that follows each action
+	Rescans        int // how often that read is repeated under AdmitNone
 	FailoverWeight int // how many times as often as another fault each failover or restore is dealt
 	Counters       bool
 	Floods         bool
@@ -80,6 +81,8 @@ func (c *Config) check() error {
 		return errors.New("-polls must be from 0 to 100000")
 	case c.Scan < 0 || c.Scan > c.Keys:
 		return errors.New("-scan must be from 0 to -keys")
+	case c.Rescans < 0 || c.Rescans > 10_000:
+		return errors.New("-rescans must be from 0 to 10000")
 	case c.FailoverWeight < 1 || c.FailoverWeight > 100:
 		return errors.New("-failover-weight must be from 1 to 100")
 	}

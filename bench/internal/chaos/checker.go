@@ -37,6 +37,11 @@ type answer struct {
 	named  bool
 }
 
+// is reports whether a version of the row would have given this answer.
+func (a *answer) is(version int64) bool {
+	return version == a.version || a.notFound && a.row.changes[version].gone
+}
+
 // cache is the table that was read, whose promise applies.
 func (a *answer) cache() *table { return cmp.Or(a.within, a.row).table }
 
@@ -90,7 +95,7 @@ func (a *answer) missed(began mono.Time) (binding []*write, staleFor time.Durati
 	a.row.mu.Lock()
 	defer a.row.mu.Unlock()
 	for _, c := range a.row.changes[a.version+1:] {
-		if c.write.binds(a, began) {
+		if c.write.binds(a, began) || c.write.bindsFromCommit(a, began) {
 			binding = append(binding, c.write)
 		}
 		staleFor = max(staleFor, began.Sub(c.write.confirmed.get()))

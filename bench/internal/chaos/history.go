@@ -73,6 +73,9 @@ type write struct {
 	sent      moment
 	returned  moment // with nil or ErrDeferred: from then on it binds its own instance
 	confirmed moment // when it returned nil, or its outbox was seen empty: from then on it binds all
+
+	announced moment // when Redis was known to hold its intent
+	committed moment // if it was announced
 }
 
 func (w *write) fenced() bool   { return w.kind == versioned || w.kind == storing }

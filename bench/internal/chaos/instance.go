@@ -139,6 +139,7 @@ type instance struct {
 	caches   []*tiered.Cache[string, value] // by table
 	loaders  []loader
 	sessions []*tiered.Cache[string, value] // by their table
+	carts    *tiered.Cache[string, []int64]
 
 	copiesContexts bool        // with LoadContext
 	replicas       *replicaWay // nil if it reads only the primary
@@ -179,6 +180,10 @@ func (r *round) newInstance(id int) (_ *instance, err error) {
 			return nil, err
 		}
 		in.sessions, in.sessionHandles = append(in.sessions, cache), append(in.sessionHandles, cache)
+	}
+	if in.carts, err = tiered.NewCache(in.client, cartOptions); err != nil {
+		in.close()
+		return nil, err
 	}
 	return in, nil
 }

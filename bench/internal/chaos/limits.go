@@ -14,6 +14,7 @@ type Limit string
 const (
 	WriteUndone      Limit = "write_undone"
 	WriterDied       Limit = "writer_died"
+	AnnouncementLost Limit = "announcement_lost"
 	PrimaryCutOff    Limit = "primary_cut_off"
 	FenceLost        Limit = "fence_lost"
 	FenceUnreachable Limit = "fence_unreachable"
@@ -31,7 +32,7 @@ const (
 )
 
 var limits = []Limit{
-	WriteUndone, WriterDied, PrimaryCutOff, FenceLost, FenceUnreachable, FenceExpired, WithinReplicaLag, OriginBehind, Overloaded,
+	WriteUndone, WriterDied, AnnouncementLost, PrimaryCutOff, FenceLost, FenceUnreachable, FenceExpired, WithinReplicaLag, OriginBehind, Overloaded,
 	SessionEvicted, SessionFlushed, SessionUndone, SessionCleared, BumpLandedLate,
 }
 
@@ -62,21 +63,20 @@ func (c *checker) excuseAll(a *answer, began mono.Time, missed []*write) (limit 
 
 func (c *checker) excuse(a *answer, began mono.Time, w *write) Limit {
 	r := a.row
-	sameAnswer := func(version int64) bool { return version == a.version || a.notFound && r.changes[version].gone }
 	excuseLoad := c.excuseLoad
 	if a.within != nil {
 		excuseLoad = c.excusePartsLoad
 	}
 	// The old value may have been put there after the write: by a load from the replica, or by a slow Set.
 	for _, load := range r.late {
-		if sameAnswer(load.version) && load.at > w.sent.get() && a.named == (load.page != nil) {
+		if a.is(load.version) && load.at > w.sent.get() && a.named == (load.page != nil) {
 			if limit := excuseLoad(a, began, w, load); limit != "" {
 				return limit
 			}
 		}
 	}
 	for version, change := range r.changes[:a.version+1] {
-		if set := change.write; set.kind == storing && !a.named && sameAnswer(int64(version)) {
+		if set := change.write; set.kind == storing && !a.named && a.is(int64(version)) {
 			landed := set.returned.get()
 			if set.deferred() {
 				landed = landed.Add(writeTimeout)
@@ -89,6 +89,12 @@ func (c *checker) excuse(a *answer, began mono.Time, w *write) Limit {
 	// Without the tombstone, nothing shows that a write came between a page's query and DependsOn.
 	if a.named && a.shortLived(began) && c.fenceLost(r, w.sent.get(), a.built.Add(loadTimeout)) {
 		return FenceLost
+	}
+	if w.bindsFromCommit(a, began) {
+		// While its intent stands, neither the loss of the write itself nor its writer's death is an excuse.
+		if limit := c.excuseUnderIntent(a, began, w); limit != AnnouncementLost || !w.binds(a, began) {
+			return limit
+		}
 	}
 	return c.excuseLoss(a, began, w)
 }

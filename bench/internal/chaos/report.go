@@ -28,6 +28,7 @@ type Findings struct {
 	FailedByOrigin int64 `json:"failed_by_origin"`
 	GivenUp        int64 `json:"given_up"`
 	WriteCalls     int64 `json:"write_calls"`
+	Announced      int64 `json:"announced_write_calls"` // that Redis is known to have confirmed before their commits
 	DeferredCalls  int64 `json:"deferred_write_calls"`
 
 	// These four are the instances' own counts.
@@ -94,6 +95,7 @@ func (r *Report) add(round Round) {
 	r.FailedByOrigin += round.FailedByOrigin
 	r.GivenUp += round.GivenUp
 	r.WriteCalls += round.WriteCalls
+	r.Announced += round.Announced
 	r.DeferredCalls += round.DeferredCalls
 	r.LocalHits += round.LocalHits
 	r.RedisHits += round.RedisHits
@@ -135,7 +137,7 @@ func (r *Report) Print(out io.Writer) error {
 	fmt.Fprintf(w, "of those, past the local tier\t%d\n", r.PastLocal)
 	fmt.Fprintf(w, "hits from Redis's replicas\t%d\n", r.ReplicaHits)
 	fmt.Fprintf(w, "failovers and restores\t%d\n", r.Failovers)
-	fmt.Fprintf(w, "writes\t%d in %d calls, %d of those deferred\n", r.Writes, r.WriteCalls, r.DeferredCalls)
+	fmt.Fprintf(w, "writes\t%d in %d calls, %d of those deferred; %d announced\n", r.Writes, r.WriteCalls, r.DeferredCalls, r.Announced)
 	fmt.Fprintf(w, "violations\t%d\n", r.Violations)
 	fmt.Fprintf(w, "reads failed by Redis\t%d\n", r.FailedByRedis)
 	fmt.Fprintf(w, "reads failed by the origin\t%d\n", r.FailedByOrigin)

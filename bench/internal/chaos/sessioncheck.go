@@ -31,6 +31,7 @@ func (e effect) precedes(sent mono.Time) bool {
 
 // judge holds the reads that were kept against their sessions' histories. All else must have stopped.
 func (s *sessions) judge(c *checker) {
+	s.carts.judge(c)
 	explained := map[*session]bool{}
 	for i := range s.reads {
 		r := &s.reads[i]

@@ -23,6 +23,7 @@ const (
 type sessions struct {
 	tables []*table
 	all    [][]*session // by table, then id
+	carts  carts
 
 	mu      sync.Mutex // guards what follows, and each session's history
 	reads   []sessionRead
@@ -160,12 +161,16 @@ type Sessions struct {
 	Found   int64 `json:"found"`
 	Missing int64 `json:"missing"`
 	Offline int64 `json:"offline"` // such a read says nothing
+
+	Modified int64 `json:"carts_modified"`
+	Touched  int64 `json:"carts_touched"`
 }
 
 func (s *Sessions) add(more Sessions) {
-	*s = Sessions{s.Writes + more.Writes, s.Found + more.Found, s.Missing + more.Missing, s.Offline + more.Offline}
+	*s = Sessions{s.Writes + more.Writes, s.Found + more.Found, s.Missing + more.Missing, s.Offline + more.Offline, s.Modified + more.Modified, s.Touched + more.Touched}
 }
 
 func (s Sessions) String() string {
-	return fmt.Sprintf("%d found and %d missing, after %d calls that wrote; %d more were Offline", s.Found, s.Missing, s.Writes, s.Offline)
+	return fmt.Sprintf("%d found and %d missing, after %d calls that wrote; %d more were Offline; %d calls of Modify and %d of Touch",
+		s.Found, s.Missing, s.Writes, s.Offline, s.Modified, s.Touched)
 }

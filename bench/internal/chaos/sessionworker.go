@@ -21,6 +21,7 @@ var sessionDeck = deal([]action[func(*sessionWorker, *session)]{
 	{200, (*sessionWorker).get},
 	{100, (*sessionWorker).getEntries},
 	{100, (*sessionWorker).set},
+	{100, (*sessionWorker).shop},
 	{20, (*sessionWorker).setMany},
 	{40, (*sessionWorker).delete},
 	{10, (*sessionWorker).deleteMany},

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	visitorWorkers = 2
+	diedAfterCommit = "writer killed after an announced commit"
+	visitorWorkers  = 2
 	// shutdownTime is the longest that a visitor takes to shut down.
 	shutdownTime = 8 * maxStaleness
 )
@@ -53,6 +54,7 @@ func (r *round) visitors() lane {
 			defer time.AfterFunc(between(rng, 0, 4*maxStaleness), heal).Stop()
 			return in.shutdown(ctx, 4*maxStaleness)
 		}),
+		visit(diedAfterCommit, r.dieAfterCommit),
 		visit("killed instance", func(ctx context.Context, _ *rand.Rand, in *instance, stopWork func()) error {
 			in.reach.ended.set(mono.Now())
 			in.proxy.Close()

@@ -28,6 +28,7 @@ var deck = deal([]action[func(*worker, *row)]{
 	{10, (*worker).getImpatiently},
 
 	{70, (*worker).invalidate},
+	{40, (*worker).update},
 	{50, (*worker).delete},
 	{70, (*worker).set},
 	{30, (*worker).markDeleted},
@@ -104,7 +105,7 @@ func (w *worker) pollReplicas(r *row) {
 func (w *worker) scan(rows []*row) {
 	rows = rows[w.rng.IntN(len(rows)-w.Scan+1):][:w.Scan]
 	w.readEntries(rows)
-	for i := 0; i < redisPolls && rows[0].table.admit == tiered.AdmitNone; i++ {
+	for i := 0; i < w.Rescans && rows[0].table.admit == tiered.AdmitNone; i++ {
 		w.readEntries(rows)
 	}
 }
