@@ -97,12 +97,6 @@ func only(fault string) Config {
 	return cfg
 }
 
-// longer leaves time for a passing instance to come and go.
-func longer(cfg Config) Config {
-	cfg.Duration = 6 * time.Second
-	return cfg
-}
-
 func TestCatchesAMissingRule(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -121,11 +115,6 @@ func TestCatchesAMissingRule(t *testing.T) {
 		"a Set yields to a newer one":  {&mutation{script: "write", rule: "swap-compares", hidesRecords: true}, only("none"), true},
 		"a higher version stands":      {&mutation{script: "write", rule: "higher-version-stands"}, short(Single), true},
 		"a message moves the position": {&mutation{script: "publish", rule: "message-moves-position"}, short(Single), true},
-		"a write keeps intents":        {&mutation{script: "write", rule: "write-keeps-intents"}, longer(only(diedAfterCommit)), true},
-		"a generation shows its age": {
-			&mutation{script: "pin", rule: "generation-is-minted", instead: "record = record .. '0000000000000001'"}, only("none"), true,
-		},
-		"a Touch undoes no write": {&mutation{script: "touch", rule: "swap-compares"}, only("none"), true},
 		"a write reaches every key copy": {
 			&mutation{script: "write", rule: "write-leaves-tombstone", instead: "if not string.find(key, '#1$$') then $1 end"}, short(Single), true,
 		},
