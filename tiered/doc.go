@@ -1,7 +1,7 @@
 // Package tiered is a two-tier cache with a bound on staleness. Each process keeps its hottest values in memory, Redis
 // holds the rest, and a miss calls your loader.
 //
-// Most programs need five calls: [New], [NewCache], [Cache.Get], [Cache.Invalidate] and [Client.Close].
+// Most programs need five calls: [New], [NewCache], [Cache.Get], [Cache.Update] and [Client.Close].
 //
 //	client, err := tiered.New(rdb, tiered.Options{Service: "shop"}) // one for each process
 //	defer client.Close()
@@ -12,15 +12,23 @@
 //		Version: func(p Product) int64 { return p.Version },
 //	})
 //
-//	p, err := products.Get(ctx, 42)             // from memory, Redis or loadProduct
-//	err = products.Invalidate(ctx, 42, version) // after the commit; without a version, call Delete
+//	p, err := products.Get(ctx, 42) // from memory, Redis or loadProduct
+//
+//	err = products.Update(ctx, 42, func(ctx context.Context) (version int64, err error) {
+//		return savePrice(ctx, 42, 5900) // commits, and returns the row's new version, or zero
+//	})
 //
 // # The promise
 //
-// Once a write such as Invalidate has returned nil, the instance that made it never serves the old value again. Other
-// instances may for about one network hop, and never after [Options.MaxStaleness], even if they are cut off, were
-// stalled, or lost the message. Under [AdmitNone] no instance does. A Redis fault makes a read slower, but never makes it
-// fail. docs/promise.md states the limits.
+// From a commit inside Update, no instance serves the old value for longer than [Options.MaxStaleness], even if that instance
+// is cut off, was stalled or lost the message, or the writer dies. Usually it takes one network hop, and the writer's own
+// instance never serves it once Update has returned. For a write that follows its commit, such as [Cache.Invalidate], the
+// bound runs from when it returns nil. Under [CacheOptions.Strict] or [AdmitNone], no instance serves the old value once
+// Redis has confirmed the write and its call has returned. A Redis fault makes a read slower, but never makes it fail.
+// docs/promise.md states the limits.
+//
+// What a loader reads through any cache of the same client is a dependency: a write to it drops the loader's value too.
+// [CacheOptions.DependsOn] names further ones.
 //
 // # Terms
 //
@@ -32,6 +40,10 @@
 //
 // A lease is the right to store a loaded value in Redis. A read takes one before it loads, and a write revokes it. So a
 // slow load cannot store what it read before that write, and other instances wait for one load in place of making their own.
+// An instance with a strict cache also holds a lease of its own: the right to serve that cache's local copies.
+//
+// To announce a write is to invalidate before the commit, and leave an intent in Redis. Under an intent, whatever is loaded is
+// short-lived: it expires within MaxStaleness.
 //
 // The bus is the pub/sub channel that tells every instance of each write. The bus vouches while an instance has proof
 // that it has heard every write up to less than MaxStaleness ago. When it does not, local copies live only MaxStaleness.

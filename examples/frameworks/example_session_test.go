@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/nearcache/nearcache/tiered"
@@ -29,6 +28,7 @@ func Example_sessions() {
 	authenticate := func(ctx context.Context, id string) (Session, int) {
 		switch entry, err := sessions.GetEntry(ctx, id); {
 		case err == nil:
+			_ = sessions.Touch(ctx, id) // if this fails, the session keeps its earlier expiry
 			return entry.Value, http.StatusOK
 		case errors.Is(err, tiered.ErrMiss) && !entry.Offline:
 			return Session{}, http.StatusUnauthorized // it has ended: clear the cookie
@@ -60,11 +60,10 @@ func Example_carts() {
 	check(err)
 
 	add := func(ctx context.Context, id, sku string) error {
-		entry, err := carts.GetEntry(ctx, id)
-		if err != nil && (entry.Offline || !errors.Is(err, tiered.ErrMiss)) {
-			return fmt.Errorf("the cart cannot be read: %w", err) // a new one would replace it
-		}
-		return carts.Set(ctx, id, Cart{slices.Concat(entry.Value.SKUs, []string{sku})})
+		return carts.Modify(ctx, id, func(cart Cart, _ bool) (Cart, error) { // empty, if there is none yet
+			cart.SKUs = append(cart.SKUs, sku)
+			return cart, nil
+		})
 	}
 
 	ctx := context.Background()
@@ -72,8 +71,8 @@ func Example_carts() {
 	check(add(ctx, "c1", "mug"))
 	fmt.Println(carts.Get(ctx, "c1"))
 	stop()
-	fmt.Println(add(ctx, "c1", "spoon"))
+	fmt.Println("added without Redis:", add(ctx, "c1", "spoon") == nil)
 	// Output:
 	// {[kettle mug]} <nil>
-	// the cart cannot be read: tiered: cache miss
+	// added without Redis: false
 }

@@ -22,6 +22,9 @@ func inTx(ctx context.Context, db *database, client *tiered.Client, work func(co
 	if err := work(context.WithValue(ctx, txKey{}, tx)); err != nil {
 		return err
 	}
+	if err := writes.Prepare(ctx); err != nil && !errors.Is(err, tiered.ErrDeferred) {
+		return err
+	}
 	if err := tx.Commit(); err != nil {
 		return err
 	}

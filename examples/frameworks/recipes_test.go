@@ -19,7 +19,7 @@ import (
 func TestGuidesShowTheExamples(t *testing.T) {
 	words := func(code string) string { return strings.Join(strings.Fields(code), " ") }
 	var examples string
-	for _, pattern := range []string{"example_*_test.go", "../*/guides/*.go"} {
+	for _, pattern := range []string{"example_*_test.go", "../*/guides/*.go", "quickstart/main.go"} {
 		for _, path := range must(filepath.Glob(pattern)) {
 			examples += words(string(must(os.ReadFile(path))))
 		}
@@ -29,7 +29,7 @@ func TestGuidesShowTheExamples(t *testing.T) {
 		t.Fatal("docs/guides has no pages")
 	}
 	goBlock := regexp.MustCompile("(?s)```go\n(.*?)```")
-	for _, page := range append(guides, "README.md") {
+	for _, page := range append(guides, "README.md", "../../README.md") {
 		for _, block := range goBlock.FindAllStringSubmatch(string(must(os.ReadFile(page))), -1) {
 			for code := range strings.SplitSeq(block[1], "\n\n") {
 				if !strings.Contains(examples, words(code)) {

@@ -33,7 +33,7 @@ func NewGrants(client *tiered.Client, loadGrants func(context.Context, int64) (G
 		Scope:      tiered.ScopeTenant,
 		Load:       loadGrants, // reads the primary, for tiered.TenantOf(ctx)
 		Namespaces: func(int64) []string { return []string{"roles"} },
-		Admit:      tiered.AdmitNone,
+		Strict:     true,
 		TTL:        30 * time.Second,
 	})
 	return grants, err

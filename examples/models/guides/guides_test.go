@@ -1,6 +1,7 @@
 package guides_test
 
 import (
+	"context"
 	"errors"
 	"testing"
 
@@ -33,12 +34,22 @@ func TestGuidesOnPostgreSQL(t *testing.T) {
 		defer must(db.DB()).Close()
 		check(db.AutoMigrate(&guides.Dish{}))
 		check(db.Create(&guides.Dish{Price: 900}).Error)
-		dishes := must(guides.NewDishes(tieredtest.New(t, tiered.Options{}), db))
+		client := tieredtest.New(t, tiered.Options{})
+		dishes := must(guides.NewDishes(client, db))
 		must(dishes.Get(ctx, 1))
 
 		check(guides.SetDishPrice(ctx, db, dishes, 1, 1100))
 		if dish := must(dishes.Get(ctx, 1)); dish.Price != 1100 || dish.Version != 2 {
 			t.Errorf("after the write: %+v", dish)
+		}
+		for _, outcome := range []error{errors.New("rolled back"), nil} {
+			err := guides.InGORMTx(ctx, db, client, func(ctx context.Context, tx *gorm.DB) error {
+				check(guides.SetDishPrice(ctx, tx, dishes, 1, 1300))
+				return outcome
+			})
+			if dish := must(dishes.Get(ctx, 1)); !errors.Is(err, outcome) || (dish.Price == 1300) != (outcome == nil) {
+				t.Errorf("after a transaction that returned %v: %+v", err, dish)
+			}
 		}
 		if _, err := dishes.Get(ctx, 2); !errors.Is(err, tiered.ErrNotFound) {
 			t.Errorf("a dish that does not exist: %v", err)

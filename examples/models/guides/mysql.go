@@ -26,16 +26,14 @@ func NewCoupons(client *tiered.Client, db *sql.DB) (*tiered.Cache[string, Coupon
 	})
 }
 
-// SetPercent changes a coupon, and then tells the cache.
+// SetPercent changes a coupon, and tells the cache.
 func SetPercent(ctx context.Context, db *sql.DB, coupons *tiered.Cache[string, Coupon], code string, percent int64) error {
 	const update = `UPDATE coupons SET percent = ?, version = LAST_INSERT_ID(version + 1) WHERE code = ?`
-	result, err := db.ExecContext(ctx, update, percent, code)
-	if err != nil {
-		return err
-	}
-	version, err := result.LastInsertId()
-	if err != nil || version == 0 { // zero: no row has this code
-		return err
-	}
-	return coupons.Invalidate(ctx, code, version)
+	return coupons.Update(ctx, code, func(ctx context.Context) (int64, error) {
+		result, err := db.ExecContext(ctx, update, percent, code)
+		if err != nil {
+			return 0, err
+		}
+		return result.LastInsertId() // zero if no row has this code
+	})
 }

@@ -28,12 +28,11 @@ func NewProducts(client *tiered.Client, primary, replica *pgxpool.Pool) (*tiered
 	})
 }
 
-// SetPrice changes a product, and then tells the cache.
+// SetPrice changes a product, and tells the cache.
 func SetPrice(ctx context.Context, db *pgxpool.Pool, products *tiered.Cache[int64, Product], id, price int64) error {
 	const update = `UPDATE products SET price = $2, version = nextval('versions') WHERE id = $1 RETURNING version`
-	var version int64
-	if err := db.QueryRow(ctx, update, id, price).Scan(&version); err != nil {
-		return err
-	}
-	return products.Invalidate(ctx, id, version)
+	return products.Update(ctx, id, func(ctx context.Context) (version int64, err error) {
+		err = db.QueryRow(ctx, update, id, price).Scan(&version)
+		return version, err
+	})
 }
