@@ -25,7 +25,7 @@
 // instance never serves it once Update has returned. For a write that follows its commit, such as [Cache.Invalidate], the
 // bound runs from when it returns nil. Under [CacheOptions.Strict] or [AdmitNone], no instance serves the old value once
 // Redis has confirmed the write and its call has returned. A Redis fault makes a read slower, but never makes it fail.
-// docs/promise.md states the limits.
+// The bound needs a write or announcement that Redis has confirmed, and docs/promise.md states its other limits.
 //
 // What a loader reads through any cache of the same client is a dependency: a write to it drops the loader's value too.
 // [CacheOptions.DependsOn] names further ones.
