@@ -49,7 +49,7 @@ func (s *Store) Examine(ctx context.Context, patience, life, hold time.Duration,
 	if hold != 0 {
 		mode, ops = ensure, append(ops, placeholder(q.Key, hold))
 	}
-	ops = append(ops, link.Op{Verb: getRange, Key: q.Key, Args: wholeRange})
+	ops = append(ops, link.Op{Verb: readToSwap, Key: q.Key, Args: wholeRange})
 	record := len(ops) - 1
 	var tokens tokenOps
 	tokens.want(q.Tokens, mode, life)

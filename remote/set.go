@@ -13,9 +13,18 @@ import (
 )
 
 var (
-	setCommand = link.Command("set")
-	getRange   = link.Command("getrange")
-	headRange  = []string{"0", strconv.Itoa(headBytes - 1)}
+	getRange  = link.Command("getrange")
+	headRange = []string{"0", strconv.Itoa(headBytes - 1)}
+)
+
+// A swap's placeholder and record come before its tokens, which could otherwise join an earlier caller's call:
+//
+//  1. A reads a token.
+//  2. Its namespace is bumped, and B stores a value under the new token.
+//  3. A reads that record, and swaps it for a value under the old token. Both values are lost.
+var (
+	setCommand = link.Command("set").First()
+	readToSwap = link.Command("getrange").First()
 )
 
 // Set is a value that a Write stores, if Redis knows of nothing newer. Otherwise the write only invalidates.
@@ -57,7 +66,7 @@ func (s *Store) Prepare(ctx context.Context, patience time.Duration, writes []Wr
 		}
 		set.seen = &Query{Ref: Ref{Key: key, Schema: set.Schema, Tokens: s.Place(key, set.Namespaces)}}
 		sets, life = append(sets, set), max(life, set.endsBy(until).Sub(now))
-		ops = append(ops, placeholder(key, until.Sub(now)), link.Op{Verb: getRange, Key: key, Args: headRange})
+		ops = append(ops, placeholder(key, until.Sub(now)), link.Op{Verb: readToSwap, Key: key, Args: headRange})
 		mode := ensure
 		if stamp, known := s.lives.lasting(set.seen.Tokens, set.endsBy(until)); known {
 			mode, lasting[len(sets)-1] = "", stamp

@@ -11,8 +11,9 @@ import (
 )
 
 // Modify replaces a value with what change makes of it, in a cache with no loader, and restarts its TTL. It cannot undo
-// a write that comes between its read and its own: it then calls change again, with what is there now. If change returns
-// an error, nothing is stored and Modify returns that error; so return one for a session that is not found.
+// a write that comes between its read and its own: it then calls change again, with what is there now. A Bump or Clear in
+// between drops the result instead. If change returns an error, nothing is stored and Modify returns that error; so return
+// one for a session that is not found. End a session with Delete: MarkDeleted loses to a Modify that raises the version.
 //
 // Without Redis it fails, and does not call change. After [ErrDeferred] the value is stored, but other instances may not
 // have heard yet. Any other error from Redis says whether the outcome is unknown; nothing is retried. A [Tx] does not hold it.

@@ -16,7 +16,10 @@ import (
 // with Redis never stops the commit, and is logged and retried; only a strict cache returns it, as [ErrDeferred], which
 // means committed but not confirmed. For a bad key, [ErrNoTenant] or [ErrClosed], commit is not called.
 //
-// Inside a [Tx], commit runs at once and the invalidation is held, for [Tx.Prepare] to announce.
+// A commit that deletes the row returns zero, since its last version would let a lagging replica's row back in.
+//
+// Inside a [Tx], commit runs at once and the invalidation is held, for [Tx.Prepare] to announce. That leaves out a cache
+// with no loader, even one that is read with [Cache.GetOrLoad].
 func (c *Cache[K, V]) Update(ctx context.Context, key K, commit func(context.Context) (version int64, err error)) error {
 	return c.invalidator.update(ctx, key, commit)
 }
