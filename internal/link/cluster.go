@@ -149,6 +149,11 @@ func (l *Link) AwaitRouting(ctx context.Context, class Class, patience time.Dura
 // redirectsAtOnce is how many redirected calls of one round trip are under way together.
 const redirectsAtOnce = 16
 
+// unrepeated is a command that the Cluster client may redirect, but not send again after a lost connection.
+type unrepeated struct{ *redis.Cmd }
+
+func (unrepeated) NoRetry() bool { return true }
+
 // followRedirects hands calls for slots that have moved to the Cluster client, which knows how to find them.
 // That client may ignore ctx, so it works on copies, in a goroutine that can be left behind.
 func (l *Link) followRedirects(e *errand, calls []*call) {
@@ -175,8 +180,12 @@ func (l *Link) followRedirects(e *errand, calls []*call) {
 			if last[i] {
 				_ = sending.Wait() // each command holds its own error
 			}
+			var sent redis.Cmder = cmd
+			if moved[i].once {
+				sent = unrepeated{cmd}
+			}
 			sending.Go(func() error {
-				err := guard.Try(guard.GoRedis, func() error { return l.cluster.Process(e, cmd) })
+				err := guard.Try(guard.GoRedis, func() error { return l.cluster.Process(e, sent) })
 				cmd.SetErr(err)
 				if !unreachable(err) {
 					e.heard()
