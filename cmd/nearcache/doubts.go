@@ -12,8 +12,10 @@ import (
 // keys that were meant. Each function here says what else a text looks like, or returns "".
 
 var (
-	border  = regexp.MustCompile(`^[-+=|:\x{2500}-\x{257F} ]{3,}$`)
-	rounded = regexp.MustCompile(`^-?\d([.,]\d+)?[eE]\+\d+$`)
+	border   = regexp.MustCompile(`^[-+=|:\x{2500}-\x{257F} ]{3,}$`)
+	listed   = regexp.MustCompile(`[,;]\S|,$|\t|^\[.*\]$`)
+	inQuotes = regexp.MustCompile(`^(".*"|'.*')$`)
+	rounded  = regexp.MustCompile(`^-?\d([.,]\d+)?[eE]\+\d+$`)
 )
 
 // doubtOfArgument doubts little, since a shell has divided the keys already.
@@ -26,17 +28,22 @@ func doubtOfArgument(arg string) string {
 		return "is the name of a file: to read keys from it, put < before it"
 	case strings.ContainsAny(arg, "\r\n"+byteOrder):
 		return "holds a line's end or a byte order mark: give a file on standard input"
-	case strings.HasSuffix(arg, ","), strings.HasPrefix(arg, "[") && strings.HasSuffix(arg, "]"):
+	case listed.MatchString(arg):
 		return "looks like a list, or a part of one: give each key as an argument of its own"
+	case inQuotes.MatchString(arg):
+		return "is in quotes that no shell has taken off: print keys bare, as jq -r does"
 	}
 	return ""
 }
 
 // doubtOfName is for text that was copied from Redis or from a log.
 func (r reading) doubtOfName(text string) string {
-	_, isName := r.cutPrefix(text)
+	spelled, isName := r.cutPrefix(text)
+	_, misnamed := spelling{Spelled: true}.spell(r.cache, spelled, false)
 	onePart := len(r.cache[0].Key) == 1 && !r.cache[0].Key.Open() // any other key is unescaped anyway
 	switch {
+	case isName && misnamed != nil && strings.HasPrefix(text, r.service):
+		return "begins like the name of a record, but no key follows: there, a colon within a key is written %3A"
 	case isName:
 	case strings.HasPrefix(text, r.service) && strings.Count(text, ":") > 1:
 		return "looks like the name of a record of another cache or tenant"

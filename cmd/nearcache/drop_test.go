@@ -48,11 +48,13 @@ func TestDropRefusesWhatMayBeNoKey(t *testing.T) {
 			`1) "shop:page:a"`: "columns", "- a": "columns", "+------+": "border", "┌──────┐": "border", `["a","b"]`: "JSON", "[": "JSON",
 			`{"slug":"a"}`: "JSON", "'a'": "quoted", `="007"`: "quoted", `"caf\u00e9"`: "escape", "a\u200b": "does not show",
 			"\x1b[32ma": "does not show", "4.00638E+12": "rounded", "a%3Ab": "--spelled", "shop:list:a": "another cache",
+			"shop:page:a:b": "name of a record",
 		} {
 			s.start("home\n"+line+"\n", false, "drop", "page").want(exitUsage, "line 2", cause, "--exact", "nothing was dropped")
 		}
 		for arg, cause := range map[string]string{
 			"a,": "list", `["a"]`: "list", "a\nb": "line's end", "a\r": "line's end", "-": "standard input", "drop.go": "file", "shop:list:a": "another cache",
+			"blue-kettle,red-kettle": "list", "a;b": "list", "a\t4900": "list", `"a"`: "quotes", "'a'": "quotes", "shop:page:a:b": "name of a record",
 		} {
 			s.run("drop", "page", "home", arg).want(exitUsage, cause, "--exact")
 		}
