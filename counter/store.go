@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearcache/nearcache/internal/keys"
+	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/guard"
 	"github.com/nearcache/nearcache/internal/run/lua"
 )
@@ -84,7 +85,7 @@ func (s *store) process(ctx context.Context, cmd redis.Cmder) error {
 	limited, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	select {
-	case err := <-guard.Go(guard.GoRedis, func() error { return s.rdb.Process(limited, cmd) }):
+	case err := <-guard.Go(guard.GoRedis, func() error { return s.persist(limited, cmd) }):
 		return err
 	case <-limited.Done():
 		if ctx.Err() != nil {
@@ -92,6 +93,15 @@ func (s *store) process(ctx context.Context, cmd redis.Cmder) error {
 		}
 		return fmt.Errorf("%w in %v", errSilent, s.timeout)
 	}
+}
+
+// persist leaves a join to its caller, which has a new token for each attempt.
+func (s *store) persist(ctx context.Context, cmd redis.Cmder) error {
+	try := func() error { return s.rdb.Process(ctx, cmd) }
+	if cmd.NoRetry() {
+		return try()
+	}
+	return link.PassStale(ctx, s.rdb, try)
 }
 
 // run returns a reply whose outcome has been taken.

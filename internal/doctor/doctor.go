@@ -128,7 +128,7 @@ func (p Patient) examineOne(ctx context.Context, node *redis.Client, cluster *re
 		e.server = "the primary"
 	}
 
-	err = e.rdb.Time(ctx).Err()
+	err = e.connect(ctx)
 	if judge(err) == forbidden && strings.Contains(err.Error(), "'select'") {
 		e.report(Error, fmt.Sprintf("The ACL forbids SELECT, so no connection reaches database %d. Grant it, then check again.", opts.DB),
 			grant(e.user, "+select"))
@@ -146,6 +146,17 @@ func (p Patient) examineOne(ctx context.Context, node *redis.Client, cluster *re
 		err = fmt.Errorf("%s: %w", e.server, err)
 	}
 	return e.findings, err
+}
+
+// connect leaves a live connection in each of go-redis's two pools, of which one is for pipelines.
+func (e *exam) connect(ctx context.Context) error {
+	if err := link.PassStale(ctx, e.rdb, func() error { return e.rdb.Time(ctx).Err() }); err != nil {
+		return err
+	}
+	return link.PassStale(ctx, e.rdb, func() error {
+		_, err := e.rdb.Pipelined(ctx, func(pipe redis.Pipeliner) error { return pipe.Time(ctx).Err() })
+		return err
+	})
 }
 
 func (e *exam) report(severity Severity, problem string, commands ...string) {

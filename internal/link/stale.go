@@ -1,9 +1,12 @@
 package link
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // Repeat lets an op that is marked Once be sent again after its pooled connection turned out to be dead. The first copy
@@ -24,9 +27,29 @@ func (v *Verb) Repeats(r Repeat) *Verb {
 // metStale reports whether err came from a connection that had been closed while it lay in the pool. go-redis finds
 // that out before it uses a TCP connection, but not a TLS one, and after a lull its pool may hold nothing else.
 func (e *errand) metStale(err error) bool {
-	if e.dialed.Load() || e.received > 0 {
-		return false
+	return !e.dialed.Load() && e.received == 0 && severed(err)
+}
+
+// PassStale is for a command that does not go through a Link, and may run twice. It repeats try until that is past the
+// connections which the server has closed in rdb's pools: go-redis gives up after a few.
+func PassStale(ctx context.Context, rdb redis.UniversalClient, try func() error) error {
+	err := try()
+	if !severed(err) {
+		return err
 	}
+	pools := rdb.PoolStats()
+	left := pools.IdleConns + 1
+	if pools.PipelineStats != nil {
+		left += pools.PipelineStats.IdleConns
+	}
+	for ; left > 0 && severed(err) && ctx.Err() == nil; left-- {
+		err = try()
+	}
+	return err
+}
+
+// severed reports whether err is that of a connection which was open, and which its other end has closed.
+func severed(err error) bool {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return op.Op != "dial" && !op.Timeout()
 	}
