@@ -18,6 +18,8 @@ var (
 	//go:embed heads.lua
 	headsLua    string
 	headsScript = link.Script("heads", headsLua)
+
+	shareCommand = link.Command("set")
 )
 
 // Dependency is a record or a token that some value was built from, and what Redis shows of it.
@@ -159,7 +161,7 @@ func madeAt(id string, clock link.Clock) mono.Time {
 // Share stores a text that several values refer to, until a given time.
 func (s *Store) Share(ctx context.Context, patience time.Duration, key, text string, until mono.Time) error {
 	var reply [1]link.Reply
-	op := link.Op{Verb: setCommand, Key: key, Args: []string{text, "px", millis(mono.Until(until) + spareLife)}}
+	op := link.Op{Verb: shareCommand, Key: key, Args: []string{text, "px", millis(mono.Until(until) + spareLife)}}
 	s.link.Do(ctx, link.Lease, patience, []link.Op{op}, reply[:])
 	return reply[0].Err
 }

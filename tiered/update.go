@@ -18,8 +18,7 @@ import (
 //
 // A commit that deletes the row returns zero, since its last version would let a lagging replica's row back in.
 //
-// Inside a [Tx], commit runs at once and the invalidation is held, for [Tx.Prepare] to announce. That leaves out a cache
-// with no loader, even one that is read with [Cache.GetOrLoad].
+// Inside a [Tx], commit runs at once and the invalidation is held, for [Tx.Prepare] to announce.
 func (c *Cache[K, V]) Update(ctx context.Context, key K, commit func(context.Context) (version int64, err error)) error {
 	return c.invalidator.update(ctx, key, commit)
 }
@@ -32,6 +31,11 @@ func (c *CacheWriter[K]) Update(ctx context.Context, key K, commit func(context.
 func (in *invalidator[K]) update(ctx context.Context, key K, commit func(context.Context) (int64, error)) error {
 	if commit == nil {
 		return in.keys.Errorf("Update was given a nil function")
+	}
+	if in.onlyCopy { // a commit shows that there is an origin, as for a cache that is read with GetOrLoad
+		withOrigin := *in
+		withOrigin.onlyCopy = false
+		in = &withOrigin
 	}
 	tenant, err := in.keys.tenant(ctx)
 	if err != nil {

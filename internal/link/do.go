@@ -12,7 +12,8 @@ import (
 // Do answers ops in out, waiting at most patience. For Read and Lease it ends sooner, with ErrTimeout, once the server
 // has been silent for Options.Timeout.
 //
-// The ops for one server run in order, unless all are plain reads and they are very many or their replies are large.
+// The ops of one verb for one server run in order, unless all are plain reads and they are very many or their replies are
+// large. Only First and Last order one verb against another.
 // Do sends nothing that it shares with a command sent before the call. A caller that gives up leaves its
 // commands running, so a short deadline neither breaks a connection nor counts against a server; those that were still
 // waiting their turn are never sent.

@@ -18,6 +18,7 @@ import (
 	"github.com/nearcache/nearcache/internal/run/logs"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/local"
+	"github.com/nearcache/nearcache/remote"
 )
 
 // Holds is how many FenceTTLs a tombstone lasts in a cache with a filter. A new instance has not heard the writes of
@@ -63,7 +64,7 @@ type Filter struct {
 	expires  mono.Time
 	room     int // how many more keys it can take
 	scanning bool
-	// Every write to the cache since heardSince, or else for at least FenceTTL, is in these two.
+	// Every write to the cache since heardSince, or else for at least FenceTTL and an intent's life, is in these two.
 	recent, older []keys.Mark
 	turnedAt      mono.Time
 	heardSince    mono.Time
@@ -118,7 +119,7 @@ func (f *Filter) Wrote(m keys.Mark) {
 	}
 	if now := mono.Now(); len(f.recent) >= maxRecent {
 		f.recent, f.older, f.turnedAt, f.heardSince = nil, nil, now, now
-	} else if !f.scanning && now.Sub(f.turnedAt) >= f.opts.Fence {
+	} else if !f.scanning && now.Sub(f.turnedAt) >= f.opts.Fence+remote.IntentLife { // an announced row comes later
 		f.recent, f.older, f.turnedAt = nil, f.recent, now
 	}
 	f.recent = append(f.recent, m)
