@@ -23,6 +23,17 @@ type beat struct {
 	at mono.Time
 }
 
+// trace is what is remembered of a position.
+type trace struct {
+	name uint64 // a hash
+	at   uint64
+}
+
+func traceOf(p position) trace {
+	name, at := p.batch()
+	return trace{xxhash.Sum64String(name), at}
+}
+
 // chain decides when to vouch and when to give up. It does no I/O, and is not safe for concurrent use.
 //
 // Its invariant: for every position in heard, each write up to it has been dropped, singly or by a flush.
@@ -31,9 +42,9 @@ type chain struct {
 	maxStaleness time.Duration
 
 	head    position
-	heard   [remembered]uint64 // hashes of ids, by seq
-	jumped  bool               // head came from a heartbeat, so earlier messages may still arrive
-	pending []beat             // read, but not heard yet
+	heard   [remembered]trace // by seq
+	jumped  bool              // head came from a heartbeat, so earlier messages may still arrive
+	pending []beat            // read, but not heard yet
 
 	provenAt     mono.Time // of the last heartbeat that was heard
 	progressAt   mono.Time
@@ -42,11 +53,12 @@ type chain struct {
 }
 
 func (c *chain) has(p position) bool {
-	return c.heard[p.seq%remembered] == xxhash.Sum64String(p.id)
+	heard, wanted := c.heard[p.seq%remembered], traceOf(p)
+	return heard.name == wanted.name && heard.at >= wanted.at
 }
 
 func (c *chain) advance(p position) {
-	c.head, c.heard[p.seq%remembered] = p, xxhash.Sum64String(p.id)
+	c.head, c.heard[p.seq%remembered] = p, traceOf(p)
 }
 
 // restart gives up on what came before p.
@@ -70,7 +82,9 @@ func (c *chain) hear(m message, now mono.Time) {
 	switch {
 	case c.head.id != "" && m.previous == c.head.id:
 		c.advance(m.position)
-	case c.jumped && m.epoch == c.head.epoch && m.seq <= c.head.seq:
+	case c.head.held() && traceOf(m.position).name == traceOf(c.head).name: // it had jumped into this message's batch
+		c.advance(m.position)
+	case c.jumped && m.sameEpoch(c.head) && m.seq <= c.head.seq:
 		return
 	default:
 		c.restart(m.position, "a message was lost", now)
@@ -91,7 +105,7 @@ func (c *chain) read(b beat, now mono.Time) (deaf bool) {
 	case c.has(b.position):
 	case c.flushedAt > b.at:
 		return false // the flush has covered it, and it may be older than head
-	case b.epoch != c.head.epoch:
+	case !b.sameEpoch(c.head):
 		c.restart(b.position, "Redis lost the bus position", now)
 		c.jumped = true
 	case c.stuck(now):
@@ -117,4 +131,9 @@ func (c *chain) stuck(now mono.Time) bool {
 	}
 	since := max(c.pending[0].at, c.progressAt)
 	return now.Sub(since) >= c.maxStaleness || c.justSubscribed() && now.Sub(since) >= gapPatience
+}
+
+// caughtUp reports whether every write up to p, which was read before a given time, has been dropped.
+func (c *chain) caughtUp(p position, readBy mono.Time) bool {
+	return c.has(p) || c.flushedAt > readBy || c.provenAt > readBy
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -39,6 +40,10 @@ type Events struct {
 	Heard func(delay time.Duration)
 	// Fault gets a failed heartbeat or subscription.
 	Fault func(error)
+	// Lease says that the copies of strict caches may be served until then. It follows only a call of HoldLease.
+	Lease func(until mono.Time)
+	// Resigned gets why the lease was given up.
+	Resigned func(error)
 }
 
 // Listener holds the subscription and runs the heartbeat.
@@ -47,42 +52,55 @@ type Listener struct {
 	events Events
 	tasks  *tasks.Group
 	kick   chan struct{} // asks for a heartbeat now
+	holder *holder
 
 	mu          sync.Mutex // guards what follows
 	chain       chain
 	settled     bool // subscribed, or forbidden to
 	unsubscribe context.CancelFunc
-	refusals    uint64 // the link's count, before the subscription was made
+	subscribed  bool
+	route       route // as it was before the subscription was made
 	fault       error
 	unfit       error         // the last heartbeat's, if it found a server that cannot be used
 	beatAt      mono.Time     // when that heartbeat began
-	changed     chan struct{} // if not nil, closed when Sync should look again
+	changed     chan struct{} // if not nil, closed when those who wait should look again
+}
+
+// route changes when a subscription may no longer be on the bus's primary. On Cluster it would still get every message,
+// but publish.lua would not count it.
+type route struct {
+	refusals uint64
+	shard    link.ShardID
+}
+
+func (b *Bus) route() route { return route{b.link.Refusals(), b.link.ShardOf(b.name)} }
+
+func (r route) leftBehind(now route) bool {
+	return r.refusals != now.refusals || r.shard != now.shard && r.shard != 0 && now.shard != 0
 }
 
 // Listen returns at once, and keeps trying while Redis is down.
-func (b *Bus) Listen(maxStaleness time.Duration, events Events) *Listener {
+func (b *Bus) Listen(events Events) *Listener {
 	l := &Listener{bus: b, events: events, tasks: tasks.NewGroup(), kick: make(chan struct{}, 1), unsubscribe: func() {}}
-	l.chain = chain{Events: events, maxStaleness: maxStaleness}
+	l.chain = chain{Events: events, maxStaleness: b.opts.MaxStaleness}
+	l.holder = newHolder(l)
 	l.tasks.Go(l.listen)
 	l.tasks.Go(l.heartbeat)
 	return l
 }
 
-// Close ends the subscription and the heartbeat.
+// Close ends the subscription and the heartbeat, and gives up the lease.
 func (l *Listener) Close() { l.tasks.Stop(subscribePatience) }
 
 // Sync waits until the subscription stands, and everything published before the call has been heard or flushed.
-// It does not wait for a server that is found unfit.
+// It also waits for a try at the lease, if one is wanted. It does not wait for a server that is found unfit.
 func (l *Listener) Sync(ctx context.Context) error {
 	since := mono.Now()
 	l.beatNow()
 	for {
 		l.mu.Lock()
-		if l.changed == nil {
-			l.changed = make(chan struct{})
-		}
-		synced := l.settled && l.chain.provenAt >= max(since, l.chain.subscribedAt)
-		changed, fault, unfit := l.changed, cmp.Or(l.unfit, l.fault), l.unfit != nil && l.beatAt >= since
+		synced := l.settled && l.chain.provenAt >= max(since, l.chain.subscribedAt) && l.holder.tried(since)
+		changed, fault, unfit := l.nextChange(), cmp.Or(l.unfit, l.fault), l.unfit != nil && l.beatAt >= since
 		l.mu.Unlock()
 		if unfit {
 			return fault
@@ -102,6 +120,31 @@ func (l *Listener) Sync(ctx context.Context) error {
 	}
 }
 
+// nextChange needs l.mu.
+func (l *Listener) nextChange() <-chan struct{} {
+	if l.changed == nil {
+		l.changed = make(chan struct{})
+	}
+	return l.changed
+}
+
+// await reports whether holds, which runs under the lock, became true before ctx ended.
+func (l *Listener) await(ctx context.Context, holds func() bool) bool {
+	for {
+		l.mu.Lock()
+		held, changed := holds(), l.nextChange()
+		l.mu.Unlock()
+		if held {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
 func (l *Listener) beatNow() {
 	select {
 	case l.kick <- struct{}{}:
@@ -109,7 +152,7 @@ func (l *Listener) beatNow() {
 	}
 }
 
-// update runs change under the lock, and wakes Sync.
+// update runs change under the lock, and wakes those who wait.
 func (l *Listener) update(change func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -151,9 +194,14 @@ func (l *Listener) heartbeat(ctx context.Context) {
 		l.update(func() {
 			l.unfit = nil
 			// A primary has answered, so if another server has refused meanwhile, the subscription may be on that one.
-			if l.chain.read(beat{p, at}, mono.Now()) || l.refusals != l.bus.link.Refusals() {
+			if l.chain.read(beat{p, at}, mono.Now()) || l.route.leftBehind(l.bus.route()) {
 				l.unsubscribe()
 			}
+		})
+		if p.held() {
+			l.awaitBatch(ctx, p)
+		}
+		l.update(func() {
 			if l.chain.provenAt == at {
 				next, l.fault = at.Add(usual), nil
 			}
@@ -161,16 +209,25 @@ func (l *Listener) heartbeat(ctx context.Context) {
 	}
 }
 
+// awaitBatch waits for a message that is held, and publishes it if its sender does not.
+func (l *Listener) awaitBatch(ctx context.Context, p position) {
+	waiting, cancel := context.WithTimeout(ctx, l.bus.longestHold())
+	defer cancel()
+	if !l.await(waiting, func() bool { return l.chain.has(p) }) && ctx.Err() == nil {
+		l.bus.release(ctx, false)
+	}
+}
+
 func (l *Listener) listen(ctx context.Context) {
 	for retry := firstRetry; ; retry = min(2*retry, lastRetry) {
 		session, unsubscribe := context.WithCancel(ctx)
-		l.update(func() { l.unsubscribe, l.refusals = unsubscribe, l.bus.link.Refusals() })
+		l.update(func() { l.unsubscribe, l.route = unsubscribe, l.bus.route() })
 		subscribed, err := l.session(session)
 		denied := redis.IsPermissionError(err)
-		l.update(func() { l.settled = denied })
+		l.update(func() { l.settled, l.subscribed = denied, false })
 		switch {
 		case denied:
-			l.bus.denied(l.bus.name, err)
+			l.bus.opts.Denied(l.bus.name, err)
 			l.beatNow()
 			retry = deniedRetry
 		case subscribed:
@@ -212,7 +269,10 @@ func (l *Listener) session(ctx context.Context) (subscribed bool, err error) {
 		switch received := received.(type) {
 		case *redis.Subscription:
 			subscribed, waiting = true, ctx
-			l.update(func() { l.settled, l.chain.subscribedAt = true, mono.Now() })
+			l.update(func() {
+				l.settled, l.subscribed, l.chain.subscribedAt = true, true, mono.Now()
+				l.route.shard = cmp.Or(l.route.shard, l.bus.route().shard) // there may have been no slot map
+			})
 			l.beatNow()
 		case *redis.Message:
 			l.hear(received.Payload)
@@ -227,14 +287,20 @@ func (l *Listener) hear(text string) {
 		return
 	}
 	// A sender has dropped its own copies already.
-	foreign := m.sender != l.bus.sender
+	sender, strict := strings.CutPrefix(m.sender, strictSign)
+	foreign := sender != l.bus.sender
 	if foreign {
 		for _, mark := range m.marks {
 			l.events.Drop(mark)
 		}
 	}
 	now := mono.Now()
-	l.update(func() { l.chain.hear(m, now) })
+	l.update(func() {
+		l.chain.hear(m, now)
+		if strict && foreign && l.chain.has(m.position) {
+			l.holder.hear(m.sentAt)
+		}
+	})
 	if clock, known := l.bus.link.Clock(l.bus.name); foreign && known {
 		l.events.Heard(max(now.Sub(clock.Local(m.sentAt)), 0))
 	}

@@ -7,7 +7,11 @@ import (
 	"strings"
 )
 
-const format = "nc1"
+const (
+	format = "nc1"
+	// strictSign asks for acknowledgements: among the marks that publish.lua gets, and before a message's sender.
+	strictSign = "!"
+)
 
 // position is a place in the chain of messages.
 type position struct {
@@ -16,10 +20,27 @@ type position struct {
 	id    string
 }
 
+// batch splits an id. All positions of one held message share a name, and each has a later time than the last.
+func (p position) batch() (name string, at uint64) {
+	name, digits, held := strings.Cut(p.id, "H")
+	if held {
+		at, _ = strconv.ParseUint(strings.TrimSuffix(digits, "n"), 10, 64)
+	}
+	return name, at
+}
+
+// held reports whether p's message had yet to be published.
+func (p position) held() bool { return strings.Contains(p.id, "H") && !strings.HasSuffix(p.id, "n") }
+
+// sameEpoch ignores the flag of registry.lua.
+func (p position) sameEpoch(q position) bool {
+	return strings.TrimSuffix(p.epoch, "S") == strings.TrimSuffix(q.epoch, "S")
+}
+
 type message struct {
 	position
 	previous string // the id of the position before
-	sentAt   int64  // microseconds, in Redis's clock
+	sentAt   int64  // microseconds, in Redis's clock; in a strict message, its stamp
 	sender   string
 	marks    []uint64
 }

@@ -44,7 +44,7 @@ type instance struct {
 type Client struct {
 	instance
 	rdb       redis.UniversalClient // for Check
-	announcer *describe.Announcer
+	announcer announcer
 	listener  *pubsub.Listener
 	filters   watchers[*filter.Filter]
 	flushes   atomic.Uint64
@@ -69,7 +69,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		return nil, err
 	}
 	c.service, c.log = s, s.log
-	c.rdb, c.announcer = rdb, describe.NewAnnouncer(s.census, s.log)
+	c.rdb, c.announcer = rdb, announcer{describe.NewAnnouncer(s.census, s.log), c}
 	sketches, tierBytes := admission.Split(s.opts.LocalBytes)
 	c.sketches, c.tier = sketches, local.New(tierBytes, s.opts.MaxStaleness)
 	c.checker.Store, c.checker.Keys, c.checker.Outbox = s.store, s.keys, s.writes
@@ -77,7 +77,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	c.txs = &transactions{service: s}
 	c.ending = ending{flush: s.writes.Shutdown, stop: c.stop, last: s.link.Close}
 	s.writes.Watch.Start(c.listCaches)
-	c.listener = s.bus.Listen(s.opts.MaxStaleness, pubsub.Events{
+	c.listener = s.bus.Listen(pubsub.Events{
 		Drop: func(mark uint64) {
 			c.drop(keys.Mark(mark))
 			s.writes.Watch.Heard(keys.Mark(mark))
@@ -87,6 +87,10 @@ func New(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		Heard: c.heard,
 		Fault: func(err error) {
 			s.log.Warn("the bus is failing; local copies live only MaxStaleness", slog.Attr{}, err)
+		},
+		Lease: c.tier.Lease,
+		Resigned: func(err error) {
+			s.log.Warn("this instance has no lease, so its strict caches have no local hits", slog.Attr{}, err)
 		},
 	})
 	return c, nil
@@ -123,6 +127,7 @@ func (c *Client) heard(delay time.Duration) {
 }
 
 // WaitConnected waits until Redis answers and the bus vouches, for every write that had returned before the call.
+// With a strict cache it also waits until the instance has its lease, or has failed to get it.
 // It suits tests and warm-up, not a readiness probe: the cache works without Redis.
 func (c *Client) WaitConnected(ctx context.Context) error {
 	err := c.listener.Sync(ctx)

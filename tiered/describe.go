@@ -1,6 +1,8 @@
 package tiered
 
 import (
+	"time"
+
 	"github.com/nearcache/nearcache/internal/describe"
 	"github.com/nearcache/nearcache/internal/keys"
 )
@@ -13,6 +15,21 @@ func (o *CacheOptions[K, V]) description(fingerprint string) describe.Cache {
 		TTL: describe.InMillis(o.TTL), LocalTTL: describe.InMillis(o.LocalTTL), NotFoundTTL: describe.InMillis(o.NotFoundTTL),
 		StaleWhileRevalidate: describe.InMillis(o.StaleWhileRevalidate), StaleIfError: describe.InMillis(o.StaleIfError),
 		FenceTTL: describe.InMillis(o.FenceTTL), ReplicaLag: describe.InMillis(o.ReplicaLag), NoReplica: o.ReplicaLag < 0,
+		Strict: o.Strict, MaxStaleness: describe.InMillis(o.MaxStaleness + time.Millisecond - 1),
+	}
+}
+
+// announcer tells the rest of the service of this instance's caches.
+type announcer struct {
+	*describe.Announcer
+	client *Client
+}
+
+// Add describes a cache, and has the lease cover it if it is strict. It must come before the cache's first read.
+func (a announcer) Add(cache describe.Cache) {
+	a.Announcer.Add(cache)
+	if cache.Strict {
+		a.client.listener.HoldLease(a.client.service.keys.Cache(cache.Name).Mark)
 	}
 }
 

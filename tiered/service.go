@@ -44,10 +44,10 @@ func newService(rdb redis.UniversalClient, opts Options, drop func(keys.Mark)) (
 		return nil, fmt.Errorf("tiered: %w", err)
 	}
 	s.store = remote.New(s.link)
-	s.bus = pubsub.New(s.link, s.keys.Own("bus"), s.logDenied)
 	s.census = describe.NewCensus(s.link, s.keys)
+	s.bus = pubsub.New(s.link, s.keys.Own("bus"), pubsub.Options{MaxStaleness: opts.MaxStaleness, Peers: s.census, Denied: s.logDenied})
 	s.writes = writes.New(writes.Options{
-		Link: s.link, Store: s.store, Bus: s.bus, Log: s.log, Copies: s.census, Drop: drop, Observe: s.hooks.startWrite,
+		Link: s.link, Store: s.store, Bus: s.bus, Log: s.log, Copies: s.census, Peers: s.census, Drop: drop, Observe: s.hooks.startWrite,
 		Repair: repair.Options{Keys: s.keys, MaxStaleness: opts.MaxStaleness},
 	})
 	s.intents = writes.NewIntents(s.writes)

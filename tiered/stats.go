@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
 )
@@ -48,6 +49,14 @@ type ClientStats struct {
 	Restores       uint64 // times that it found a restore, or another loss too deep to repair, and had every cache cleared
 	JournalBytes   int64  // what it holds of its latest writes, to repeat them
 
+	Leased       bool          // this instance holds its lease, without which a strict cache has no local hits
+	StrictWrites uint64        // calls that waited, because they may have covered a value of a strict cache
+	StrictWait   time.Duration // how long they waited, in all
+	LeaseWaits   uint64        // those of them that had to wait out a lease, or as much of it as their deadline allowed
+	// LeaseWaitsFor says for whom: an instance as "host:pid", "doubt" when Redis may have lost a lease, or "not strict" for
+	// instances that do not have the cache as Strict. Once it has 32 keys, further instances count as "others".
+	LeaseWaitsFor map[string]uint64
+
 	Replicas []ReplicaStats // that Options.Replicas knows of
 }
 
@@ -83,6 +92,7 @@ func (c *Client) Stats() ClientStats {
 	stats := c.service.stats()
 	stats.Mode, stats.LocalBytes, stats.Flushes = c.mode.current(), c.tier.Bytes()+c.sketches.Bytes(), c.flushes.Load()
 	stats.Vouching = !c.mode.closed.Load() && c.tier.Vouched(mono.Now())
+	stats.Leased = !c.mode.closed.Load() && c.tier.Leased(mono.Now())
 	stats.Replicas = replicaStats(c.replicas)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -92,7 +102,7 @@ func (c *Client) Stats() ClientStats {
 	return stats
 }
 
-// Stats returns the writer's outbox, its repairs and the health of Redis. What concerns reads stays zero, but for
+// Stats returns the writer's outbox, its repairs, its strict writes and the health of Redis. What concerns reads stays zero, but for
 // Mode, which is ModeBypass once it is closed, as a Client's is.
 func (w *Writer) Stats() ClientStats {
 	stats := w.service.stats()
@@ -106,6 +116,8 @@ func (s *service) stats() ClientStats {
 	stats := ClientStats{Service: s.opts.Service, Outbox: s.writes.Deferred(), Caches: map[string]Stats{}}
 	repairs := s.writes.Watch.Stats()
 	stats.RepairedWrites, stats.Restores, stats.JournalBytes = repairs.Repaired, repairs.Clears, repairs.JournalBytes
+	strict := s.writes.StrictStats()
+	stats.StrictWrites, stats.StrictWait, stats.LeaseWaits, stats.LeaseWaitsFor = strict.Writes, strict.Waited, strict.WaitedOut, strict.WaitedFor
 	breakers := s.link.Breakers()
 	for _, addr := range slices.Sorted(maps.Keys(breakers)) {
 		stats.Shards = append(stats.Shards, ShardStats{addr, breakers[addr]})

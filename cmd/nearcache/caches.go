@@ -61,6 +61,7 @@ func features(d describe.Cache) (words []string) {
 		}
 	}
 	add(d.Fingerprint != "", "fingerprint "+printable(d.Fingerprint))
+	add(d.Strict, "strict")
 	add(d.Versioned, "versions")
 	add(d.Namespaces, "namespaces")
 	add(d.Copies > 0, strconv.Itoa(d.Copies)+" key copies")

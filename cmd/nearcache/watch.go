@@ -149,8 +149,10 @@ func (c watchCmd) Run(s *session) error {
 		default:
 		}
 	}
-	bus := pubsub.New(s.link, s.keys.Own("bus"), func(_ string, cause error) { fault(cause) })
-	listener := bus.Listen(staleness, pubsub.Events{
+	bus := pubsub.New(s.link, s.keys.Own("bus"), pubsub.Options{
+		MaxStaleness: staleness, Peers: describe.NewCensus(s.link, s.keys), Denied: func(_ string, cause error) { fault(cause) },
+	})
+	listener := bus.Listen(pubsub.Events{
 		Drop: func(mark uint64) { hear(heard{mark: keys.Mark(mark)}) },
 		Flush: func(why string) {
 			if why != "" {

@@ -46,6 +46,9 @@ func NewAnnouncer(census *Census, log *logs.Logger) *Announcer {
 
 // Add describes one more cache, in the background.
 func (a *Announcer) Add(c Cache) {
+	if c.Strict {
+		a.census.addStrict(c)
+	}
 	object, _ := json.Marshal(c) // it holds nothing that can fail
 	a.mu.Lock()
 	a.lines = append(append(a.lines, object...), '\n')

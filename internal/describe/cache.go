@@ -32,6 +32,7 @@ type Cache struct {
 	Versioned  bool       `json:"versioned,omitempty"`
 	Namespaces bool       `json:"namespaces,omitempty"`
 	Copies     int        `json:"copies,omitempty"`
+	Strict     bool       `json:"strict,omitempty"`
 	// Fingerprint stands in a record for the Schema of each value that can be loaded again.
 	Fingerprint string `json:"fingerprint,omitempty"`
 
@@ -42,6 +43,8 @@ type Cache struct {
 	StaleIfError         Millis `json:"stale_if_error_ms,omitempty"`
 	FenceTTL             Millis `json:"fence_ttl_ms"`
 	ReplicaLag           Millis `json:"replica_lag_ms,omitempty"`
+	// MaxStaleness is missing only from the first release, whose instances cannot follow a message that is held.
+	MaxStaleness Millis `json:"max_staleness_ms,omitempty"`
 	// NoReplica is a negative ReplicaLag. It changes no write, so a writer need not agree with it.
 	NoReplica bool `json:"no_replica,omitempty"`
 }

@@ -21,9 +21,10 @@ type Census struct {
 	link    *link.Link
 	service keys.Service
 	known   atomic.Pointer[census]
+	peers   atomic.Pointer[peers]
 	restEnd atomic.Int64 // a look has failed, and writes take no other until then
 
-	mu    sync.Mutex // guards what follows, and orders changes of known
+	mu    sync.Mutex // guards what follows, and orders changes of known and peers
 	lines []line
 	asked mono.Time // when lines were asked for
 }
@@ -51,6 +52,7 @@ type count struct {
 func NewCensus(l *link.Link, service keys.Service) *Census {
 	c := &Census{link: l, service: service}
 	c.known.Store(&census{caches: map[string]count{}})
+	c.peers.Store(new(peers))
 	return c
 }
 
@@ -76,6 +78,7 @@ func (c *Census) learn(lines []line, asked mono.Time) {
 		return
 	}
 	c.lines, c.asked = lines, asked
+	c.meet(lines, asked)
 	old := c.known.Load()
 	known := &census{caches: make(map[string]count, len(old.caches)), service: old.service.after(lines, asked), catalog: catalogOf(lines), looked: true}
 	for spelled, n := range old.caches {

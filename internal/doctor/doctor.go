@@ -40,6 +40,7 @@ type Finding struct {
 
 // Patient is a Redis as one service uses it.
 type Patient struct {
+	Strict  bool // the client has a strict cache
 	Redis   redis.UniversalClient
 	Link    *link.Link // over Redis
 	Keys    keys.Service
@@ -137,7 +138,7 @@ func (p Patient) examineOne(ctx context.Context, node *redis.Client, cluster *re
 	if judge(err) != silent {
 		err = nil
 	}
-	for _, step := range []func(context.Context) error{e.tryCommands, e.askLink, e.readSettings, e.timeRoundTrip} {
+	for _, step := range []func(context.Context) error{e.tryCommands, e.askLink, e.tryWait, e.readSettings, e.timeRoundTrip} {
 		if err == nil {
 			err = step(ctx)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/pubsub"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -26,6 +27,10 @@ type call struct {
 	unpublished []uint64 // on Cluster the bus comes last, so that it holds up no tombstone
 	healthy     bool     // Redis has taken a whole chunk
 	dropped     bool
+
+	// For the wait of a strict write.
+	receipt pubsub.Receipt // of the last publish
+	shards  []link.ShardID // of a Cluster, that have confirmed writes
 }
 
 func (c *call) run(writes []remote.Write) error {
@@ -36,6 +41,7 @@ func (c *call) run(writes []remote.Write) error {
 			onlyCopies = append(onlyCopies, set)
 		}
 	}
+	all := writes
 	var overflow, failed []remote.Write
 	for len(writes) > 0 && c.cause == nil {
 		var chunk []remote.Write
@@ -52,6 +58,7 @@ func (c *call) run(writes []remote.Write) error {
 	}
 	c.press(append(overflow, c.postpone(writes)...), failed)
 	c.publish()
+	c.awaitStrict(all)
 	switch {
 	case c.dropped:
 		return fmt.Errorf("%w: %w", ErrDropped, c.cause)
@@ -100,6 +107,9 @@ func (c *call) send(patience patienceFor, bytes int, chunk []remote.Write) attem
 	c.healthy = c.healthy || a.cause == nil
 	if c.path.opts.Link.Sharded() {
 		c.unpublished = append(c.unpublished, a.applied...)
+		c.noteShards(a.confirmed)
+	} else {
+		c.receipt = a.receipt
 	}
 	return a
 }
@@ -172,7 +182,7 @@ func (c *call) publish() {
 	for marks := c.unpublished; len(marks) > 0; {
 		n, err := min(len(marks), chunkMarks), cmp.Or(c.cause, errBusSilent)
 		if c.cause == nil && !p.busSilent.Load() {
-			err = p.publish(c.ctx, c.patience(0)(), marks[:n])
+			c.receipt, err = p.publish(c.ctx, c.patience(0)(), marks[:n])
 		}
 		if err != nil {
 			c.cause = err

@@ -64,7 +64,7 @@ func (p *Path) sendAll(ctx context.Context, patience patienceFor, bytes int, wri
 			continue
 		}
 		next := p.send(ctx, patience(0), chunk)
-		a.cause, a.unconfirmed = next.cause, next.unconfirmed
+		a.cause, a.unconfirmed, a.receipt = next.cause, next.unconfirmed, next.receipt
 		a.applied = slices.Compact(append(a.applied, next.applied...))
 		if next.published != nil {
 			a.published = next.published

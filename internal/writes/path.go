@@ -6,6 +6,7 @@
 //   - A write that has not been confirmed is in the outbox, or a Clear that covers it is. Until then this instance trusts
 //     nothing that Redis holds for its keys. Only a shutdown can drop one.
 //   - A write that has been confirmed is in the journal of package repair, which hands it back if Redis loses it.
+//   - A call that may cover a strict value returns nil only once every lease has been acknowledged or has ended.
 package writes
 
 import (
@@ -16,6 +17,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -52,6 +54,7 @@ type Options struct {
 	Bus    *pubsub.Bus
 	Log    *logs.Logger
 	Copies Copies
+	Peers  Peers
 	// Repair needs no Link, Log or Repeat.
 	Repair repair.Options
 	// Drop applies a write to what this instance holds.
@@ -72,6 +75,12 @@ type Path struct {
 	retrying    *tasks.Group
 	busSilent   atomic.Bool  // the last publish waited in vain, so callers leave theirs to the outbox
 	longestHold atomic.Int64 // of the caches known here
+	repeatedAt  atomic.Int64 // a mono.Time: when Watch last handed writes back
+
+	strict        strictCounts
+	toldOfRefusal sync.Once
+	replicasMu    sync.Mutex // guards replicas
+	replicas      map[link.ShardID]*replication
 }
 
 // New returns a Path, which must be shut down.
@@ -153,6 +162,7 @@ func (p *Path) repeat(lost []remote.Write) {
 			lost[i].Hold = max(lost[i].Hold, time.Duration(p.longestHold.Load()))
 		}
 	}
+	p.repeatedAt.Store(int64(mono.Now()))
 	p.outbox.add(lost, repeatEntries)
 	for _, w := range lost {
 		if w.Doubts == 0 {

@@ -10,6 +10,7 @@ import (
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
+	"github.com/nearcache/nearcache/pubsub"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -127,7 +128,7 @@ func (p *Path) retryPublishes(ctx context.Context) {
 		for p.outbox.hasUnpublished() {
 			marks, sentAfter := p.outbox.unpublished()
 			for chunk := range slices.Chunk(marks, chunkMarks) {
-				if p.publish(ctx, p.opts.Link.Timeout(link.Write), chunk) != nil {
+				if _, err := p.publish(ctx, p.opts.Link.Timeout(link.Write), chunk); err != nil {
 					return
 				}
 				p.outbox.published(chunk, sentAfter)
@@ -137,11 +138,11 @@ func (p *Path) retryPublishes(ctx context.Context) {
 }
 
 // publish notes whether the bus is silent. A failure that came at once, or of a caller's haste, does not show that.
-func (p *Path) publish(ctx context.Context, patience time.Duration, marks []uint64) error {
+func (p *Path) publish(ctx context.Context, patience time.Duration, marks []uint64) (pubsub.Receipt, error) {
 	began := mono.Now()
-	err := p.opts.Bus.Publish(ctx, patience, marks)
+	receipt, err := p.opts.Bus.Publish(ctx, patience, marks)
 	if silent := err != nil && mono.Since(began) > p.opts.Link.Timeout(link.Write)/2; silent != p.busSilent.Load() && (silent || err == nil) {
 		p.busSilent.Store(silent)
 	}
-	return err
+	return receipt, err
 }

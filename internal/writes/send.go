@@ -9,6 +9,7 @@ import (
 
 	"github.com/nearcache/nearcache/internal/link"
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/pubsub"
 	"github.com/nearcache/nearcache/remote"
 )
 
@@ -17,8 +18,9 @@ type attempt struct {
 	cause       error // of the last tombstone that failed
 	confirmed   []remote.Write
 	unconfirmed []remote.Write
-	applied     []uint64 // the marks of those that Redis has, or has in part
-	published   error    // on one server, which runs the publish after the tombstones
+	applied     []uint64       // the marks of those that Redis has, or has in part
+	published   error          // on one server, which runs the publish after the tombstones
+	receipt     pubsub.Receipt // of the last such publish
 }
 
 // send is one attempt at the first two steps of a write, tombstone and drop, and on one server at the third, publish.
@@ -53,7 +55,8 @@ func (p *Path) trip(ctx context.Context, patience time.Duration, writes []remote
 	}
 	errs, replies := p.opts.Store.Write(ctx, patience, writes, also...)
 	if !sharded {
-		a.published = cmp.Or(p.opts.Bus.Confirm(replies[witnesses]), a.published)
+		receipt, err := p.opts.Bus.Confirm(replies[witnesses])
+		a.receipt, a.published = receipt, cmp.Or(err, a.published)
 	}
 
 	journal := make([]remote.Write, 0, len(writes))

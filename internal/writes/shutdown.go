@@ -68,7 +68,8 @@ func (p *Path) leave(ctx context.Context) {
 		cancel() // one wait for a silent Redis is enough
 	}
 	if farewell := p.Watch.Stop(leaving); farewell != nil {
-		_ = p.opts.Bus.Publish(leaving, leavePatience, farewell) // without it, others learn at their next heartbeat
+		_, _ = p.opts.Bus.Publish(leaving, leavePatience, farewell) // without it, others learn at their next heartbeat
 	}
 	p.drain(ctx)
+	p.opts.Bus.Shutdown(leaving)
 }
