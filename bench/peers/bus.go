@@ -25,6 +25,8 @@ func busTrials() []trial {
 		tenfold("Idle instances", "idle/%s", 10, idle),
 		tenfold(table, "bus/1writer/%s", 10, func(r *rig, instances int) error { return bus(r, instances, 1) }),
 		tenfold(table, "bus/64writers/%s", 10, func(r *rig, instances int) error { return bus(r, instances, many) }),
+		fleetsOf("The bus, at 2,000 writes a second from all instances", "bus/paced/%d", pacedBus, 4, 200),
+		fleetsOf("A strict write", "strict/write/%d", strictWrite, 8, 200),
 	)
 }
 
@@ -84,6 +86,67 @@ func bus(r *rig, instances, goroutines int) error {
 			redisCPUPerWrite.of(used.cpuMicros / done.ops),
 			keysPerMessage.of(done.ops / used.publishes),
 			messageBytes.of(used.bytesOut / deliveries),
+		}, err
+	})
+}
+
+func fleetsOf(table, name string, run func(r *rig, instances int) error, sizes ...int) (trials []trial) {
+	for _, size := range sizes {
+		trials = append(trials, trial{table, fmt.Sprintf(name, size), two, func(r *rig) error { return run(r, max(size/r.shrink, 4)) }})
+	}
+	return trials
+}
+
+// pacedBus has every instance write in turn. Redis's CPU includes their heartbeats.
+func pacedBus(r *rig, instances int) error {
+	const gap = time.Second / 2000
+	o := r.origin(2000, sized(200))
+	all, err := r.instances(o, instances)
+	if err != nil {
+		return err
+	}
+	return r.measure(func() ([]sample, error) {
+		before, began, writes := r.usage(), time.Now(), max(int(5*r.round/gap), instances)
+		err := parallel(instances, func(i int) error {
+			write := writers(&all[i].instance, o, i*len(o.keys)/instances, (i+1)*len(o.keys)/instances, 1)[0]
+			for n := i; n < writes; n += instances {
+				time.Sleep(time.Until(began.Add(time.Duration(n) * gap)))
+				if _, err := write(); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		used, seconds := r.usage().since(before), time.Since(began).Seconds()
+		return []sample{
+			deliveryRate.of(used.publishes * float64(instances) / seconds),
+			writeRate.of(float64(writes) / seconds),
+			redisCPUPerWrite.of(used.cpuMicros / float64(writes)),
+		}, err
+	})
+}
+
+// strictWrite times one writer, whose every write all instances acknowledge.
+func strictWrite(r *rig, instances int) error {
+	o := r.origin(1000, sized(200))
+	var writer *near
+	for range instances {
+		var err error
+		if writer, err = r.near(o, tiered.Options{LocalBytes: 1 << 20}, cacheOptions{Strict: true}); err != nil {
+			return err
+		}
+	}
+	crew := writers(&writer.instance, o, 0, len(o.keys), 1)
+	if _, err := crew[0](); err != nil { // a new registry is in doubt for a lease
+		return err
+	}
+	return r.measure(func() ([]sample, error) {
+		before, waits := r.usage(), writer.client.Stats().LeaseWaits
+		done, err := flatOut(2*r.round, crew)
+		return []sample{
+			metric{"time per write", "µs"}.of(1e6 / done.rate()),
+			redisCPUPerWrite.of(r.usage().since(before).cpuMicros / done.ops),
+			metric{Name: "leases waited out"}.of(float64(writer.client.Stats().LeaseWaits - waits)),
 		}, err
 	})
 }
