@@ -9,7 +9,11 @@ local listed = values[3] ~= '' and values[3]
 
 -- thisServer tells one Redis process from another, where INFO is allowed. Asking first keeps a refusal out of the ACL log.
 local function thisServer()
-  local asked, allowed = pcall(function() return redis.acl_check_cmd('INFO', 'server') end)
+  -- In miniredis, an error that pcall catches cuts functions off from the script's variables, so none is provoked.
+  local check, asked, allowed = rawget(redis, 'acl_check_cmd'), false, false
+  if check then
+    asked, allowed = pcall(check, 'INFO', 'server')
+  end
   local about = (not asked or allowed) and redis.pcall('INFO', 'server')
   local runId = type(about) == 'string' and string.match(about, 'run_id:(%w+)')
   return runId and #runId >= 12 and string.sub(runId, 1, 12)
