@@ -43,6 +43,7 @@ func (c *Client) Check(ctx context.Context) ([]Finding, error) {
 	}
 	s := c.service
 	patient := doctor.Patient{Redis: c.rdb, Link: s.link, Keys: s.keys, Timeout: s.opts.RedisTimeout}
+	patient.Strict = s.hasStrictCache()
 	if c.replicas != nil {
 		patient.Replicas = c.replicas.Examine(ctx)
 	}

@@ -74,3 +74,6 @@ func (s *service) tenantBump(tenant string) ([]remote.Write, error) {
 	token := s.keys.TenantToken(tenant)
 	return []remote.Write{s.writes.Bump(token, keys.GroupMark(token))}, nil
 }
+
+// hasStrictCache reports whether this instance knows of one, its own or another's.
+func (s *service) hasStrictCache() bool { return s.bus.MayBeStrict(keys.Everything) }

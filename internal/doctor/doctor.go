@@ -40,7 +40,7 @@ type Finding struct {
 
 // Patient is a Redis as one service uses it.
 type Patient struct {
-	Strict  bool // the client has a strict cache
+	Strict  bool // the service has a strict cache
 	Redis   redis.UniversalClient
 	Link    *link.Link // over Redis
 	Keys    keys.Service

@@ -249,6 +249,9 @@ func TestStrictWritesOnEachKindOfServer(t *testing.T) {
 				f.update(a, 1, price)
 				f.wantAtOnce(1, price)
 			}
+			if name == "least ACL" {
+				wantFinding(t, a.findings(), tiered.SeverityWarning, "+wait")
+			}
 			f.origin.commit(1, 6)
 			check(t, a.cache.Clear(a.ctx))
 			f.wantAtOnce(1, 6)
