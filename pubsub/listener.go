@@ -245,7 +245,7 @@ func (l *Listener) listen(ctx context.Context) {
 
 // session is one subscription, until it breaks. Each starts afresh, so that it finds the current primary.
 func (l *Listener) session(ctx context.Context) (subscribed bool, err error) {
-	opening, cancel := context.WithTimeout(ctx, subscribePatience)
+	opening, cancel := context.WithTimeout(ctx, max(subscribePatience, l.bus.link.DialPatience()))
 	defer cancel()
 	sub, err := l.bus.link.Subscriber(opening, l.bus.name)
 	if err != nil {

@@ -128,4 +128,4 @@ func (in *invalidator[K]) logUnconfirmed(err error) {
 	}
 }
 
-func (in *invalidator[K]) isStrict() bool { return in.strict }
+func (in *invalidator[K]) isStrict() bool { return in.strict || in.service.bus.MayBeStrict(in.keys.Mark) }

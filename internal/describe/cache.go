@@ -1,5 +1,5 @@
 // Package describe keeps a description of each cache in Redis, for writers and people outside the service.
-// docs/formats.md has the format.
+// README.md has the format.
 //
 // Invariants:
 //   - A description stays in force until it expires, whether or not Redis still has it. So every key copy that some

@@ -73,6 +73,9 @@ func (c *call) run(writes []remote.Write) error {
 	return nil
 }
 
+// tokenBytes is what a namespace adds to the round trips of a value.
+const tokenBytes = 128
+
 // cut returns the first chunk of writes, the bytes of its values, and the rest. A value waits for an earlier write to its
 // key or its namespaces, since it is stored on what that leaves.
 func cut(writes []remote.Write) (chunk []remote.Write, bytes int, rest []remote.Write) {
@@ -88,7 +91,7 @@ func cut(writes []remote.Write) (chunk []remote.Write, bytes int, rest []remote.
 		if follows(w.Key) || slices.ContainsFunc(w.Set.Namespaces, follows) {
 			break
 		}
-		bytes += len(w.Set.Bytes)
+		bytes += len(w.Set.Bytes) + tokenBytes*len(w.Set.Namespaces)
 	}
 	return writes[:n], bytes, writes[n:]
 }

@@ -180,6 +180,7 @@ func (p *Path) swap(ctx context.Context, t *Target, w remote.Write) error {
 		p.outbox.announce(a.applied)
 	}
 	c.publish()
+	c.awaitStrict([]remote.Write{w})
 	switch {
 	case undone:
 		return fmt.Errorf("%w: %w", ErrUnconfirmed, errEarlierDeferred)
