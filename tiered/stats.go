@@ -49,6 +49,9 @@ type ClientStats struct {
 	Restores       uint64 // times that it found a restore, or another loss too deep to repair, and had every cache cleared
 	JournalBytes   int64  // what it holds of its latest writes, to repeat them
 
+	OpenIntents    int    // keys and namespaces whose writes have been announced here, and wait for their commits
+	IntentRenewals uint64 // one for each 10 s that an announced commit has lasted
+
 	Leased       bool          // this instance holds its lease, without which a strict cache has no local hits
 	StrictWrites uint64        // calls that waited, because they may have covered a value of a strict cache
 	StrictWait   time.Duration // how long they waited, in all
@@ -118,6 +121,7 @@ func (s *service) stats() ClientStats {
 	stats.RepairedWrites, stats.Restores, stats.JournalBytes = repairs.Repaired, repairs.Clears, repairs.JournalBytes
 	strict := s.writes.StrictStats()
 	stats.StrictWrites, stats.StrictWait, stats.LeaseWaits, stats.LeaseWaitsFor = strict.Writes, strict.Waited, strict.WaitedOut, strict.WaitedFor
+	stats.OpenIntents, stats.IntentRenewals = s.intents.Open(), s.intents.Renewals()
 	breakers := s.link.Breakers()
 	for _, addr := range slices.Sorted(maps.Keys(breakers)) {
 		stats.Shards = append(stats.Shards, ShardStats{addr, breakers[addr]})

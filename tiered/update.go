@@ -128,4 +128,6 @@ func (in *invalidator[K]) logUnconfirmed(err error) {
 	}
 }
 
-func (in *invalidator[K]) isStrict() bool { return in.strict || in.service.bus.MayBeStrict(in.keys.Mark) }
+func (in *invalidator[K]) isStrict() bool {
+	return in.strict || in.service.bus.MayBeStrict(in.keys.Mark)
+}

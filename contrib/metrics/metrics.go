@@ -3,17 +3,28 @@
 package metrics
 
 import (
+	"time"
+
 	"github.com/nearcache/nearcache/tiered"
 )
 
 // Metric is a counter or a gauge. Each module spells its name in its own way.
 type Metric struct {
-	Name   string
-	Help   string
-	Gauge  bool
-	Bytes  bool
-	Labels []string
-	Read   func(*Snapshot, Emit)
+	Name    string
+	Help    string
+	Gauge   bool
+	Bytes   bool
+	Seconds bool // its values are nanoseconds, to be reported as seconds
+	Labels  []string
+	Read    func(*Snapshot, Emit)
+}
+
+// Float is a value of m in its unit.
+func (m Metric) Float(value uint64) float64 {
+	if m.Seconds {
+		return time.Duration(value).Seconds()
+	}
+	return float64(value)
 }
 
 // Emit takes one series, with a value for each of the metric's Labels.
@@ -47,6 +58,8 @@ var All = []Metric{
 	perCache("decode_errors", "Records that could not be decoded.", func(s tiered.Stats) uint64 { return s.DecodeErrors }),
 	perCache("redis_errors", "Round trips and writes that failed, or that a breaker skipped.", func(s tiered.Stats) uint64 { return s.RedisErrors }),
 	perCache("invalidations", "Keys and namespaces written.", func(s tiered.Stats) uint64 { return s.Invalidations }),
+	perCache("dependency_drops", "Values that a write to a dependency had made old.", func(s tiered.Stats) uint64 { return s.DependencyDrops }),
+	perCache("short_dependents", "Loaded values that their dependencies made short-lived.", func(s tiered.Stats) uint64 { return s.ShortDependents }),
 	perCache("audits", "Hits that were loaded again and compared.", func(s tiered.Stats) uint64 { return s.Audits }),
 	perCache("audit_mismatches", "Cached values that differ from the origin's for good.", func(s tiered.Stats) uint64 { return s.AuditMismatches }),
 	{
@@ -100,6 +113,38 @@ var All = []Metric{
 	{
 		Name: "journal", Help: "Heap that the latest writes take, which a failover may need repeated.", Gauge: true, Bytes: true,
 		Read: func(s *Snapshot, emit Emit) { emit(uint64(s.JournalBytes)) },
+	},
+	{
+		Name: "open_intents", Help: "Keys and namespaces whose announced writes wait for their commits.", Gauge: true,
+		Read: func(s *Snapshot, emit Emit) { emit(uint64(s.OpenIntents)) },
+	},
+	{
+		Name: "intent_renewals", Help: "Renewals of announcements, one for each 10 s that a commit has lasted.",
+		Read: func(s *Snapshot, emit Emit) { emit(s.IntentRenewals) },
+	},
+	{
+		Name: "strict_lease_held", Help: "1 while the instance holds the lease that its strict caches need for local hits.", Gauge: true,
+		Read: func(s *Snapshot, emit Emit) { emit(bit(s.Leased)) },
+	},
+	{
+		Name: "strict_writes", Help: "Calls that waited, because they may have covered a strict value.",
+		Read: func(s *Snapshot, emit Emit) { emit(s.StrictWrites) },
+	},
+	{
+		Name: "strict_wait", Help: "Time that those calls waited.", Seconds: true,
+		Read: func(s *Snapshot, emit Emit) { emit(uint64(s.StrictWait)) },
+	},
+	{
+		Name: "strict_lease_waits", Help: "Leases that strict writes had to wait out, by their holder.", Labels: []string{"holder"},
+		Read: func(s *Snapshot, emit Emit) {
+			const doubt = "doubt" // always there, so that a panel of a healthy service shows zero
+			emit(s.LeaseWaitsFor[doubt], doubt)
+			for holder, waits := range s.LeaseWaitsFor {
+				if holder != doubt {
+					emit(waits, Text(holder))
+				}
+			}
+		},
 	},
 	{
 		Name: "deferred_writes", Help: "Calls that returned ErrDeferred.",

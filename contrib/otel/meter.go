@@ -21,12 +21,16 @@ func (o *observer) register(meter metric.Meter) (_ metric.Registration, err erro
 			return nil, err
 		}
 	}
-	instruments, observed := make([]metric.Int64Observable, len(metrics.All)), make([]metric.Observable, len(metrics.All))
+	instruments := make([]metric.Observable, len(metrics.All))
 	for i, m := range metrics.All {
-		if instruments[i], err = observable(meter, m); err != nil {
+		if m.Seconds {
+			instruments[i], err = meter.Float64ObservableCounter(prefix+m.Name, metric.WithDescription(m.Help), metric.WithUnit("s"))
+		} else {
+			instruments[i], err = observable(meter, m)
+		}
+		if err != nil {
 			return nil, err
 		}
-		observed[i] = instruments[i]
 	}
 	return meter.RegisterCallback(func(_ context.Context, out metric.Observer) error {
 		snapshot := o.source.Snapshot()
@@ -36,11 +40,16 @@ func (o *observer) register(meter metric.Meter) (_ metric.Registration, err erro
 				for at, label := range labels {
 					attributes = append(attributes, attribute.String(prefix+m.Labels[at], label))
 				}
-				out.ObserveInt64(instruments[i], int64(value), metric.WithAttributes(attributes...))
+				switch instrument := instruments[i].(type) {
+				case metric.Int64Observable:
+					out.ObserveInt64(instrument, int64(value), metric.WithAttributes(attributes...))
+				case metric.Float64Observable:
+					out.ObserveFloat64(instrument, m.Float(value), metric.WithAttributes(attributes...))
+				}
 			})
 		}
 		return nil
-	}, observed...)
+	}, instruments...)
 }
 
 func histogram(meter metric.Meter, h metrics.Histogram) (metric.Float64Histogram, error) {

@@ -122,6 +122,40 @@ groups:
           summary: "{{ $labels.cache_service }} is still in mode {{ $labels.mode }}"
           description: Call SetMode(ModeNormal) once the incident is over.
 
+      - alert: NearcacheReplicaNotRead
+        expr: max by (cache_service, replica) (nearcache_replica_in_use) == 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.cache_service }} does not read its Redis replica {{ $labels.replica }}"
+          description: The primary takes its reads. The log says whether the replica is down, slow or behind.
+
+      - alert: NearcacheStrictWritesWait
+        expr: sum by (cache_service, holder) (rate(nearcache_strict_lease_waits_total[2m])) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Strict writes of {{ $labels.cache_service }} keep waiting out a lease: {{ $labels.holder }}"
+          description: An instance keeps stalling or does not have the cache as Strict, or Redis keeps losing the leases.
+
+      - alert: NearcacheIntentsOpen
+        expr: sum by (cache_service) (rate(nearcache_intent_renewals_total[2m])) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Announced writes of {{ $labels.cache_service }} stay open"
+          description: A commit hangs, or a Tx was prepared and never ended. Meanwhile its keys are loaded about once a second, or on each read if they are strict.
+
+      - alert: NearcacheShortDependents
+        expr: |
+          sum by (cache_service, cache) (rate(nearcache_short_dependents_total[5m]))
+            / sum by (cache_service, cache) (rate(nearcache_loads_total[5m])) > 0.9
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The dependencies of {{ $labels.cache }} in {{ $labels.cache_service }} make its values short-lived"
+          description: They are right, but are loaded about once a second. The log says if there are too many dependencies, or one cannot be followed.
+
       - alert: NearcacheCounterRefusingAdds
         expr: sum by (cache_service, counter) (rate(nearcache_writebehind_refused_adds_total[2m])) > 0
         for: 2m
@@ -137,6 +171,14 @@ groups:
         annotations:
           summary: "Save keeps failing for the counter {{ $labels.counter }} in {{ $labels.cache_service }}"
           description: Counts wait in Redis, up to MaxKeys. The log has the error.
+
+      - alert: NearcacheCounterSetAside
+        expr: max by (cache_service, counter) (nearcache_writebehind_aside_keys) > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Counts of {{ $labels.counter }} in {{ $labels.cache_service }} have been set aside"
+          description: Save keeps refusing their batches, so they wait in Redis while later adds are saved. The log names the keys.
 
       - alert: NearcacheCounterLostData
         expr: sum by (cache_service, counter) (increase(nearcache_writebehind_losses_total[30m]) + increase(nearcache_writebehind_repeats_total[30m])) > 0

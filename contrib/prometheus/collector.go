@@ -56,6 +56,9 @@ func name(m metrics.Metric) string {
 	if m.Bytes {
 		name += "_bytes"
 	}
+	if m.Seconds {
+		name += "_seconds"
+	}
 	if !m.Gauge {
 		name += "_total"
 	}
@@ -94,7 +97,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 			kind = prometheus.GaugeValue
 		}
 		m.Read(snapshot, func(value uint64, labels ...string) {
-			out <- prometheus.MustNewConstMetric(c.descs[i], kind, float64(value), labels...)
+			out <- prometheus.MustNewConstMetric(c.descs[i], kind, m.Float(value), labels...)
 		})
 	}
 	for _, durations := range c.durations {

@@ -20,8 +20,9 @@ const renewEvery = remote.IntentLife / 3
 
 // Intents announces writes ahead of their commits. It is safe for concurrent use.
 type Intents struct {
-	path *Path
-	open atomic.Int64
+	path     *Path
+	open     atomic.Int64
+	renewals atomic.Uint64
 }
 
 // NewIntents returns an Intents that writes through p.
@@ -29,6 +30,9 @@ func NewIntents(p *Path) *Intents { return &Intents{path: p} }
 
 // Open is how many keys and namespaces have been announced here, and still wait for their commits.
 func (in *Intents) Open() int { return int(in.open.Load()) }
+
+// Renewals is how often an announcement has had to be renewed, because its commit took so long.
+func (in *Intents) Renewals() uint64 { return in.renewals.Load() }
 
 // Announcement is the intents of one commit. They are renewed until it is given to Commit or Abandon, and a Shutdown
 // waits for that.
@@ -99,6 +103,7 @@ func (in *Intents) renew(a *Announcement) {
 	if !open {
 		return
 	}
+	in.renewals.Add(1)
 	if err := in.write(a.ctx, a.cache, a.announcing()); err != nil {
 		in.path.opts.Log.Warn("Redis has not confirmed the renewal of an intent", slog.String("cache", a.cache), err)
 	}

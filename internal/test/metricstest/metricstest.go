@@ -73,6 +73,7 @@ func Run(t *testing.T, attach Attach) {
 		Get(t.Context(), t, Cache(t, client, "bad\xff"), "1", nil)
 		collect().want(t, Series{`loads "bad\xff" shop`: 1, `load_duration "bad\xff" shop`: 1})
 	})
+	t.Run("dependencies, intents and strict writes are counted", func(t *testing.T) { features(t, attach) })
 	t.Run("replicas are counted", func(t *testing.T) { replicas(t, attach) })
 	t.Run("a local hit allocates nothing and calls no hook", func(t *testing.T) { localHit(t, attach) })
 }

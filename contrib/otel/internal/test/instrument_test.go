@@ -64,6 +64,10 @@ func (b *backend) collect() metricstest.Series {
 			switch data := m.Data.(type) {
 			case metricdata.Sum[int64]:
 				points = data.DataPoints
+			case metricdata.Sum[float64]:
+				for _, point := range data.DataPoints {
+					add(point.Attributes, point.Value)
+				}
 			case metricdata.Gauge[int64]:
 				points = data.DataPoints
 			case metricdata.Histogram[float64]:

@@ -14,6 +14,7 @@ import (
 	nearcacheprom "github.com/nearcache/nearcache/contrib/prometheus"
 	"github.com/nearcache/nearcache/internal/test/leaktest"
 	"github.com/nearcache/nearcache/internal/test/metricstest"
+	"github.com/nearcache/nearcache/internal/test/testbed"
 	"github.com/nearcache/nearcache/tiered"
 	"github.com/nearcache/nearcache/tieredtest"
 )
@@ -35,7 +36,7 @@ func gather(t *testing.T, registry *prometheus.Registry) []*dto.MetricFamily {
 	return families
 }
 
-var affixes = regexp.MustCompile(`^nearcache_|_(total|bytes|seconds)$`)
+var affixes = regexp.MustCompile(`^nearcache_|(_(total|bytes|seconds))+$`)
 
 func collect(t *testing.T, registry *prometheus.Registry) metricstest.Series {
 	series := metricstest.Series{}
@@ -71,8 +72,12 @@ func TestServicesShareARegistry(t *testing.T) {
 
 // busy returns a registry in which every metric has a series.
 func busy(t *testing.T) *prometheus.Registry {
-	client := metricstest.Fleet(t).Clients[0]
-	registry, cache := register(client), metricstest.Cache(t, client, "product")
+	client, server := metricstest.Fleet(t).Clients[0], testbed.RunEmbedded(t)
+	replicated := must(tiered.New(testbed.Connect(t, server, testbed.ClientOptions{}),
+		tiered.Options{Service: "replicated", Replicas: testbed.Connect(t, server, testbed.ClientOptions{})}))
+	t.Cleanup(func() { _ = replicated.Close() })
+	testbed.Eventually(t, "the replica to be known", func() bool { return len(replicated.Stats().Replicas) > 0 })
+	registry, cache := register(client, replicated), metricstest.Cache(t, client, "product")
 	metricstest.Get(t.Context(), t, cache, "1", nil)
 	metricstest.WantErr(t, cache.Clear(t.Context()), nil)
 	views, _ := metricstest.Counter(t, "views")

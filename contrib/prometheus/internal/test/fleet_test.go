@@ -27,8 +27,10 @@ var causes = map[string]string{
 	"NearcacheSheddingLoads": "misused", "NearcacheLoadsFailing": "misused", "NearcacheAuditMismatch": "misused",
 	"NearcacheOriginBehind": "misused", "NearcacheDecodeErrors": "misused", "NearcacheModeLeftOn": "misused",
 	"NearcacheCounterRefusingAdds": "misused", "NearcacheCounterNotSaved": "misused",
-	"NearcacheSlowPropagation": "far-away",
-	"NearcacheFlushing":        "wiped", "NearcacheCounterLostData": "wiped", "NearcacheWritesRepaired": "wiped",
+	"NearcacheCounterSetAside": "misused", "NearcacheStrictWritesWait": "misused", "NearcacheIntentsOpen": "misused",
+	"NearcacheShortDependents": "misused",
+	"NearcacheSlowPropagation": "far-away", "NearcacheReplicaNotRead": "far-away",
+	"NearcacheFlushing": "wiped", "NearcacheCounterLostData": "wiped", "NearcacheWritesRepaired": "wiped",
 	"NearcacheRedisRestored": "restored",
 }
 
@@ -71,8 +73,12 @@ func (f *fleet) expose(collector prometheus.Collector) {
 }
 
 func (f *fleet) instance(r testbed.Redis, proxy *testbed.Proxy, service string, maxStaleness time.Duration) *tiered.Client {
-	client := must(tiered.New(testbed.Connect(f.t, r, testbed.ClientOptions{Proxy: proxy}),
-		tiered.Options{Service: service, MaxStaleness: maxStaleness, RedisTimeout: 30 * time.Second, LocalBytes: 1 << 20, Logger: quiet}))
+	return f.instanceWith(r, proxy, tiered.Options{Service: service, MaxStaleness: maxStaleness})
+}
+
+func (f *fleet) instanceWith(r testbed.Redis, proxy *testbed.Proxy, opts tiered.Options) *tiered.Client {
+	opts.RedisTimeout, opts.LocalBytes, opts.Logger = 30*time.Second, 1<<20, quiet
+	client := must(tiered.New(testbed.Connect(f.t, r, testbed.ClientOptions{Proxy: proxy}), opts))
 	f.t.Cleanup(func() { _ = client.Shutdown(f.t.Context()) }) // which has ended, so nothing is retried
 	check(client.WaitConnected(f.t.Context()))
 	f.expose(nearcacheprom.NewCollector(client))
@@ -150,9 +156,23 @@ func (f *fleet) misused(r testbed.Redis) {
 	numbers := must(tiered.NewCache(client, options{Name: "retyped"})) // with no loader, it reads what words has Set
 	words := must(tiered.NewCache(bypassing, tiered.CacheOptions[int, string]{Name: "retyped"}))
 	views := f.counter(r, "misused", metricstest.ErrOrigin)
+	forgiving := newCache(client, options{Name: "forgiving", Load: func(ctx context.Context, n int) (int64, error) {
+		_, _ = failing.Get(ctx, n)
+		return 1, nil
+	}})
+	halfStrict := newCache(client, options{Name: "half-strict", Strict: true})
+	newCache(bypassing, options{Name: "half-strict"})
+	f.repeat(func(ctx context.Context, n int) {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_ = halfStrict.Delete(ctx, n)
+	})
+	f.repeat(func(ctx context.Context, _ int) {
+		_ = failing.Update(ctx, -1, func(ctx context.Context) (int64, error) { <-ctx.Done(); return 0, nil })
+	})
 	f.repeat(func(ctx context.Context, n int) {
 		_, _, _ = lagging.Invalidate(ctx, n, 2), words.Set(ctx, n, "one"), views.Add(n, 1)
-		for _, cache := range []*tiered.Cache[int, int64]{failing, stuck, forgotten, forgotten, lagging, numbers} {
+		for _, cache := range []*tiered.Cache[int, int64]{failing, stuck, forgotten, forgotten, lagging, numbers, forgiving} {
 			_, _ = cache.Get(ctx, n)
 		}
 	})
@@ -161,7 +181,10 @@ func (f *fleet) misused(r testbed.Redis) {
 func (f *fleet) farAway(r testbed.Redis) {
 	proxy := testbed.RunProxy(f.t)
 	writer := newCache(f.instance(r, nil, "far-away", time.Hour), options{Name: "product"})
-	f.instance(r, proxy, "far-away", time.Hour)
+	dead := testbed.RunProxy(f.t)
+	dead.Refuse()
+	replicas := testbed.Connect(f.t, r, testbed.ClientOptions{Proxy: dead})
+	f.instanceWith(r, proxy, tiered.Options{Service: "far-away", MaxStaleness: time.Hour, Replicas: replicas})
 	proxy.Delay(600 * time.Millisecond)
 	f.repeat(func(ctx context.Context, n int) { _ = writer.Delete(ctx, n) })
 }
