@@ -11,7 +11,7 @@ import (
 	"github.com/nearcache/nearcache/tiered"
 )
 
-// update is an announced write. Update does not say what Redis has confirmed, so only an empty outbox shows that.
+// update is an announced write. Only a strict cache says what Redis has confirmed. In the others an empty outbox shows that.
 func (w *worker) update(r *row) {
 	record, gone := &write{name: "Update", kind: versioned, instance: w.home.id}, w.sometimesGone()
 	if gone || !r.table.versioned {
@@ -31,7 +31,7 @@ func (w *worker) update(r *row) {
 		}
 		return version, nil
 	})
-	if w.reclaim(); err == nil && !w.home.outboxEmpty() {
+	if w.reclaim(); err == nil && !r.table.strict && !w.home.outboxEmpty() {
 		err = tiered.ErrDeferred
 	}
 	w.home.returned(record, r.key, err)
@@ -77,7 +77,7 @@ func (r *round) dieAfterCommit(ctx context.Context, rng *rand.Rand, in *instance
 
 // bindsFromCommit reports whether w's announcement forbids a read to miss it, whatever became of its writer.
 func (w *write) bindsFromCommit(a *answer, began mono.Time) bool {
-	return w.announced.get() != never && w.committed.get().Add(max(maxStaleness, a.cache().bound())) < began
+	return w.announced.get() != never && w.committed.get().Add(max(maxStaleness, a.cache().bound(w))) < began
 }
 
 // announcementLost reports whether Redis may have lost w's intent by the time of a read.

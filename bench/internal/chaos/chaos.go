@@ -52,7 +52,7 @@ type Config struct {
 	blunders    blunders      // for tests
 	hook        redis.Hook    // for tests: added to every Redis client
 	onlyFault   string        // for tests: no target suffers another
-	everyFault  bool          // for tests: a round outlasts Duration until the servers have met every fault, a read was stale, and a replica answered
+	everyFault  bool          // for tests: a round outlasts Duration until the servers have met every fault, a read was stale, a message was held, and a replica answered
 	serversRest time.Duration // for tests: between the servers' faults, in place of a second
 	workerRest  time.Duration // for tests: leaves the processor to others
 }

@@ -52,6 +52,7 @@ func TestPromiseHolds(t *testing.T) {
 			wantPromiseKept(t, report)
 			if report.LocalHits == 0 || report.RedisHits == 0 || report.StaleReads == 0 || report.DeferredCalls == 0 || report.Totals.Checked == 0 ||
 				report.PastLocal == 0 || report.PastLocal == report.Reads || report.Failovers == 0 ||
+				report.Strict.LocalHits == 0 || report.Strict.LeaseWaits == 0 || report.HeldMessages == 0 ||
 				report.Sessions.Found == 0 || report.Sessions.Missing == 0 ||
 				report.ReplicaHits == 0 && topology != Single && topology != OneAddress && topology != TLS {
 				t.Errorf("the round tried too little: %+v", report.Findings)

@@ -86,7 +86,7 @@ func newChecker() *checker {
 
 // binds reports whether the promise forbids a read to miss w.
 func (w *write) binds(a *answer, began mono.Time) bool {
-	return w.instance == a.instance && w.returned.get() < began || w.confirmed.get().Add(a.cache().bound()) < began
+	return w.instance == a.instance && w.returned.get() < began || w.confirmed.get().Add(a.cache().bound(w)) < began
 }
 
 // missed returns the writes that bind the read and are newer than its answer, and for how long any newer write had
@@ -185,7 +185,7 @@ func (c *checker) hasSeen(faults []fault) bool {
 func (c *checker) hasSeenStaleness() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.found.StaleReads > 0 && c.found.DeferredCalls > 0
+	return c.found.StaleReads > 0 && c.found.DeferredCalls > 0 && c.found.HeldMessages > 0
 }
 
 // verdict judges the reads that were kept. All else must have stopped.

@@ -13,15 +13,15 @@ import (
 type step func(context.Context, shard) error
 
 // undo notes that a shard may have forgotten what it acknowledged since from: tombstones, tokens, or the bus's position.
-func (s *servers) undo(sh shard, from mono.Time, split bool) {
+// It fills in the rest of l.
+func (s *servers) undo(sh shard, from mono.Time, l loss) {
 	heir := sh.primary
 	if sh.replica != nil {
 		heir = sh.replica
 	}
-	s.round.checker.lost(loss{
-		span: span{from, mono.Now()}, heir: heir.Addr(), split: split, restore: sh.replica == nil,
-		holds: sh.holds, covers: func(r *row) bool { return sh.holds(r) || sh.holdsBus },
-	})
+	l.span, l.heir = span{from, mono.Now()}, heir.Addr()
+	l.holds, l.covers = sh.holds, func(r *row) bool { return sh.holds(r) || sh.holdsBus }
+	s.round.checker.lost(l)
 }
 
 // crashes returns two failovers in which the primary is killed, replaced and brought back. Only what the replica had
@@ -40,7 +40,7 @@ func (s *servers) crashes(promote, settle step) []fault {
 				linger(ctx, rng)
 			}
 			sh.primary.Kill()
-			s.undo(sh, safe, false)
+			s.undo(sh, safe, loss{replicated: !behind})
 			// This comes first, since a sentinel has the server that it promotes save its settings.
 			if err := sh.replica.EndLag(ctx); err != nil {
 				return err
@@ -65,7 +65,7 @@ const behindFailover = "failover to a replica that is behind"
 // split is a failover in which both servers take writes, until settle demotes the old primary.
 func (s *servers) split(promote, settle step) fault {
 	return s.on("failover from a live primary", func(ctx context.Context, rng *rand.Rand, sh shard) error {
-		defer s.undo(sh, mono.Now(), true)
+		defer s.undo(sh, mono.Now(), loss{split: true})
 		if err := sh.replica.CatchUp(ctx, sh.primary); err != nil {
 			return err
 		}
@@ -143,7 +143,7 @@ func (s *servers) startAlone(start func(...string) (*testbed.Server, error)) err
 		}
 		linger(ctx, rng)
 		server.Kill()
-		s.undo(sh, safe, false)
+		s.undo(sh, safe, loss{restore: true})
 		return errors.Join(server.Restart(), server.AwaitServing(ctx))
 	})}
 	return nil

@@ -77,7 +77,7 @@ func (s *sender) lane(addrs []string) lane {
 		return nil
 	}
 	script := func(rng *rand.Rand) func(testbed.Command) bool {
-		names := []string{"mget", "lease", "fill", "write", "token", "publish", "getex"}
+		names := []string{"mget", "lease", "fill", "write", "token", "publish", "getex", "register", "acknowledge", "release"}
 		return testbed.Is(names[rng.IntN(len(names))])
 	}
 	l := lane{instanceName(s.id), time.Second, []fault{
@@ -100,7 +100,10 @@ func (s *sender) lane(addrs []string) lane {
 	return l
 }
 
-const brokenInFlight = "connections broken with bytes on their way"
+const (
+	brokenInFlight = "connections broken with bytes on their way"
+	lateMessages   = "late messages"
+)
 
 // breakInFlight breaks the connections a few times, each as a script is sent. Those scripts reach Redis afterwards.
 func (s *sender) breakInFlight(ctx context.Context, rng *rand.Rand) error {
@@ -128,7 +131,7 @@ func (in *instance) lane(addrs []string) lane {
 	l.faults = slices.Concat(l.faults, in.replicas.faults(), []fault{
 		lasting("cut subscription", func(*rand.Rand) func() { p.CutSubscriptions(); return p.CutSubscriptions }),
 		lasting("deaf subscription", func(*rand.Rand) func() { return p.Deafen() }),
-		lasting("late messages", func(*rand.Rand) func() { return p.HoldMessages().Release }),
+		lasting(lateMessages, func(*rand.Rand) func() { return p.HoldMessages().Release }),
 		lasting("mode switch", in.switchMode),
 	})
 	return l

@@ -25,6 +25,8 @@ var features = []struct {
 	{"depends_on", func(t *table) bool { return t.named }},
 	{"fresh_for_and_retry_after", func(t *table) bool { return t.thirdParty }},
 	{"own_max_staleness", func(t *table) bool { return t.maxStaleness > 0 }},
+	{"strict", func(t *table) bool { return t.strict }},
+	{"strict_dependencies", func(t *table) bool { return t.strict && t.depth() > 0 }},
 }
 
 // countReads takes how many reads of a table were checked.

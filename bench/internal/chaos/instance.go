@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
 	"github.com/nearcache/nearcache/internal/run/tasks"
@@ -141,12 +142,15 @@ type instance struct {
 	sessions []*tiered.Cache[string, value] // by their table
 	carts    *tiered.Cache[string, []int64]
 
+	waiters *semaphore.Weighted // workers in a write that may wait out a lease
+
 	copiesContexts bool        // with LoadContext
 	replicas       *replicaWay // nil if it reads only the primary
 }
 
 func (r *round) newInstance(id int) (_ *instance, err error) {
 	in := &instance{sender: r.newSender(id), blunders: r.blunders, schema: 1 + id%2, copiesContexts: id%3 == 1}
+	in.waiters = semaphore.NewWeighted(int64(r.Workers+2) / 3)
 	opts := options
 	if in.copiesContexts {
 		opts.LoadContext = copyContext
@@ -214,6 +218,7 @@ func (in *instance) addStats(f *Findings) {
 		f.ReplicaHits += stats.ReplicaHits
 		f.Misses += stats.Misses
 	}
+	f.Strict.add(in.strictStats())
 }
 
 func (in *instance) close() {

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"regexp"
@@ -20,6 +21,7 @@ var allMutations = flag.Bool("mutations", false, "take out every rule in turn, a
 // a trailing "-- rule: NAME".
 type mutation struct {
 	script, rule string
+	code         string // finds a line by what it says, in place of a rule
 	instead      string // of that line; $1 is its code
 	hidesRecords bool   // a Set sees no record, so the rules that Go applies to one find nothing
 
@@ -32,6 +34,9 @@ func (m *mutation) edit(cmd redis.Cmder) {
 		return
 	}
 	source, line := text(words[1]), regexp.MustCompile(`(?m)^(.*) -- rule: `+m.rule+`$`)
+	if m.code != "" {
+		line = regexp.MustCompile("(" + regexp.QuoteMeta(m.code) + ")")
+	}
 	if line.MatchString(source) {
 		m.edited.Store(true)
 		// Redis never learns the original, so each EVALSHA of it fails, and the source comes this way again.
@@ -65,7 +70,7 @@ func (m *mutation) run(t *testing.T, cfg Config) *Report {
 	cfg.hook = m
 	report := run(t, cfg)
 	if !m.edited.Load() {
-		t.Fatalf("the %s script has no line marked %q", m.script, "-- rule: "+m.rule)
+		t.Fatalf("the %s script has no line with %q", m.script, cmp.Or(m.code, "-- rule: "+m.rule))
 	}
 	return report
 }
@@ -136,7 +141,7 @@ func TestCatchesAMissingRule(t *testing.T) {
 // So the rounds of TestCatchesAMissingRule pass with every rule in.
 func TestHarmlessEditIsNotCaught(t *testing.T) {
 	t.Parallel()
-	rounds := map[string]Config{"quiet": quiet(), "broken connections": only(brokenInFlight)}
+	rounds := map[string]Config{"quiet": quiet(), "broken connections": only(brokenInFlight), lateMessages: only(lateMessages)}
 	if *allMutations {
 		flood := only(floodedWitnesses)
 		flood.Floods, flood.everyFault = true, true

@@ -73,6 +73,7 @@ func (r *reach) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proces
 		trip := span{from, mono.Now()}
 		switch {
 		case cmds[0].Name() == "client": // a handshake's, which some servers refuse
+		case slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return cmd.Name() == "wait" }): // which is slow when a replica is
 		case thwarted(err) || slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return thwarted(cmd.Err()) }):
 			r.note(&r.failures, trip)
 		case trip.to.Sub(from) > heldUp:

@@ -30,6 +30,7 @@ type Findings struct {
 	WriteCalls     int64 `json:"write_calls"`
 	Announced      int64 `json:"announced_write_calls"` // that Redis is known to have confirmed before their commits
 	DeferredCalls  int64 `json:"deferred_write_calls"`
+	HeldMessages   int64 `json:"held_messages"` // of marks that Redis had held back, heard while the bus was crowded
 
 	// These four are the instances' own counts.
 	LocalHits   uint64 `json:"local_hits"`
@@ -37,6 +38,7 @@ type Findings struct {
 	Misses      uint64 `json:"misses"`
 	ReplicaHits uint64 `json:"replica_hits"` // among RedisHits
 
+	Strict   Strict   `json:"strict"`
 	Sessions Sessions `json:"sessions"`
 	Totals   Totals   `json:"counter_totals"`
 
@@ -101,6 +103,8 @@ func (r *Report) add(round Round) {
 	r.RedisHits += round.RedisHits
 	r.ReplicaHits += round.ReplicaHits
 	r.Misses += round.Misses
+	r.HeldMessages += round.HeldMessages
+	r.Strict.add(round.Strict)
 	r.Sessions.add(round.Sessions)
 	r.Totals.add(round.Totals)
 	for feature, n := range round.Features {
@@ -138,6 +142,8 @@ func (r *Report) Print(out io.Writer) error {
 	fmt.Fprintf(w, "hits from Redis's replicas\t%d\n", r.ReplicaHits)
 	fmt.Fprintf(w, "failovers and restores\t%d\n", r.Failovers)
 	fmt.Fprintf(w, "writes\t%d in %d calls, %d of those deferred; %d announced\n", r.Writes, r.WriteCalls, r.DeferredCalls, r.Announced)
+	fmt.Fprintf(w, "strict caches\t%d local hits, %d write calls, %d of those waited out a lease\n", r.Strict.LocalHits, r.Strict.Writes, r.Strict.LeaseWaits)
+	fmt.Fprintf(w, "messages that the bus held\t%d\n", r.HeldMessages)
 	fmt.Fprintf(w, "violations\t%d\n", r.Violations)
 	fmt.Fprintf(w, "reads failed by Redis\t%d\n", r.FailedByRedis)
 	fmt.Fprintf(w, "reads failed by the origin\t%d\n", r.FailedByOrigin)

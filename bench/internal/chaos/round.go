@@ -86,7 +86,10 @@ func (r *round) start(ctx context.Context, topology Topology) (err error) {
 			return err
 		}
 	}
-	return r.awaitBus(ctx)
+	if err := r.awaitBus(ctx); err != nil {
+		return err
+	}
+	return r.introduceWriter(ctx)
 }
 
 func (r *round) awaitBus(ctx context.Context) error {
@@ -109,7 +112,7 @@ func (r *round) storm(ctx context.Context) error {
 		rng := r.random()
 		group.Go(func() error { return l.run(ctx, injecting, rng, r.checker) })
 	}
-	lanes := []lane{r.servers.lane(), r.origin.lane(), r.visitors(), r.writer.lane(r.servers.Addrs())}
+	lanes := []lane{r.servers.lane(), r.servers.crowds(), r.origin.lane(), r.visitors(), r.writer.lane(r.servers.Addrs())}
 	for _, in := range r.instances {
 		lanes = append(lanes, in.lane(r.servers.Addrs()))
 	}

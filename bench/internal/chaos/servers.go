@@ -95,6 +95,7 @@ func (s *servers) lane() lane {
 		s.on("evicted records", s.evictRecords),
 		s.on("evicted tokens", s.evictTokens),
 		s.on(evictedWitnesses, s.evictWitnesses),
+		s.on(evictedLeases, s.evictLeases),
 		s.on("out of memory", func(ctx context.Context, rng *rand.Rand, sh shard) error {
 			return squeeze(ctx, rng, sh.primary.Admin(), "noeviction", 0.5)
 		}),

@@ -41,7 +41,7 @@ type table struct {
 	admit                           tiered.Admission
 	routing                         routing
 	versioned, grouped, perTenant   bool
-	listed                          bool
+	listed, strict                  bool
 	cold                            bool // only Warm earns a row a local copy, so most reads can go to Redis's replicas
 	copies                          int  // the write-only handle is not told, and must learn it
 	replicaLag                      time.Duration
@@ -81,15 +81,17 @@ func newTables() []*table {
 		{name: "page-hinted", shows: []string{"cold"}, named: true, routing: hinted, cold: true, ttl: 4 * s},
 		{name: "total", shows: []string{"sum", "sum-tenanted"}, versioned: true, grouped: true, ttl: 4 * s},
 		{name: "total-remote", shows: []string{"sum", "page"}, admit: tiered.AdmitNone, copies: 2, ttl: 2 * s, ifError: s},
+
+		{name: "strict", strict: true, versioned: true, grouped: true, ttl: s, whileRevalidating: 2 * s},
+		{name: "strict-tenanted", strict: true, admit: tiered.AdmitAll, grouped: true, perTenant: true, ttl: 4 * s, ifError: s},
+		{name: "strict-sum", strict: true, shows: []string{"strict", "strict-tenanted"}, perTenant: true, versioned: true, ttl: 2 * s, whileRevalidating: s},
+		{name: "strict-page", strict: true, shows: []string{"strict"}, named: true, admit: tiered.AdmitAll, ttl: 4 * s},
 	}
 }
 
-// exact reports whether a write binds every instance as soon as Redis has confirmed it.
-func (t *table) exact() bool { return t.admit == tiered.AdmitNone }
-
-// bound is how long another instance may miss a write.
-func (t *table) bound() time.Duration {
-	if t.exact() {
+// bound is how long another instance may miss w once Redis has confirmed it. A strict write that was deferred has waited for nobody.
+func (t *table) bound(w *write) time.Duration {
+	if t.admit == tiered.AdmitNone || t.strict && !w.deferred() {
 		return 0
 	}
 	return max(maxStaleness, t.maxStaleness)
@@ -188,7 +190,7 @@ func (t *table) options(l loader) tiered.CacheOptions[string, value] {
 		Name: shared.Name, Scope: shared.Scope, FenceTTL: shared.FenceTTL, ReplicaLag: shared.ReplicaLag,
 		Load: l.load, LoadMany: l.loadMany, Schema: l.schema, Admit: t.admit, Copies: t.copies,
 		TTL: t.ttl, NotFoundTTL: t.ttl, StaleWhileRevalidate: t.whileRevalidating, StaleIfError: t.ifError,
-		LoadTimeout: loadTimeout, MaxWait: maxWait, MaxLoads: maxLoads, MaxStaleness: t.maxStaleness,
+		LoadTimeout: loadTimeout, MaxWait: maxWait, MaxLoads: maxLoads, MaxStaleness: t.maxStaleness, Strict: t.strict,
 	}
 	if t.thirdParty {
 		opts.TTL = t.ttl / 4 // which FreshFor both shortens and lengthens

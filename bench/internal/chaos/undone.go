@@ -12,8 +12,10 @@ type loss struct {
 	covers  func(*row) bool
 	holds   func(*row) bool // the rows of that shard; covers has all, if it held the bus
 	restore bool
-	heir    string // the address of the new primary
-	split   bool   // the old primary did not know until to that it had been replaced
+	// The heir was a connected replica to the end, so it has every write that waited for one.
+	replicated bool
+	heir       string // the address of the new primary
+	split      bool   // the old primary did not know until to that it had been replaced
 
 	due map[int]mono.Time // by writer
 }
@@ -39,6 +41,7 @@ func (c *checker) lost(l loss) {
 // next loss can undo.
 func (c *checker) excuseLoss(a *answer, began mono.Time, w *write) Limit {
 	r, settled := a.row, w.confirmed.get()
+	waited := a.cache().strict && !w.deferred()
 	for _, l := range c.losses {
 		if l.from > settled || l.from >= began {
 			break
@@ -46,6 +49,10 @@ func (c *checker) excuseLoss(a *answer, began mono.Time, w *write) Limit {
 		if l.to < w.sent.get() || !l.covers(r) && r.table.copies == 0 { // key copies are on any shard
 			continue
 		}
+		if waited && !l.mayUndoStrict(r, w) {
+			continue
+		}
+		waited = false // a repair waits for nothing
 		due := c.repairDue(l, w.instance)
 		died := c.reaches[w.instance].ended.get() < due
 		if !died {
