@@ -113,7 +113,11 @@ func (ld *loader[K, V]) runGuarded(ctx context.Context, permit *loads.Permit, q 
 	case q.tie.Err() != nil:
 		return nil, err
 	}
-	return nil, ld.keys.Errorf("load abandoned after LoadTimeout (%v): %w", ld.opts.LoadTimeout, err)
+	return nil, ld.timedOut(err)
+}
+
+func (ld *loader[K, V]) timedOut(err error) error {
+	return ld.keys.Errorf("load abandoned after LoadTimeout (%v): %w", ld.opts.LoadTimeout, err)
 }
 
 func namesOf[K comparable](targets []*target[K]) []string {

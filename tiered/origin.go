@@ -206,7 +206,11 @@ func (o *origin[K, V]) loadAlone(q *request[K, V], batch []*read[K, V]) {
 		defer cancel()
 		ctx, end := o.limiter.Uncapped(ctx, namesOf(targets), true)
 		defer end()
-		return o.loader.call(ctx, q, targets)
+		results, err := o.loader.call(ctx, q, targets)
+		if err != nil && ctx.Err() != nil && q.ctx.Err() == nil {
+			err = o.loader.timedOut(err)
+		}
+		return results, err
 	})
 	for i, r := range batch {
 		r.result = &results[i]
