@@ -40,12 +40,14 @@ type Config struct {
 
 	Duration       time.Duration // of each round
 	Instances      int
-	Workers        int // on each instance
-	Keys           int // of each table and tenant
-	Polls          int // how often a worker reads a row again while the local tier answers
-	Scan           int // rows in a batch read that follows each action
-	Rescans        int // how often that read is repeated under AdmitNone
-	FailoverWeight int // how many times as often as another fault each failover or restore is dealt
+	Workers        int           // on each instance
+	Keys           int           // of each table and tenant
+	Polls          int           // how often a worker reads a row again while the local tier answers
+	Rest           time.Duration // of a worker, after each action
+	Scanners       int           // on each instance, if Scan is set
+	Scan           int           // rows in a scanner's batch read
+	Rescans        int           // how often that read is repeated where Redis answers it
+	FailoverWeight int           // how many times as often as another fault each failover or restore is dealt
 	Counters       bool
 	Floods         bool
 
@@ -54,7 +56,6 @@ type Config struct {
 	onlyFault   string        // for tests: no target suffers another
 	everyFault  bool          // for tests: a round outlasts Duration until the servers have met every fault, a read was stale, a message was held, and a replica answered
 	serversRest time.Duration // for tests: between the servers' faults, in place of a second
-	workerRest  time.Duration // for tests: leaves the processor to others
 }
 
 // blunders are misuses of nearcache that switch a feature off, and that the checker must catch.
@@ -79,6 +80,10 @@ func (c *Config) check() error {
 		return errors.New("-keys must be from 1 to 100000")
 	case c.Polls < 0 || c.Polls > 100_000:
 		return errors.New("-polls must be from 0 to 100000")
+	case c.Rest < 0 || c.Rest > time.Second:
+		return errors.New("-rest must be from 0 to 1s")
+	case c.Scanners < 0 || c.Scanners > 1024:
+		return errors.New("-scanners must be from 0 to 1024")
 	case c.Scan < 0 || c.Scan > c.Keys:
 		return errors.New("-scan must be from 0 to -keys")
 	case c.Rescans < 0 || c.Rescans > 10_000:
@@ -107,12 +112,13 @@ func Run(ctx context.Context, cfg Config, progress func(string)) (*Report, error
 	for i := 0; i < cmp.Or(cfg.Seeds, len(turns)) || !cfg.reachedBy(report); i++ {
 		seed, topology := cfg.Seed+uint64(i), turns[i%len(turns)]
 		progress(fmt.Sprintf("seed %d on %s: running for %v", seed, topology, cfg.Duration))
+		began := time.Now()
 		round, err := play(ctx, cfg, topology, seed)
 		if err != nil {
 			return report, fmt.Errorf("seed %d on %s: %w", seed, topology, err)
 		}
 		report.add(round)
-		progress(round.String())
+		progress(fmt.Sprintf("%v, and %.0f s more to start, recover and judge", round, time.Since(began).Seconds()-round.Seconds))
 	}
 	return report, nil
 }

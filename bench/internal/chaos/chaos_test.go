@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 }
 
 func short(topology Topology) Config {
-	return Config{Topology: topology, Seed: 1, Duration: 2 * time.Second, Instances: 3, Workers: 4, Keys: 16, Polls: 5, FailoverWeight: 1, workerRest: 2 * time.Millisecond}
+	return Config{Topology: topology, Seed: 1, Duration: 2 * time.Second, Instances: 3, Workers: 4, Keys: 16, Polls: 5, FailoverWeight: 1, Rest: 2 * time.Millisecond}
 }
 
 func run(t *testing.T, cfg Config) *Report {
@@ -70,6 +70,8 @@ func TestBadConfigNamesItsFlag(t *testing.T) {
 		"-workers":         func(c *Config) { c.Workers = 0 },
 		"-keys":            func(c *Config) { c.Keys = 0 },
 		"-scan":            func(c *Config) { c.Scan = c.Keys + 1 },
+		"-scanners":        func(c *Config) { c.Scanners = -1 },
+		"-rest":            func(c *Config) { c.Rest = -1 },
 		"-failovers":       func(c *Config) { c.Failovers = -1 },
 		"-failover-weight": func(c *Config) { c.FailoverWeight = 0 },
 		"-polls":           func(c *Config) { c.Polls = -1 },

@@ -145,5 +145,7 @@ func (s *servers) flood(ctx context.Context, rng *rand.Rand, sh shard) error {
 	}
 	err = deleting.Wait()
 	ebb()
-	return errors.Join(err, evicting.Wait(), writer.Shutdown(ctx))
+	draining, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return errors.Join(err, evicting.Wait(), writer.Shutdown(draining))
 }

@@ -28,9 +28,10 @@ type lane struct {
 	faults []fault
 }
 
-// keepOnly takes out the faults of other names, unless name is empty.
-func (l *lane) keepOnly(name string) {
+// only takes out the faults of other names, unless name is empty.
+func (l lane) only(name string) lane {
 	l.faults = slices.DeleteFunc(l.faults, func(f fault) bool { return name != "" && f.name != name })
+	return l
 }
 
 // run deals the faults like cards, so that a short round meets as many kinds as it can.

@@ -142,6 +142,9 @@ func TestCatchesAMissingRule(t *testing.T) {
 func TestHarmlessEditIsNotCaught(t *testing.T) {
 	t.Parallel()
 	rounds := map[string]Config{"quiet": quiet(), "broken connections": only(brokenInFlight), lateMessages: only(lateMessages)}
+	scanned := quiet()
+	scanned.Scanners, scanned.Scan, scanned.Rescans = 1, scanned.Keys, 3
+	rounds["scanners"] = scanned
 	if *allMutations {
 		flood := only(floodedWitnesses)
 		flood.Floods, flood.everyFault = true, true

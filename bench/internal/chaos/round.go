@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -108,51 +109,67 @@ func (r *round) storm(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	injecting, stop := context.WithCancel(ctx)
 	defer stop()
-	run := func(l lane) {
-		rng := r.random()
-		group.Go(func() error { return l.run(ctx, injecting, rng, r.checker) })
+	harmingServers, spareServers := context.WithCancel(injecting)
+	defer spareServers()
+	run := func(until context.Context, l lane) {
+		if len(l.faults) > 0 {
+			rng := r.random()
+			group.Go(func() error { return l.run(ctx, until, rng, r.checker) })
+		}
 	}
-	lanes := []lane{r.servers.lane(), r.servers.crowds(), r.origin.lane(), r.visitors(), r.writer.lane(r.servers.Addrs())}
+	ofServers := r.servers.lane().only(r.onlyFault)
+	run(harmingServers, ofServers)
+	lanes := []lane{r.servers.crowds(), r.origin.lane(), r.visitors(), r.writer.lane(r.servers.Addrs())}
 	for _, in := range r.instances {
 		lanes = append(lanes, in.lane(r.servers.Addrs()))
 	}
-	for i := range lanes {
-		lanes[i].keepOnly(r.onlyFault)
-		if len(lanes[i].faults) > 0 {
-			run(lanes[i])
-		}
+	for _, l := range lanes {
+		run(injecting, l.only(r.onlyFault))
 	}
-	working := tasks.NewGroup()
-	finished := make(chan struct{}, r.Instances*(r.Workers+sessionWorkers))
-	for _, in := range r.instances {
-		for i := range r.Workers {
-			w := r.newWorker(in, r.random(), i%4 == 0)
-			working.Go(func(ctx context.Context) { w.run(ctx); finished <- struct{}{} })
-		}
-		for range sessionWorkers {
-			w := r.newSessionWorker(in, r.random())
-			working.Go(func(ctx context.Context) { w.run(ctx); finished <- struct{}{} })
-		}
-		working.Go(in.watchOutbox)
-	}
+	stopWork := r.startWork()
 	if r.Counters {
-		run(r.counters.lane())
+		run(injecting, r.counters.lane())
 		r.counters.start()
 	}
 
 	tasks.Sleep(ctx, r.Duration)
-	for r.everyFault && !r.checker.hasSeen(lanes[0].faults) && tasks.Sleep(ctx, 100*time.Millisecond) {
+	for r.everyFault && !r.checker.hasSeen(ofServers.faults) && tasks.Sleep(ctx, 100*time.Millisecond) {
 	}
+	spareServers() // what is still to be seen needs a Redis that works
 	for from := mono.Now(); r.everyFault && r.onlyFault == "" && !r.checker.hasSeenStaleness() && mono.Since(from) < patience &&
 		tasks.Sleep(ctx, 100*time.Millisecond); {
 	}
 	stop()
-	err := group.Wait()
-	working.Stop(patience)
-	if stuck := cap(finished) - len(finished); stuck > 0 {
-		err = errors.Join(err, fmt.Errorf("%d calls had not returned %v after the last fault", stuck, patience))
+	return errors.Join(group.Wait(), stopWork())
+}
+
+// startWork starts the workers and scanners of every instance.
+func (r *round) startWork() (stop func() error) {
+	working := tasks.NewGroup()
+	var unfinished atomic.Int64
+	start := func(run func(context.Context)) {
+		unfinished.Add(1)
+		working.Go(func(ctx context.Context) { run(ctx); unfinished.Add(-1) })
 	}
-	return err
+	for _, in := range r.instances {
+		for i := range r.Workers {
+			start(r.newWorker(in, r.random(), i%4 == 0).run)
+		}
+		for range sessionWorkers {
+			start(r.newSessionWorker(in, r.random()).run)
+		}
+		for i := 0; i < r.Scanners && r.Scan > 0; i++ {
+			start(r.newWorker(in, r.random(), false).runScanner)
+		}
+		working.Go(in.watchOutbox)
+	}
+	return func() error {
+		working.Stop(patience)
+		if stuck := unfinished.Load(); stuck > 0 {
+			return fmt.Errorf("%d calls had not returned %v after the last fault", stuck, patience)
+		}
+		return nil
+	}
 }
 
 // calm checks that everything recovers: outboxes empty, the bus vouches, and every row reads fresh everywhere.

@@ -48,7 +48,7 @@ func (w *sessionWorker) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		all := w.sessions.all[w.rng.IntN(len(w.sessions.all))]
 		sessionDeck[w.rng.IntN(len(sessionDeck))](w, pick(w.rng, all, 2))
-		time.Sleep(sessionRest)
+		time.Sleep(max(sessionRest, w.Rest))
 	}
 }
 

@@ -97,6 +97,9 @@ func (t *table) bound(w *write) time.Duration {
 	return max(maxStaleness, t.maxStaleness)
 }
 
+// keepsCopies reports whether reads earn a row a local copy.
+func (t *table) keepsCopies() bool { return t.admit != tiered.AdmitNone && !t.cold }
+
 // depth is how many loaders stand between a value and the furthest row that it shows.
 func (t *table) depth() (depth int) {
 	for _, source := range t.sources {

@@ -70,25 +70,22 @@ func (w *worker) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		deck[w.rng.IntN(len(deck))](w, w.target(3))
 		for range polledRows {
-			w.poll(w.target(8))
+			w.poll(w.target(8), w.Polls)
 		}
-		if w.Scan > 0 {
-			w.scan(w.pickRows())
-		}
-		time.Sleep(w.workerRest)
+		time.Sleep(w.Rest)
 	}
 }
 
 // poll reads a row over and over, for as long as the local tier answers.
-func (w *worker) poll(r *row) {
+func (w *worker) poll(r *row, times int) {
 	w.get(r)
 	if r.table.cold && w.home.replicas != nil {
 		w.pollReplicas(r)
 	}
-	if r.table.admit == tiered.AdmitNone || r.table.cold {
+	if !r.table.keepsCopies() {
 		return
 	}
-	for c, left := w.call(r), w.Polls; left > 0 && c == w.call(r); left-- {
+	for c, left := w.call(r), times; left > 0 && c == w.call(r); left-- {
 		w.get(r)
 	}
 }
@@ -97,15 +94,6 @@ func (w *worker) poll(r *row) {
 func (w *worker) pollReplicas(r *row) {
 	rows := w.around(r)
 	for range redisPolls {
-		w.readEntries(rows)
-	}
-}
-
-// scan reads neighbouring rows in one call. Under AdmitNone it polls them, since the first read fills Redis.
-func (w *worker) scan(rows []*row) {
-	rows = rows[w.rng.IntN(len(rows)-w.Scan+1):][:w.Scan]
-	w.readEntries(rows)
-	for i := 0; i < w.Rescans && rows[0].table.admit == tiered.AdmitNone; i++ {
 		w.readEntries(rows)
 	}
 }
