@@ -1,7 +1,6 @@
 package writes
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -178,11 +177,15 @@ func (p *Path) replicate(r *replication) error {
 	_ = pipe.Process(ctx, wait) // only queues
 	info = pipe.Info(ctx, "replication")
 	_, err = pipe.Exec(ctx)
-	if err != nil {
-		return cmp.Or(touch.Err(), p.unlessRefused(r, err))
+	if touch.Err() != nil { // such as READONLY or MOVED, which says nothing of whether WAIT is allowed
+		return touch.Err()
 	}
-	// One that has disconnected meanwhile is not waited for.
-	if wanted = min(wanted, r.read(info.Val())); wait.Val() < int64(wanted) {
+	if err != nil {
+		return p.unlessRefused(r, err)
+	}
+	r.read(info.Val())
+	// A replica that has disconnected meanwhile still counts, since that is how its promotion looks from here.
+	if wait.Val() < int64(wanted) {
 		return fmt.Errorf("%w: %d of %d have", errUnreplicated, wait.Val(), wanted)
 	}
 	return nil
