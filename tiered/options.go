@@ -124,7 +124,8 @@ type CacheOptions[K comparable, V any] struct {
 	StaleIfError time.Duration
 
 	// Strict says that once a write has returned nil, no instance serves the old value. Hits stay local, and writes wait until
-	// every instance has acknowledged them. A strict value's dependencies must be strict too, or it is not cached.
+	// every instance has acknowledged them: up to a second for one that is silent, or in a service's first second. At its
+	// deadline a write returns ErrDeferred. A strict value's dependencies must be strict too, or it is not cached.
 	Strict bool
 	// MaxStaleness is a longer bound than the client's, for a cache that would rather be old than absent: its local copies go on
 	// being served for this long without Redis. They also live at least this long from a key's first read, within their TTL,

@@ -23,7 +23,8 @@ func (c *Cache[K, V]) Update(ctx context.Context, key K, commit func(context.Con
 	return c.invalidator.update(ctx, key, commit)
 }
 
-// Update is like [Cache.Update]. After [ErrMismatch] the commit has been made.
+// Update is like [Cache.Update]. After [ErrMismatch] the commit has been made. A writer that has never reached Redis cannot tell
+// whether the cache is strict, and so returns [ErrDeferred].
 func (c *CacheWriter[K]) Update(ctx context.Context, key K, commit func(context.Context) (version int64, err error)) error {
 	return c.invalidator.update(ctx, key, commit)
 }
@@ -128,6 +129,7 @@ func (in *invalidator[K]) logUnconfirmed(err error) {
 	}
 }
 
+// isStrict is also true for a CacheWriter that has never been able to find out.
 func (in *invalidator[K]) isStrict() bool {
-	return in.strict || in.service.bus.MayBeStrict(in.keys.Mark)
+	return in.strict || in.service.bus.MayBeStrict(in.keys.Mark) || in.claim != nil && !in.service.census.WasNotStrict(in.keys.Name)
 }

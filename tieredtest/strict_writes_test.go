@@ -56,3 +56,18 @@ func TestWritersUpdateOfAStrictCacheSaysWhenItIsNotConfirmed(t *testing.T) {
 		}
 	})
 }
+
+func TestWriterThatHasNeverReachedRedisDoesNotConfirmAnUpdate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fleet, _ := strictPair(t)
+		fleet.RedisDown()
+		defer fleet.RedisUp()
+		grants, err := tiered.NewCacheWriter(fleet.Writer(), tiered.CacheWriterOptions[int]{Name: "grant"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := grants.Update(t.Context(), 1, func(context.Context) (int64, error) { return 0, nil }); !errors.Is(err, tiered.ErrDeferred) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/keys"
@@ -100,12 +101,23 @@ func (c *Census) Lax(mark keys.Mark, assumed time.Duration, now mono.Time) (long
 	return longest
 }
 
-// Refresh is Look, unless the descriptions have been read within the last second.
-func (c *Census) Refresh(ctx context.Context, patience time.Duration) {
-	c.mu.Lock()
-	asked := c.asked
-	c.mu.Unlock()
-	if !asked.Within(recently, mono.Now()) {
+// Refresh is Look, unless the descriptions have been read within the last second. It reports false if they are older still.
+func (c *Census) Refresh(ctx context.Context, patience time.Duration) bool {
+	began := mono.Now()
+	recent := func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.asked.Within(recently, began)
+	}
+	if !recent() {
 		c.Look(ctx, patience)
 	}
+	return recent()
+}
+
+// WasNotStrict reports whether the descriptions have been read, and the last of them did not have a cache as strict.
+func (c *Census) WasNotStrict(name string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.asked != 0 && !slices.ContainsFunc(c.lines, func(l line) bool { return l.Strict && asStored(l.Name) == asStored(name) })
 }

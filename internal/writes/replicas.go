@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -30,6 +31,9 @@ var (
 	errUnreplicated = errors.New("the replicas of Redis have not confirmed the write")
 	errFailedOver   = errors.New("the primary of Redis has changed, and may have lost the write")
 )
+
+// refusal tells what an ACL, a proxy or a lesser server says of a command from an error that will pass.
+var refusal = regexp.MustCompile(`(?i)^NOPERM|unknown|support|not allowed|disabled|restricted`)
 
 // replication waits for the replicas of one shard. WAIT blocks a connection, so callers share one at a time.
 type replication struct {
@@ -168,6 +172,9 @@ func (p *Path) replicate(r *replication) error {
 	info := pipe.Info(ctx, "replication")
 	_, err = pipe.Exec(ctx)
 	wanted := r.read(info.Val())
+	if strings.Contains(info.Val(), "role:slave") {
+		return errFailedOver
+	}
 	if err != nil || wanted == 0 {
 		return p.unlessRefused(r, err)
 	}
@@ -203,7 +210,7 @@ func (r *replication) read(info string) (replicas int) {
 // unlessRefused takes a server that lacks or forbids a command for one where writes do not wait.
 func (p *Path) unlessRefused(r *replication, err error) error {
 	_, answered := errors.AsType[redis.Error](err)
-	if !answered || redis.HasErrorPrefix(err, "BUSY") || redis.HasErrorPrefix(err, "UNBLOCKED") || redis.IsLoadingError(err) {
+	if !answered || !refusal.MatchString(err.Error()) {
 		return err
 	}
 	r.refusedAt = mono.Now()

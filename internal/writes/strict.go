@@ -32,7 +32,7 @@ var errLax = errors.New("instances that do not have the cache as Strict may stil
 
 // Peers knows the instances that do not have a strict cache as strict. It is a describe.Census.
 type Peers interface {
-	Refresh(ctx context.Context, patience time.Duration)
+	Refresh(ctx context.Context, patience time.Duration) bool
 	Lax(mark keys.Mark, assumed time.Duration, now mono.Time) time.Duration
 }
 
@@ -70,7 +70,7 @@ func (c *call) outwait(writes []remote.Write, published mono.Time) (waitedFor []
 			return nil, err
 		}
 	}
-	p.opts.Peers.Refresh(c.ctx, patience())
+	peersKnown := p.opts.Peers.Refresh(c.ctx, patience())
 	unreplicated := c.awaitReplicas(ctx, min(deadline, mono.Now().Add(timeout)))
 
 	wait, err := p.opts.Bus.Await(ctx, &c.receipt, deadline)
@@ -83,6 +83,9 @@ func (c *call) outwait(writes []remote.Write, published mono.Time) (waitedFor []
 	}
 
 	laxUntil, now := published, mono.Now()
+	if !peersKnown {
+		laxUntil = published.Add(staleness)
+	}
 	for i := range writes {
 		laxUntil = max(laxUntil, published.Add(p.opts.Peers.Lax(writes[i].Mark, staleness, now)))
 	}

@@ -123,7 +123,7 @@ func TestEachLibrarysTransactionIsKeptOutOfTheCache(t *testing.T) {
 
 			outside := context.WithValue(t.Context(), handleKey{}, c.plain)
 			want(outside, 1, tiered.SourceOrigin)
-			want(outside, 1, tiered.SourceRedis) // a pool is no transaction
+			want(outside, 1, tiered.SourceLocal) // a pool is no transaction
 		})
 	}
 }
