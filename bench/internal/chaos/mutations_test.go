@@ -89,10 +89,13 @@ func (m *mutation) search(t *testing.T, cfg Config) string {
 	return ""
 }
 
-// quiet is a round with no fault, which needs no server.
+// quiet is a round with no fault, which needs no server under -short. Under the race detector miniredis is too slow for it.
 func quiet() Config {
-	cfg := short(embedded)
-	cfg.Duration, cfg.Instances, cfg.Workers, cfg.onlyFault = 3*maxStaleness, 2, 2, "none"
+	cfg := short(Single)
+	if testing.Short() {
+		cfg.Topology, cfg.Duration = embedded, 3*maxStaleness
+	}
+	cfg.Instances, cfg.Workers, cfg.onlyFault = 2, 2, "none"
 	return cfg
 }
 

@@ -35,6 +35,9 @@ type round struct {
 func play(ctx context.Context, cfg Config, topology Topology, seed uint64) (Round, error) {
 	r := &round{Config: cfg, seed: seed, origin: newOrigin(cfg.Keys), checker: newChecker()}
 	r.sessions = newSessions(cfg.Keys, len(r.origin.rows))
+	for _, t := range r.origin.tables {
+		t.strict = t.strict && topology != embedded // miniredis compiles each script anew, and renewals would keep it busy
+	}
 	defer r.close()
 	if err := r.start(ctx, topology); err != nil {
 		return Round{}, err
