@@ -159,10 +159,11 @@ func (unrepeated) NoRetry() bool { return true }
 func (l *Link) followRedirects(e *errand, calls []*call) {
 	var moved []*call
 	var again []*redis.Cmd
-	var last []bool
+	var last, once []bool
 	for _, c := range calls {
 		if c.failedWith("MOVED ") || c.failedWith("ASK ") {
 			moved, again, last = append(moved, c), append(again, redis.NewCmd(e, c.inFull()...)), append(last, c.verb.isLast())
+			once = append(once, c.once)
 		}
 	}
 	if len(moved) == 0 {
@@ -181,7 +182,7 @@ func (l *Link) followRedirects(e *errand, calls []*call) {
 				_ = sending.Wait() // each command holds its own error
 			}
 			var sent redis.Cmder = cmd
-			if moved[i].once {
+			if once[i] {
 				sent = unrepeated{cmd}
 			}
 			sending.Go(func() error {
