@@ -15,7 +15,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	testbed.Overlap(5) // a round mostly waits for its faults
+	testbed.Overlap(3) // a round mostly waits for its faults, but more would starve each other under the race detector
 	leaktest.Main(m)
 }
 

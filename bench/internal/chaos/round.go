@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -187,12 +186,11 @@ func (r *round) calm(ctx context.Context) error {
 		return err
 	}
 	tasks.Sleep(ctx, maxStaleness)
-	var sweeping sync.WaitGroup
+	// One at a time: a derived value's load has many round trips, which on a starved machine would outlast LoadTimeout.
 	for _, in := range r.instances {
-		sweeping.Go(r.newWorker(in, r.random(), false).sweep)
-		sweeping.Go(r.newSessionWorker(in, r.random()).sweep)
+		r.newWorker(in, r.random(), false).sweep()
+		r.newSessionWorker(in, r.random()).sweep()
 	}
-	sweeping.Wait()
 	if r.everyFault {
 		r.awaitReplicaHit(ctx)
 	}
