@@ -66,6 +66,7 @@ func TestALoneReaderSendsNothingAgainOnceTheLinkHasClosed(t *testing.T) {
 	proxy := testbed.RunProxy(t)
 	l := openWith(t, testbed.RunEmbedded(t), testbed.ClientOptions{Proxy: proxy}, 3*hasty)
 	l.warm(t)
+	l.single.near.Store(true) // or after a slow start the read would go in a batch
 	hold := proxy.HoldReplies(testbed.Is("mget"))
 	defer hold.Release()
 	got := make(chan Reply)
