@@ -36,7 +36,7 @@ type loadWork[K comparable, V any] struct {
 
 func (w *loadWork[K, V]) Data(i int) loading[K, V] {
 	state := &w.due[i].state
-	if state.Trust == reads.Online && !state.Seen.Granted && state.Seen.Leased(mono.Now()) {
+	if state.Trust == reads.Online && (state.TakesUp || !state.Seen.Granted) && state.Seen.Leased(mono.Now()) {
 		w.counts.timedOutWaits.Add(1)
 	}
 	return loading[K, V]{target: w.owned[i], floor: state.Floor, hasFallback: state.Value.ID != ""}

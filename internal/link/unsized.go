@@ -27,7 +27,7 @@ const (
 )
 
 var (
-	head      = Command("getrange")
+	head      = Command("getrange").First()
 	headRange = []string{"0", strconv.Itoa(largeBytes - 1)}
 
 	errLarge = errors.New("only the head of a large record has been read")
@@ -101,6 +101,8 @@ func (z *sizes) planHeads(ops []Op) *plan {
 			c.verb, c.args = head, append(c.args, headRange...)
 		}
 	}
+	// Records come before their tokens, or a value might be found whose token was not there yet, and be loaded again.
+	slices.SortStableFunc(p.calls, func(a, b *call) int { return a.verb.rank - b.verb.rank })
 	return p
 }
 

@@ -122,7 +122,7 @@ func (f *fleet) afterFailover(id, price int) {
 func TestFaultSentinelFailover(t *testing.T) {
 	t.Parallel()
 	sentinel, ctx := testbed.RunSentinel(t), t.Context()
-	f := newFleet(t, sentinel, 2, inGroups, bothProtocols, maxStaleness(shortBound))
+	f := newFleet(t, sentinel, 2, inGroups, bothProtocols, maxStaleness(shortBound), primaryLoaders)
 	a, _ := f.pair()
 	f.wantHealthy(1)
 
@@ -145,7 +145,7 @@ func TestFaultSentinelFailover(t *testing.T) {
 func TestFaultClusterFailover(t *testing.T) {
 	t.Parallel()
 	cluster, ctx := testbed.RunCluster(t, true), t.Context()
-	f := newFleet(t, cluster, 2, inGroups, bothProtocols, maxStaleness(shortBound))
+	f := newFleet(t, cluster, 2, inGroups, bothProtocols, maxStaleness(shortBound), primaryLoaders)
 	a, _ := f.pair()
 	ids, bus := idsByShard(t, cluster, 20)
 	id := ids[bus][0]

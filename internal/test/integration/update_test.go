@@ -186,7 +186,6 @@ func TestPrepareAndDiscardSpareTheOnlyCopy(t *testing.T) {
 		ctx, tx := a.client.Begin(a.ctx)
 		check(t, a.cache.Delete(ctx, 1))
 		check(t, a.cache.Bump(ctx, "all"))
-		check(t, a.cache.Update(ctx, 1, func(context.Context) (int64, error) { return 0, nil }))
 		check(t, tx.Prepare(ctx))
 		tx.Discard()
 		b.want(1, 100)

@@ -6,6 +6,7 @@ package piped
 import (
 	"context"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
@@ -27,6 +28,9 @@ const poolSize = 1024
 type Redis struct {
 	*miniredis.Miniredis
 	server *server.Server
+
+	mu     sync.Mutex // guards closed, and keeps a dial from running into Close
+	closed bool
 }
 
 // Start returns a Redis, which the caller closes after its clients. In a bubble, whose clock starts before the process
@@ -39,14 +43,28 @@ func Start() (*Redis, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Redis{m, m.Server()}, first.Close()
+	return &Redis{Miniredis: m, server: m.Server()}, first.Close()
 }
 
-// Connect opens a connection to the server.
+// Connect opens a connection to the server. After Close it is a dead one, since go-redis may still be dialing.
 func (r *Redis) Connect() net.Conn {
 	near, far := Pipe()
-	r.server.ServeConn(far)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		_ = far.Close()
+	} else {
+		r.server.ServeConn(far)
+	}
 	return near
+}
+
+// Close ends the server and its connections.
+func (r *Redis) Close() {
+	r.mu.Lock()
+	r.closed = true
+	r.mu.Unlock()
+	r.Miniredis.Close()
 }
 
 // Options are those of a client whose connections all come from dial.
