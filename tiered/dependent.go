@@ -92,7 +92,7 @@ func (w *loadWork[K, V]) newTracker(b *loads.Batch[loading[K, V]]) *deps.Tracker
 	o := w.opts
 	life := o.LoadTimeout + o.TTL + time.Duration(o.Jitter*float64(o.TTL)) + max(o.StaleWhileRevalidate, o.StaleIfError)
 	return deps.NewTracker(deps.Terms{
-		Checker: &w.checker, Life: life, Online: b.Online, Exact: w.q.Exact,
+		Checker: &w.checker, Life: life, Online: b.Online, Exact: w.q.Exact, Bound: o.MaxStaleness,
 		Global: w.keys.tenantOf == nil, Names: o.DependsOn != nil,
 	})
 }

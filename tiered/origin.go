@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nearcache/nearcache/internal/reads"
+	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/internal/reads/lent"
 	"github.com/nearcache/nearcache/internal/reads/loads"
 	"github.com/nearcache/nearcache/internal/run/guard"
@@ -206,7 +207,10 @@ func (o *origin[K, V]) loadAlone(q *request[K, V], batch []*read[K, V]) {
 		defer cancel()
 		ctx, end := o.limiter.Uncapped(ctx, namesOf(targets), true)
 		defer end()
-		results, err := o.loader.call(ctx, q, targets)
+		// Nothing is kept, but what the loader reads must still be as fresh as this call was promised.
+		tracker := deps.NewTracker(deps.Terms{Exact: q.Exact, Bound: o.opts.MaxStaleness})
+		defer tracker.End()
+		results, err := o.loader.call(tracker.Context(ctx), q, targets)
 		if err != nil && ctx.Err() != nil && q.ctx.Err() == nil {
 			err = o.loader.timedOut(err)
 		}

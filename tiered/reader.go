@@ -48,8 +48,7 @@ func (o *CacheOptions[K, V]) readRules(onlyCopy string) reads.Rules {
 func (rd *reader[K, V]) begin(q *request[K, V], now mono.Time) {
 	q.Rules, q.Began, q.CanLoad, q.InTx, q.Deadline = &rd.rules, now, rd.canLoad(q), q.tx != nil, 0
 	q.Closure, q.WaitUntil, q.waits = q.load != nil, 0, waits{}
-	// A value that goes to Redis is read by the writer's instance too, so its loader's reads may miss no write either.
-	q.Exact = rd.opts.exact() || q.followed() && (q.tracker.Exact || q.tracker.Online)
+	q.Exact = rd.opts.exact() || rd.mustBeExact(q)
 	if deadline, ok := q.ctx.Deadline(); ok {
 		q.Deadline = now.Add(min(time.Until(deadline), longest))
 	}

@@ -29,7 +29,13 @@ func (q *request[K, V]) followed() bool { return q.tracker != nil && (!q.quiet |
 // skipsCopies reports whether the call must ask Redis. The loader of a value that cannot reach Redis anyway may take local
 // copies, which shield the origin in an outage.
 func (p *parts[K, V]) skipsCopies(q *request[K, V]) bool {
-	return q.followed() && (q.tracker.Online || q.tracker.Exact || !p.ours(q))
+	return p.mustBeExact(q) || q.followed() && q.tracker.Checker != nil && !p.ours(q)
+}
+
+// mustBeExact reports whether a loader's read may miss no write that has returned. That is so if its value goes to Redis, where
+// the writer's instance reads it too; if its caller was promised as much; or if this cache allows more staleness than its own.
+func (p *parts[K, V]) mustBeExact(q *request[K, V]) bool {
+	return q.followed() && (q.tracker.Online || q.tracker.Exact || p.opts.MaxStaleness > q.tracker.Bound)
 }
 
 // readersTenant is the tenant of a read. A global loader that does without one has made what no tenant should be given.

@@ -25,10 +25,11 @@ var loaders struct {
 
 // Terms is what the reads of a loader need to know of its load.
 type Terms struct {
-	Checker *Checker      // of its client
+	Checker *Checker      // of its client; nil if its values are kept nowhere
 	Life    time.Duration // about how long its values will need their dependencies
 	Online  bool          // some value may be stored in Redis
 	Exact   bool          // its caller gets nothing old once a write has returned
+	Bound   time.Duration // its cache's MaxStaleness
 	Global  bool          // its values are not kept by tenant
 	Names   bool          // its cache has DependsOn, which may name what it reads quietly
 }
