@@ -46,7 +46,14 @@ type View struct {
 	Memo *link.Memo
 
 	text  string // the record as Redis has it, from which a swap goes on
+	room  link.Room
 	clock link.Clock
+}
+
+// Release ends the life of all the text in v and in its copies, and leaves v zero. See [link.Room.Release].
+func (v *View) Release() {
+	v.room.Release()
+	*v = View{}
 }
 
 // Current reports whether neither a bump nor a dependency has voided Value.
@@ -112,7 +119,7 @@ func (q *Query) Take(replies []link.Reply) {
 }
 
 func (q *Query) setRecord(reply *link.Reply) {
-	q.View = View{Err: reply.Err, Stamped: true, text: reply.Text, clock: reply.Clock, Memo: reply.Memo}
+	q.View = View{Err: reply.Err, Stamped: true, text: reply.Text, room: reply.Room, clock: reply.Clock, Memo: reply.Memo}
 	q.parse(reply.Text, q.Schema, q.SetSchema, reply.Clock)
 	q.Absent = q.isEmpty()
 }

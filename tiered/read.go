@@ -102,6 +102,16 @@ func (r *read[K, V]) memo() *link.Memo {
 	return r.query.Memo
 }
 
+// releasePlainHit follows a Fetch. It gives back the memory of a record that was only decoded. Any other may live on: in a
+// command that is still on the wire, in a list of dependencies, or in a refresh.
+func (r *read[K, V]) releasePlainHit(q *request[K, V]) {
+	s := &r.state
+	if s.Step == reads.ServeFresh && r.answer.kind == reads.Answered && !s.Revalidate && s.Value.Dependencies == "" && q.tracker == nil {
+		r.query.Release()
+		s.Seen, s.Value = remote.View{}, remote.Value{}
+	}
+}
+
 // outcome describes the read's result. If that is an error, the read gets it.
 func (r *read[K, V]) outcome() reads.Event {
 	l := r.result

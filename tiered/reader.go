@@ -197,6 +197,9 @@ func (rd *reader[K, V]) ask(q *request[K, V], batch []*read[K, V], step reads.St
 		default:
 			r.answer.describe(&r.query, &e)
 			rd.tell(q, r, &e)
+			if step == reads.Fetch {
+				r.releasePlainHit(q)
+			}
 		}
 	}
 }

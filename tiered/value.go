@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/link"
@@ -118,6 +119,7 @@ func (vs *values[K, V]) same(a, b V) bool {
 
 // intact returns a check that a shared value is still as it was decoded.
 func (vs *values[K, V]) intact(shared V, bytes string) func() bool {
+	bytes = strings.Clone(bytes) // its reply's memory is used again
 	return func() bool {
 		fresh, err := vs.decode(bytes)
 		return err == nil && vs.same(shared, fresh)

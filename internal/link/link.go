@@ -69,6 +69,7 @@ type Reply struct {
 	Err   error
 	Clock Clock
 	Memo  *Memo   // not nil if other ops got this very text
+	Room  Room    // of Text, for a plain read that has it alone
 	Shard ShardID // that answered; zero if the op was redirected to another
 }
 

@@ -58,7 +58,7 @@ func parseScalar(raw []byte) (text string, rest []byte, err error) {
 	case '_':
 		return "", rest, nil
 	case '+', ':':
-		return string(line[1:]), rest, nil
+		return copyText(line[1:]), rest, nil
 	case '-':
 		return "", nil, serverError(line[1:])
 	case '$', '!':
@@ -71,7 +71,7 @@ func parseScalar(raw []byte) (text string, rest []byte, err error) {
 		case kind == '!':
 			return "", nil, serverError(rest[:n])
 		}
-		return string(rest[:n]), rest[n+len(crlf):], nil
+		return copyText(rest[:n]), rest[n+len(crlf):], nil
 	}
 	return "", nil, errBadReply
 }

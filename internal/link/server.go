@@ -91,6 +91,8 @@ func (s *server) exchange(e *errand, ops []Op, out []Reply) error {
 			out[i] = Reply{Err: errLarge}
 		case c.redirected:
 			out[i] = Reply{Text: c.texts[p.at], Clock: clock, Memo: p.memo}
+		case c.verb == mget && p.memo == nil:
+			out[i] = Reply{Text: c.texts[p.at], Clock: clock, Room: Room{c.texts[p.at]}, Shard: s.id}
 		default:
 			out[i] = Reply{Text: c.texts[p.at], Clock: clock, Memo: p.memo, Shard: s.id}
 		}
