@@ -145,7 +145,8 @@ func TestLateRedisReplyIsKeptNowhere(t *testing.T) {
 				if command == "mget" {
 					a.get(id)
 				}
-				hold := b.proxy.HoldReplies(testbed.Is(command))
+				var held atomic.Bool // a Set may send an MGET too, for tokens that are known to last
+				hold := b.proxy.HoldReplies(func(c testbed.Command) bool { return testbed.Is(command)(c) && !held.Swap(true) })
 				read := b.getLater(id)
 				await(t, command, hold.Reached)
 				change(writer, id, 5900)
