@@ -35,7 +35,7 @@ func TestABurstAfterTheServerHasClosedIdleTLSConnections(t *testing.T) {
 		loads := f.origin.loads()
 		for name, call := range map[string]func(id int) error{
 			"Get":    func(id int) error { return errOf(a.cache.Get(a.ctx, id)) },
-			"Delete": func(id int) error { return a.cache.Delete(a.ctx, -id) },
+			"Delete": func(id int) error { return a.cache.Delete(a.ctx, len(ids)+id) },
 			"Set":    func(id int) error { return sessions.Set(a.ctx, id, "logged in") },
 		} {
 			a.fillPool(10)
