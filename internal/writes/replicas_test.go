@@ -66,11 +66,12 @@ func TestAStrictWriteIsNotConfirmedWithoutAReplicaThatIsPromotedMeanwhile(t *tes
 
 func TestStrictWritesStillWaitForReplicasAfterAPassingError(t *testing.T) {
 	r := newReplicated(t)
-	requireReplicas := func(n string) { must(t, r.primary.Admin().ConfigSet(t.Context(), "min-replicas-to-write", n).Err()) }
-	if err := r.deleteAcross(t, func() { requireReplicas("2") }); !errors.Is(err, tiered.ErrDeferred) {
+	// An ACL rule stops a script's write on every server. Redis 6.2 lets scripts past min-replicas-to-write.
+	rule := func(rule string) { must(t, r.primary.Admin().ACLSetUser(t.Context(), "default", rule).Err()) }
+	if err := r.deleteAcross(t, func() { rule("-set") }); !errors.Is(err, tiered.ErrDeferred) {
 		t.Errorf("while Redis takes no writes: got %v", err)
 	}
-	requireReplicas("0")
+	rule("+set")
 	testbed.Eventually(t, "a confirmed write", func() bool { return r.cache.Delete(t.Context(), 1) == nil })
 
 	must(t, r.replica.Pause())
