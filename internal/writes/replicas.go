@@ -170,13 +170,18 @@ func (p *Path) replicate(r *replication) error {
 	}
 	pipe := primary.Pipeline()
 	info := pipe.Info(ctx, "replication")
+	probe := pipe.Del(ctx, r.key) // Redis 6.2 holds only plain commands to min-replicas-to-write, and not scripts
 	_, err = pipe.Exec(ctx)
 	wanted := r.read(info.Val())
-	if strings.Contains(info.Val(), "role:slave") {
+	switch {
+	case strings.Contains(info.Val(), "role:slave"):
 		return errFailedOver
-	}
-	if err != nil || wanted == 0 {
+	case redis.IsNoReplicasError(probe.Err()):
+		return probe.Err()
+	case info.Val() == "":
 		return p.unlessRefused(r, err)
+	case wanted == 0:
+		return nil
 	}
 
 	touch := pipe.Eval(ctx, touchLua, []string{r.key})

@@ -80,3 +80,11 @@ func TestStrictWritesStillWaitForReplicasAfterAPassingError(t *testing.T) {
 		t.Errorf("while the replica is stalled: got %v", err)
 	}
 }
+
+func TestAStrictWriteIsNotConfirmedByAPrimaryThatIsShortOfReplicas(t *testing.T) {
+	r := newReplicated(t)
+	must(t, r.primary.Admin().ConfigSet(t.Context(), "min-replicas-to-write", "2").Err())
+	if err := r.cache.Delete(t.Context(), 1); !errors.Is(err, tiered.ErrDeferred) {
+		t.Errorf("got %v", err)
+	}
+}
