@@ -98,7 +98,10 @@ func (r *Report) Notes() (notes []string) {
 	notes = append(notes, r.Caveats...)
 	sameWork := r.Config.Rate > 0 || slices.ContainsFunc(r.Results, func(result *load.Result) bool { return result.Requests == r.Config.Requests })
 	if len(r.Results) > 1 && !sameWork {
-		notes = append(notes, "A faster way does more work in the same time, so compare costs per read.")
+		notes = append(notes, "Each column ran for the same time, and a faster one made more reads, so compare costs per read.")
+	}
+	if r.resultOf(way.NoLocal) != nil {
+		notes = append(notes, fmt.Sprintf("%q keeps no copies in the process, as with AdmitNone.", way.NoLocal.Title))
 	}
 	if r.Embedded {
 		notes = append(notes, "miniredis runs scripts far slower than Redis does. Use -redis to measure speed.")

@@ -39,14 +39,20 @@ func (r *Report) resultOf(w way.Way) *load.Result {
 }
 
 func (r *Report) speed(near, plain *load.Result) string {
-	median := fmt.Sprintf("median read took %s, against %s",
-		format(load.Seconds, near.Percentile(50).Seconds()), format(load.Seconds, plain.Percentile(50).Seconds()))
-	if r.Config.Rate > 0 { // the rate was given, so it shows nothing
-		return "Speed: nearcache's " + median + " for cache-aside (plain Redis GET and SET)."
+	took := func(percentile float64) string {
+		return format(load.Seconds, near.Percentile(percentile).Seconds()) + ", against " + format(load.Seconds, plain.Percentile(percentile).Seconds())
 	}
-	ours, theirs := near.Total.PerSecond(near.Reads), plain.Total.PerSecond(plain.Reads)
-	return fmt.Sprintf("Speed: nearcache served %s times as many reads a second as cache-aside (plain Redis GET and SET): %s against %s. Its %s.",
-		format(load.Ratio, ours/theirs), format(load.Count, ours), format(load.Count, theirs), median)
+	lead := "Speed: nearcache's median read took " + took(50) + " for cache-aside (plain Redis GET and SET)."
+	if r.Config.Rate == 0 { // a rate that was given shows nothing
+		ours, theirs := near.Total.PerSecond(near.Reads), plain.Total.PerSecond(plain.Reads)
+		lead = fmt.Sprintf("Speed: nearcache served %s times as many reads a second as cache-aside (plain Redis GET and SET): %s against %s. Its median read took %s.",
+			format(load.Ratio, ours/theirs), format(load.Count, ours), format(load.Count, theirs), took(50))
+	}
+	lead += " One read in 1,000 took over " + took(99.9) + "."
+	if r.Embedded {
+		lead += " These times come from miniredis, an imitation that is far slower than Redis: use -redis to measure your own."
+	}
+	return lead
 }
 
 func cost(near, plain *load.Result) string {

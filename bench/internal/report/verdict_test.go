@@ -31,6 +31,14 @@ func TestVerdictLeadsAndTellsTheTruth(t *testing.T) {
 			change: func(r *Report, _, _ *load.Result) { r.Config.Rate = 2000 },
 			want:   []string{"median read took 250 ns"}, lack: []string{"times as many"},
 		},
+		"on an imitation": {
+			change: func(r *Report, _, _ *load.Result) { r.Embedded = true },
+			want:   []string{"One read in 1,000 took over", "miniredis"},
+		},
+		"on Redis": {
+			change: func(r *Report, _, _ *load.Result) { r.Embedded = false },
+			want:   []string{"One read in 1,000 took over"}, lack: []string{"miniredis"},
+		},
 		"nothing stale and nothing loaded": {
 			change: func(_ *Report, plain, near *load.Result) {
 				plain.Total.Stale, near.Total.Stale, plain.Total.Loads = 0, 0, 0
