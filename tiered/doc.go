@@ -20,19 +20,22 @@
 //
 // # The promise
 //
-// From a commit inside Update, no instance serves the old value for longer than [Options.MaxStaleness], even if that instance
-// is cut off, was stalled or lost the message, or the writer dies. Usually it takes one network hop, and the writer's own
-// instance never serves it once Update has returned. For a write that follows its commit, such as [Cache.Invalidate], the
-// bound runs from when it returns nil. Under [CacheOptions.Strict] or [AdmitNone], no instance serves the old value once
-// Redis has confirmed the write and its call has returned. A Redis fault makes a read slower, but never makes it fail.
-// The bound needs a write or announcement that Redis has confirmed, and docs/promise.md states its other limits.
+// An instance is one [Client], normally one for each process. From a commit inside Update, no instance serves the old value
+// for longer than [Options.MaxStaleness], even if that instance is cut off, was stalled or lost the message, or the writer
+// dies. Usually it takes one network hop, and the writer's own instance never serves it once Update has returned. For a
+// write that follows its commit, such as [Cache.Invalidate], the bound runs from when it returns nil. Under
+// [CacheOptions.Strict] or [AdmitNone], no instance serves the old value once Redis has confirmed the write and its call has
+// returned. The bound needs Redis to have heard of the write, and docs/promise.md states its other limits.
+//
+// When Redis fails, reads go to the loader. Those beyond [Options.MaxLoads] can fail with [ErrOverloaded].
 //
 // What a loader reads through any cache of the same client is a dependency: a write to it drops the loader's value too.
 // [CacheOptions.DependsOn] names further ones.
 //
 // # Terms
 //
-// An instance is one [Client], and the origin is what a loader reads. A local copy is a value in an instance's memory.
+// The origin is what a loader reads. A local copy is a value in an instance's memory. A tenant is a customer whose keys
+// are kept apart from all others'. A key's spelling is the text that stands for it in Redis.
 //
 // After Invalidate(ctx, 42, 7), version 7 is that key's floor: the lowest version that the cache accepts. The fence is
 // the rule that refuses anything below the floor, so that a lagging database replica cannot bring version 6 back. It
@@ -47,6 +50,9 @@
 //
 // The bus is the pub/sub channel that tells every instance of each write. The bus vouches while an instance has proof
 // that it has heard every write up to less than MaxStaleness ago. When it does not, local copies live only MaxStaleness.
+//
+// Three things call your code in the background. A refresh loads a value again before it is needed. An audit loads a sample
+// of hits again, to find forgotten invalidations. A scan calls [CacheOptions.ListKeys], to learn which keys exist.
 //
 // # Options
 //
