@@ -51,6 +51,9 @@ func (w *loadWork[K, V]) noteOutcome(load *loads.Load[loading[K, V]]) {
 	pause, asked := l.askedPause()
 	ours := l.private || l.voided || errors.Is(l.err, ErrOverloaded) || errors.Is(l.err, context.Canceled)
 	if !ours && (asked || !w.q.Closure) {
+		if asked { // such a pause can outlast Redis's record of the write that is to end it
+			w.recent.Watch(load.Marks...)
+		}
 		w.backoffs.Failed(load.Key, loads.Failure{Err: l.err, Ticket: load.Ticket, Asked: asked}, pause, mono.Now())
 	}
 }

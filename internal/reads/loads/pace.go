@@ -27,7 +27,7 @@ func (a *allowance) take(every time.Duration, now mono.Time) bool {
 }
 
 // makeRoom forgets any keys, until one more may be paced.
-func makeRoom[T any](keys map[string]T) {
+func makeRoom[K comparable, T any](keys map[K]T) {
 	for key := range keys {
 		if len(keys) < maxPaced {
 			return

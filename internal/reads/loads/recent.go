@@ -14,8 +14,9 @@ const recentMarks = 4096
 // the local tier's stripes it never takes one key for another, which in a busy service would put every load in doubt.
 // The zero Recent is ready, and safe for concurrent use.
 type Recent struct {
-	mu           sync.Mutex // guards both maps
+	mu           sync.Mutex // guards the maps
 	newer, older map[keys.Mark]mono.Time
+	watched      map[keys.Mark]mono.Time // zero until it is written
 }
 
 // Wrote takes a write to any cache, this instance's or another's.
@@ -30,6 +31,24 @@ func (r *Recent) Wrote(m keys.Mark, now mono.Time) {
 		r.newer = map[keys.Mark]mono.Time{}
 	}
 	r.newer[m] = now
+	if _, ok := r.watched[m]; ok {
+		r.watched[m] = now
+	}
+}
+
+// Watch has the writes to marks remembered however many others follow. Only watching too many marks ends that.
+func (r *Recent) Watch(marks ...keys.Mark) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.watched == nil {
+		r.watched = map[keys.Mark]mono.Time{}
+	}
+	for _, m := range marks {
+		if _, ok := r.watched[m]; !ok {
+			makeRoom(r.watched)
+			r.watched[m] = max(r.newer[m], r.older[m])
+		}
+	}
 }
 
 // Last is when any of marks was last written, or zero if none is remembered.
@@ -37,7 +56,7 @@ func (r *Recent) Last(marks ...keys.Mark) (last mono.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, m := range marks {
-		last = max(last, r.newer[m], r.older[m])
+		last = max(last, r.newer[m], r.older[m], r.watched[m])
 	}
 	return last
 }
