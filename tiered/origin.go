@@ -208,7 +208,7 @@ func (o *origin[K, V]) loadAlone(q *request[K, V], batch []*read[K, V]) {
 		ctx, end := o.limiter.Uncapped(ctx, namesOf(targets), true)
 		defer end()
 		// Nothing is kept, but what the loader reads must still be as fresh as this call was promised.
-		tracker := deps.NewTracker(deps.Terms{Exact: q.Exact, Bound: o.opts.MaxStaleness})
+		tracker := deps.NewTracker(deps.Terms{Exact: q.Exact, Bound: o.opts.MaxStaleness, Names: o.opts.DependsOn != nil})
 		defer tracker.End()
 		results, err := o.loader.call(tracker.Context(ctx), q, targets)
 		if err != nil && ctx.Err() != nil && q.ctx.Err() == nil {
