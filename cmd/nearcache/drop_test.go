@@ -64,6 +64,8 @@ func TestDropRefusesWhatMayBeNoKey(t *testing.T) {
 	s.start("7:eu,4900", false, "drop", "offer").want(exitUsage, "columns")
 	s.start("7,'eu'", false, "drop", "offer").want(exitUsage, "quoted")
 	s.start("7,eu,4900", false, "drop", "offer").want(exitUsage, "not a key")
+	s.start("7,eu;3", false, "drop", "offer").want(exitUsage, "several columns")
+	s.start("7\teu,3", false, "drop", "offer").want(exitUsage, "several columns")
 	s.start("7,eu", false, "drop", "unknown", "--force").want(exitUsage, "columns")
 }
 

@@ -147,7 +147,7 @@ func (r reading) line(line string) (e entry, err error) {
 		}
 	}
 	for _, row := range rows {
-		r.addColumns(&e, row)
+		r.addColumns(&e, row, strings.Contains(line, `"`))
 	}
 	if e.spellings == nil {
 		return e, err
@@ -186,7 +186,7 @@ func (r reading) cutPrefix(name string) (spelled string, found bool) {
 }
 
 // addColumns reads a row as the parts of a struct key.
-func (r reading) addColumns(e *entry, row []string) {
+func (r reading) addColumns(e *entry, row []string, quoted bool) {
 	for _, d := range r.cache {
 		cells := withoutMargins(row, len(d.Key))
 		if len(cells) < 2 || len(cells) != len(d.Key) {
@@ -198,6 +198,9 @@ func (r reading) addColumns(e *entry, row []string) {
 		spellings := spellParts(d.Key, cells)
 		for i := 0; spellings != nil && i < len(cells); i++ {
 			e.doubt = cmp.Or(e.doubt, doubtOfCell(cells[i]))
+			if !quoted && strings.ContainsAny(cells[i], separators) { // a space alone is usual within a column
+				e.doubt = cmp.Or(e.doubt, doubtOfBareText(cells[i]))
+			}
 		}
 		e.spellings = union(e.spellings, spellings)
 	}
