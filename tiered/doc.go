@@ -27,7 +27,7 @@
 // [CacheOptions.Strict] or [AdmitNone], no instance serves the old value once Redis has confirmed the write and its call has
 // returned. The bound needs Redis to have heard of the write, and docs/promise.md states its other limits.
 //
-// When Redis fails, reads go to the loader. Those beyond [Options.MaxLoads] can fail with [ErrOverloaded].
+// When Redis fails, reads go to the loader. Those beyond [CacheOptions.MaxLoads] can fail with [ErrOverloaded].
 //
 // What a loader reads through any cache of the same client is a dependency: a write to it drops the loader's value too.
 // [CacheOptions.DependsOn] names further ones.
