@@ -153,15 +153,15 @@ func (d *dependents) forget(c *header) {
 	}
 }
 
-// marks returns those of c's bases. It reports false if c has been killed.
-func (d *dependents) marks(c *header) (marks []keys.Mark, known bool) {
+// bases returns those of c. It reports false if c has been killed.
+func (d *dependents) bases(c *header) (bases []*Basis, known bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	all, known := d.of[c]
 	for _, l := range all {
-		marks = append(marks, l.basis.Marks...)
+		bases = append(bases, l.basis)
 	}
-	return marks, known
+	return bases, known
 }
 
 func (d *dependents) clear() {

@@ -51,15 +51,21 @@ func (t *Tier) recheck(c *header) bool {
 	return true
 }
 
-// Grounds says what a value that is built from a copy rests on: the marks that would drop the copy, and the time until which it
-// can be served with no further word from the bus.
-func (s *Cache[K, V]) Grounds(c *Copy[K, V]) (marks []keys.Mark, until mono.Time) {
-	until = min(s.tier.trustedUntil(&c.header, s.trust), c.end())
+// Grounds is what a value that is built from a copy rests on.
+type Grounds struct {
+	Marks []keys.Mark // the copy's own
+	Bases []*Basis
+	Until mono.Time // when the copy ends, with no further word from the bus; never zero
+}
+
+// Grounds returns those of c.
+func (s *Cache[K, V]) Grounds(c *Copy[K, V]) Grounds {
+	g := Grounds{Marks: append([]keys.Mark{c.mark}, *c.groups...), Until: max(min(s.tier.trustedUntil(&c.header, s.trust), c.end()), 1)}
 	if c.is(dependent) {
 		var known bool
-		if marks, known = s.tier.dependents.marks(&c.header); !known {
-			until = 0
+		if g.Bases, known = s.tier.dependents.bases(&c.header); !known {
+			g.Until = 1
 		}
 	}
-	return append(append(marks, *c.groups...), c.mark), max(until, 1)
+	return g
 }

@@ -168,16 +168,20 @@ func (w *loadWork[K, V]) apply(proof *deps.Proof, l *loaded[V], began mono.Time)
 		w.log.Log(slog.LevelWarn, "the loader of a global cache read a tenant's cache as its caller's tenant, so the value is "+
 			"a miss for other tenants and has no local copy; give the cache ScopeTenant", w.keys.Subject())
 	}
-	if w.opts.Strict && !proof.Strict && !proof.TooMany {
+	if w.opts.Strict && !proof.Strict {
 		w.log.Log(slog.LevelWarn, "a strict cache's value depends on a cache that is not strict, so it is not cached; "+
 			"make that cache Strict too, or read it under Untracked", w.keys.Subject())
 		proof.Ends = began
 	}
-	if proof.TooMany {
-		w.log.Log(slog.LevelWarn, "a value has too many dependencies to follow, so it is short-lived; read them under Untracked and "+
-			"name only its own in DependsOn, or a NamespaceRef that their writers Bump", w.keys.Subject(), slog.Int("limit", deps.MaxKeys))
+	const narrow = "; read them under Untracked and name only its own in DependsOn, or a NamespaceRef that their writers Bump"
+	if proof.Many && !proof.TooMany {
+		w.log.Log(slog.LevelWarn, "a value has so many dependencies that it is short-lived"+narrow, w.keys.Subject(), slog.Int("limit", deps.ManyKeys))
 	}
 	switch {
+	case proof.TooMany:
+		w.log.Log(slog.LevelWarn, "a value has too many dependencies to follow, so it is not cached"+narrow, w.keys.Subject(), slog.Int("limit", deps.MaxKeys))
+		w.counts.shortDependents.Add(1)
+		l.Life = 0
 	case proof.Verdict == deps.Overtaken:
 		w.counts.dependencyDrops.Add(1)
 		l.Life = 0
@@ -207,7 +211,7 @@ func (o *origin[K, V]) refusal(q *request[K, V], r *read[K, V]) reads.Kind {
 		return reads.Outrun
 	case proof.Verdict == deps.Stands && proof.CheckedAt > q.Began:
 		return 0
-	case proof.Verdict == deps.Stands, q.Exact, proof.TooMany:
+	case proof.Verdict == deps.Stands, q.Exact:
 		return reads.Outrun
 	}
 	// Without Redis the load is as good as its local copy would be.

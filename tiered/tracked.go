@@ -98,9 +98,7 @@ func (p *parts[K, V]) track(q *request[K, V], ended []*read[K, V]) {
 func (p *parts[K, V]) trackCopy(q *request[K, V], hit *localCopy[K, V]) {
 	p.noteReads(q, func(got *deps.Reads) string {
 		if q.followed() {
-			marks, until := p.copies.held.Grounds(hit)
-			got.AddMarks(marks)
-			got.EndBy(until)
+			got.AddCopy(p.copies.held.Grounds(hit))
 		}
 		return ""
 	})

@@ -3,6 +3,8 @@ package deps
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/nearcache/nearcache/internal/run/mono"
@@ -15,19 +17,20 @@ type Verdict uint8
 const (
 	Stands    Verdict = iota // none had been written when Redis was asked
 	Unchecked                // Redis could not tell, so the value stays out of it
-	Overtaken                // one has been written since the load looked at it, so the value is kept nowhere
+	Overtaken                // one has been written since the load looked at it, or there are too many to tell: the value is kept nowhere
 )
 
 // Proof is what is known of one loaded value's dependencies. A nil Proof is of a value that has none.
 type Proof struct {
 	Set
 	Verdict   Verdict
-	CheckedAt mono.Time // no later than when Redis was asked; zero if it was not asked about them all
+	CheckedAt mono.Time // no later than when Redis was asked
 	Ends      mono.Time // if not zero, the value is short-lived
-	Doubtful  bool      // that is because its dependencies cannot all be proved
-	TooMany   bool
-	Private   bool  // as in Reads
-	Err       error // why it is Unchecked, if Redis failed
+	Doubtful  bool      // that is because its dependencies are many, or cannot all be proved
+	Many      bool      // it has over ManyKeys
+	TooMany   bool      // it has over MaxKeys
+	Private   bool      // as in Reads
+	Err       error     // why it is Unchecked, if Redis failed
 }
 
 // Load is a loader call that has returned.
@@ -85,15 +88,12 @@ func (c *Checker) Prove(ctx context.Context, load *Load, values []Named) []*Proo
 	for i := range values {
 		values[i].takeAsides(reads)
 	}
-	tooMany := func(n *Named) bool {
-		return reads.tooMany() || n.tooMany() || reads.records+n.beyond(&reads.gathered) > MaxKeys
-	}
-	common := &List{Deps: reads.deps, unnamed: reads.unnamed}
-	if !reads.tooMany() {
+	common, followed := &List{Deps: reads.deps, unnamed: slices.Collect(maps.Keys(reads.unnamed))}, !reads.over(MaxKeys)
+	if followed {
 		p.asked.add(common.Deps)
 	}
 	for i := range values {
-		if !tooMany(&values[i]) {
+		if !values[i].overWith(reads, MaxKeys) {
 			p.asked.add(values[i].deps)
 		}
 	}
@@ -106,10 +106,10 @@ func (c *Checker) Prove(ctx context.Context, load *Load, values []Named) []*Proo
 	if reads.overtaken {
 		shared.Verdict = Overtaken
 	}
-	if !reads.tooMany() {
+	if followed {
 		p.judgeAll(common, &shared)
 	}
-	if len(values) > shareAbove && len(common.Deps) > shareAbove && !reads.tooMany() {
+	if len(values) > shareAbove && len(common.Deps) > shareAbove && followed {
 		common.key = c.newSharedKey()
 		if shared.Verdict == Stands {
 			shared.fail(c.share(ctx, load.Patience, common, load.Until))
@@ -117,19 +117,20 @@ func (c *Checker) Prove(ctx context.Context, load *Load, values []Named) []*Proo
 	}
 	proofs := make([]*Proof, len(values))
 	for i := range values {
-		proofs[i] = p.finish(shared, common, &values[i], tooMany(&values[i]))
+		proofs[i] = p.finish(shared, common, &values[i])
 	}
 	return proofs
 }
 
-// beyond counts the records of n that g does not have.
-func (n *Named) beyond(g *gathered) (records int) {
+// overWith reports whether a value has more dependencies than limit allows, with those that its whole load has.
+func (n *Named) overWith(reads *Reads, limit int) bool {
+	records := reads.records
 	for _, d := range n.deps {
-		if _, known := g.at[d.Key]; !known && !d.Token {
+		if _, known := reads.at[d.Key]; !known && !d.Token {
 			records++
 		}
 	}
-	return records
+	return records > limit || reads.over(limit) || n.over(limit)
 }
 
 type proving struct {
@@ -140,11 +141,11 @@ type proving struct {
 }
 
 // finish adds what is one value's own to what all have.
-func (p *proving) finish(proof Proof, common *List, named *Named, tooMany bool) *Proof {
+func (p *proving) finish(proof Proof, common *List, named *Named) *Proof {
 	if p.Reads.None() && len(named.deps) == 0 && !named.Doubtful {
 		return nil
 	}
-	proof.Tenant, proof.Strict = p.Reads.Tenant, !p.Reads.Loose && !named.Loose && !tooMany
+	proof.Tenant, proof.Strict = p.Reads.Tenant, !p.Reads.Loose && !named.Loose
 	proof.Ends = mono.Earlier(proof.Ends, named.ends)
 	if named.overtaken {
 		proof.Verdict = Overtaken
@@ -153,9 +154,9 @@ func (p *proving) finish(proof Proof, common *List, named *Named, tooMany bool) 
 		proof.Private = proof.Private || proof.Tenant != "" && proof.Tenant != named.Tenant
 		proof.Tenant = named.Tenant
 	}
-	proof.TooMany = tooMany
-	if tooMany {
-		proof.CheckedAt = 0
+	proof.Many, proof.TooMany = named.overWith(&p.Reads, ManyKeys), named.overWith(&p.Reads, MaxKeys)
+	if proof.TooMany {
+		proof.Verdict = Overtaken
 	} else {
 		own := &List{Deps: named.deps}
 		p.judgeAll(own, &proof)
@@ -165,7 +166,7 @@ func (p *proving) finish(proof Proof, common *List, named *Named, tooMany bool) 
 			}
 		}
 	}
-	proof.Doubtful = proof.Doubtful || named.Doubtful || tooMany || proof.Verdict == Unchecked
+	proof.Doubtful = proof.Doubtful || named.Doubtful || proof.Many || proof.Verdict == Unchecked
 	if proof.Doubtful {
 		proof.Ends = mono.Earlier(proof.Ends, p.Began.Add(p.Short))
 	}

@@ -8,12 +8,18 @@ import (
 
 	"github.com/nearcache/nearcache/internal/keys"
 	"github.com/nearcache/nearcache/internal/run/mono"
+	"github.com/nearcache/nearcache/local"
 )
 
-// MaxKeys is how many keys a value can follow. It can follow three times as many tokens, since keys bring theirs along.
-const MaxKeys = 1000
-
-const maxTokens = 3 * MaxKeys
+const (
+	// ManyKeys is how many keys a value can depend on for its whole TTL. With more it is short-lived, so that it keeps few
+	// records alive in Redis for long.
+	ManyKeys = 1000
+	// MaxKeys is how many it can follow at all. With more it is kept nowhere, since a write to the rest would not drop it.
+	MaxKeys = 10_000
+	// Both limits allow so many times as many tokens, since keys bring theirs along.
+	tokensPerKey = 3
+)
 
 // loaders counts the Trackers that are open, of any client: a loader may read another's cache. While there are none, a hit
 // need not search its context.
@@ -56,8 +62,11 @@ type Reads struct {
 
 	aside     map[string]Aside // by record
 	overtaken bool             // one had been written before the loader returned
-	unnamed   []keys.Mark
-	lists     map[*List]bool // that have been gathered
+	unnamed   map[keys.Mark]struct{}
+
+	// These have been gathered. The values of one LoadMany call all bring the same.
+	lists map[*List]bool
+	bases map[*local.Basis]bool
 }
 
 // gathered is dependencies, each once.
@@ -67,7 +76,13 @@ type gathered struct {
 	records int
 }
 
-func (g *gathered) tooMany() bool { return g.records > MaxKeys || len(g.deps)-g.records > maxTokens }
+func (g *gathered) over(limit int) bool {
+	return g.records > limit || len(g.deps)-g.records > tokensPerKey*limit
+}
+
+func (r *Reads) over(limit int) bool {
+	return r.gathered.over(limit) || len(r.unnamed) > (1+tokensPerKey)*limit
+}
 
 // add reports false if d has been seen in another state.
 func (g *gathered) add(d Dep) (agrees bool) {
@@ -77,7 +92,7 @@ func (g *gathered) add(d Dep) (agrees bool) {
 		g.deps[at].State = 0
 	case known:
 		return g.deps[at].State == d.State
-	case !g.tooMany():
+	case !g.over(MaxKeys):
 		if g.at == nil {
 			g.at = map[string]int{}
 		}
@@ -234,18 +249,36 @@ func (r *Reads) addList(l *List) {
 		r.lists = map[*List]bool{}
 	}
 	r.lists[l] = true
-	r.AddMarks(l.unnamed)
+	r.addMarks(l.unnamed)
 	for _, d := range l.Deps {
 		r.Add(d)
 	}
 }
 
-// AddMarks takes what a local copy rests on.
-func (r *Reads) AddMarks(marks []keys.Mark) {
-	if len(r.unnamed) < MaxKeys+maxTokens {
-		r.unnamed = append(r.unnamed, marks...)
-	} else if len(marks) > 0 {
-		r.Doubtful = true
+// AddCopy takes what a local copy rests on.
+func (r *Reads) AddCopy(g local.Grounds) {
+	r.EndBy(g.Until)
+	r.addMarks(g.Marks)
+	for _, b := range g.Bases {
+		if r.bases == nil {
+			r.bases = map[*local.Basis]bool{}
+		}
+		if !r.bases[b] {
+			r.bases[b] = true
+			r.addMarks(b.Marks)
+		}
+	}
+}
+
+func (r *Reads) addMarks(marks []keys.Mark) {
+	if len(marks) == 0 || r.over(MaxKeys) {
+		return
+	}
+	if r.unnamed == nil {
+		r.unnamed = map[keys.Mark]struct{}{}
+	}
+	for _, m := range marks {
+		r.unnamed[m] = struct{}{}
 	}
 }
 
