@@ -75,7 +75,7 @@ type CacheOptions[K comparable, V any] struct {
 	// Namespaces names the groups that a key belongs to; Bump invalidates a whole group.
 	Namespaces func(K) []string
 	// DependsOn names what a value shows besides what its loader read through a cache, such as the rows of a search page. A
-	// write that covers any dependency drops the value. With it, Set only invalidates. A value can follow 1,000 keys.
+	// write that covers any dependency drops the value. With it, Set only invalidates. Over 1,000 keys make a value short-lived.
 	DependsOn func(K, V) []Ref
 	// Scope keeps tenants apart.
 	Scope Scope

@@ -12,7 +12,7 @@
 //   - A state that a value lists was made before the value's loader looked at what it stands for. Where that cannot be
 //     shown, the value is short-lived.
 //   - A value lists the dependencies of what its loader read too, so one round trip checks any depth.
-//   - A value that is kept anywhere lists all that its loader read through this client.
+//   - A value that is kept anywhere lists every key that its loader read through this client, however many they are.
 //   - A state that is missing or cannot be read is never taken for the listed one.
 //   - A read gets a load that began before it did only if the load's dependencies were checked after the read began.
 //

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// ManyKeys is how many keys a value can depend on for its whole TTL. With more it is short-lived, so that it keeps few
-	// records alive in Redis for long.
+	// ManyKeys is how many keys a value can depend on for its whole TTL. With more it is short-lived, and the log says how
+	// to narrow them, since each Redis hit has to check them all.
 	ManyKeys = 1000
 	// MaxKeys is how many it can follow at all. With more it is kept nowhere, since a write to the rest would not drop it.
 	MaxKeys = 10_000
@@ -290,6 +290,9 @@ func (r *Reads) Bind(tenant string) {
 	r.Private = r.Private || r.Tenant != "" && r.Tenant != tenant
 	r.Tenant = tenant
 }
+
+// Many reports whether they are enough to make every value of the load short-lived.
+func (r *Reads) Many() bool { return r.over(ManyKeys) }
 
 // None reports whether the loader has read nothing.
 func (r *Reads) None() bool {

@@ -4,7 +4,9 @@ package integration_test
 
 import (
 	"context"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/nearcache/nearcache/internal/reads/deps"
 	"github.com/nearcache/nearcache/tiered"
@@ -51,22 +53,41 @@ func TestValueWithTooManyDependenciesIsNotCached(t *testing.T) {
 	})
 }
 
+// batchSums gives each key the sum of all that are loaded with it.
+func (in *instance) batchSums(also ...int) *derived {
+	return in.derive("total", nil, func(o *sumOptions) {
+		o.Load, o.LoadMany = nil, func(ctx context.Context, ids []int) (map[int]int, error) {
+			sum, err := in.sumOf(slices.Concat(ids, also))(ctx, 0)
+			sums := map[int]int{}
+			for _, id := range ids {
+				sums[id] = sum
+			}
+			return sums, err
+		}
+	})
+}
+
+// Each load stores a new list, so lists that outlived their values would pile up.
+func TestSharedListOfShortLivedValuesEndsSoonAfterThem(t *testing.T) {
+	onEach(t, 1, func(t *testing.T, f *fleet) {
+		a := f.instances[0]
+		ids := f.origin.seed(deps.ManyKeys+10, 1)
+		check(t, errOf(a.batchSums(ids...).GetMany(a.ctx, ids[:20])))
+		lists := f.redisKeys("shop:#deps:*")
+		equal(t, "shared lists", len(lists), 1)
+		if life := f.admin.PTTL(a.ctx, lists[0]).Val(); life <= 0 || life > 11*time.Minute {
+			t.Errorf("the list lives %v, and its values ten minutes", life)
+		}
+	})
+}
+
 // Each total's copy rests on all that their one load read, so the page meets the same marks again and again.
 func TestValueOfManyLocalCopiesFollowsThemWithoutRedis(t *testing.T) {
 	inBubble(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]
 		ids := f.origin.seed(201, 1)
 		ids, last := ids[:200], ids[200]
-		totals := a.derive("total", nil, func(o *sumOptions) {
-			o.Load, o.LoadMany = nil, func(ctx context.Context, ids []int) (map[int]int, error) {
-				sum, err := a.sumOf(ids)(ctx, 0)
-				sums := map[int]int{}
-				for _, id := range ids {
-					sums[id] = sum
-				}
-				return sums, err
-			}
-		})
+		totals := a.batchSums()
 		pages := a.derive("page", func(ctx context.Context, _ int) (int, error) {
 			if _, err := totals.GetMany(ctx, ids); err != nil {
 				return 0, err
