@@ -41,7 +41,8 @@ func (s *servers) startCluster(ctx context.Context) error {
 	s.Redis, s.pick = nodes, c.pick
 	promote, settle := func(ctx context.Context, sh shard) error { return c.Failover(ctx, sh.index) }, whole(c.Settle)
 	s.own = append(s.replicaFaults(settle), s.on(resharding, c.reshard))
-	s.failovers = append(s.crashes(promote, settle),
+	revive := func(_ context.Context, sh shard) error { return sh.primary.Restart() } // a node takes no write before it has met the others
+	s.failovers = append(s.crashes(promote, revive, settle),
 		// This one loses nothing, so it excuses nothing.
 		s.on("orderly failover", func(ctx context.Context, _ *rand.Rand, sh shard) error {
 			if err := c.Failover(ctx, sh.index); err != nil {

@@ -25,8 +25,8 @@ func (s *servers) undo(sh shard, from mono.Time, l loss) {
 }
 
 // crashes returns two failovers in which the primary is killed, replaced and brought back. Only what the replica had
-// yet to get can be undone.
-func (s *servers) crashes(promote, settle step) []fault {
+// yet to get can be undone, so revive must not let the old primary take writes again: a slow dial can still reach it.
+func (s *servers) crashes(promote, revive, settle step) []fault {
 	crash := func(behind bool) func(context.Context, *rand.Rand, shard) error {
 		return func(ctx context.Context, rng *rand.Rand, sh shard) error {
 			safe := mono.Now()
@@ -51,13 +51,17 @@ func (s *servers) crashes(promote, settle step) []fault {
 			if err := promote(ctx, sh); err != nil {
 				return err
 			}
-			if err := sh.primary.Restart(); err != nil {
+			if err := revive(ctx, sh); err != nil {
 				return err
 			}
 			return settle(ctx, sh)
 		}
 	}
 	return []fault{s.on("failover from a killed primary", crash(false)), s.on(behindFailover, crash(true))}
+}
+
+func reviveAsReplica(_ context.Context, sh shard) error {
+	return sh.primary.RestartAsReplica(sh.replica)
 }
 
 const behindFailover = "failover to a replica that is behind"
@@ -94,7 +98,7 @@ func (s *servers) startSentinel() error {
 	}
 	promote, settle := whole(group.Failover), whole(group.Settle)
 	s.own = s.replicaFaults(settle)
-	s.failovers = append(s.crashes(promote, settle), s.split(promote, settle))
+	s.failovers = append(s.crashes(promote, reviveAsReplica, settle), s.split(promote, settle))
 	return nil
 }
 
@@ -107,7 +111,7 @@ func (s *servers) startNamed() error {
 	s.pick = func(context.Context, *rand.Rand) (shard, error) { return wholeShard(pair.Roles()), nil }
 	promote, settle := whole(pair.Failover), whole(pair.Settle)
 	s.own = s.replicaFaults(settle)
-	s.failovers = append(s.crashes(promote, settle), s.split(promote, settle),
+	s.failovers = append(s.crashes(promote, reviveAsReplica, settle), s.split(promote, settle),
 		// This one loses nothing, so it excuses nothing. Open connections stay on a replica that lags.
 		s.on("switch behind one name", func(ctx context.Context, rng *rand.Rand, _ shard) error {
 			if err := pair.Switch(ctx); err != nil {

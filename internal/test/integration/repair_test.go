@@ -480,3 +480,25 @@ func TestShutdownWaitsForReplicas(t *testing.T) {
 	equal(t, "whether the log tells of the replica", in.logs.contains("replicas have not confirmed"), toldOfRestarts(primary))
 	equal(t, "whether it says why it cannot wait", in.logs.contains("older than Redis 7"), !toldOfRestarts(primary))
 }
+
+// A former primary may restart in its old role, and be reached by a dial that looked the name up before it moved.
+func TestWriteToARestartedFormerPrimaryIsRepeated(t *testing.T) {
+	t.Parallel()
+	named := testbed.RunNamed(t)
+	f := newFleet(t, named, 2, maxStaleness(shortBound))
+	a, ids, ctx := f.instances[0], f.cacheAll(1), t.Context()
+	old, heir := named.Roles()
+	check(t, heir.CatchUp(ctx, old))
+	old.Kill()
+	check(t, heir.Admin().Do(ctx, "replicaof", "no", "one").Err())
+	check(t, old.Restart())
+	version := f.origin.commit(0, 2).Version
+	testbed.Eventually(t, "the former primary to confirm", func() bool { return a.cache.Invalidate(ctx, 0, version) == nil })
+	a.heartbeats()
+
+	check(t, named.Failover(ctx))
+	check(t, named.Settle(ctx))
+	f.awaitHeld(ids, false)
+	f.awaitPrice(ids, 2)
+	testbed.Eventually(t, "the floor", func() bool { return a.inspect(0).Floor == version })
+}

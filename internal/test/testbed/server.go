@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -116,10 +117,17 @@ func (s *Server) Admin() *redis.Client { return s.admin }
 
 // Restart kills the server if it is running, starts it on the same port, and waits until it listens.
 // It comes back empty, unless it saved its data or is a replica.
-func (s *Server) Restart() error {
+func (s *Server) Restart() error { return s.restart(s.args) }
+
+// RestartAsReplica is Restart for a server that must never take a write, not even before Settle. It is not for a Cluster's nodes.
+func (s *Server) RestartAsReplica(primary *Server) error {
+	return s.restart(slices.Concat(s.args, []string{"--replicaof", loopback, strconv.Itoa(primary.port)}))
+}
+
+func (s *Server) restart(args []string) error {
 	s.Kill()
 	var output strings.Builder
-	cmd := exec.Command(s.binary, s.args...)
+	cmd := exec.Command(s.binary, args...)
 	cmd.Dir, cmd.SysProcAttr, cmd.Stderr, cmd.WaitDelay = s.dir, daemon(), &output, time.Second
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
