@@ -122,13 +122,9 @@ func (w *loadWork[K, V]) prove(b *loads.Batch[loading[K, V]], got *deps.Reads, r
 	if left := w.q.halfOfDeadline(patience); left > 0 {
 		patience = left // its caller must not fail for Redis's sake
 	}
-	short := w.q.Allowance(w.lag())
-	if got.Many() { // each load stores a list of them, and those would pile up in Redis
-		life = min(life, short)
-	}
 	proofs := w.checker.Prove(context.Background(), &deps.Load{
 		Reads: *got, Began: b.Began(), Online: b.Online, Patience: patience, Until: mono.Now().Add(life + time.Second),
-		Short: short, AfterWrite: w.afterWrite(b),
+		Short: w.q.Allowance(w.lag()), AfterWrite: w.afterWrite(b),
 	}, named)
 	var failure error
 	for i, proof := range proofs {

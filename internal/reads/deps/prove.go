@@ -102,7 +102,7 @@ func (c *Checker) Prove(ctx context.Context, load *Load, values []Named) []*Proo
 		c.Store.Hold(ctx, load.Patience, load.Until, p.asked.deps)
 	}
 
-	shared := Proof{Ends: reads.Ends, Doubtful: reads.Doubtful, Private: reads.Private, CheckedAt: p.checkedAt}
+	shared := Proof{Ends: reads.Ends, Doubtful: reads.Doubtful || reads.over(ManyKeys), Private: reads.Private, CheckedAt: p.checkedAt}
 	if reads.overtaken {
 		shared.Verdict = Overtaken
 	}
@@ -111,8 +111,12 @@ func (c *Checker) Prove(ctx context.Context, load *Load, values []Named) []*Proo
 	}
 	if len(values) > shareAbove && len(common.Deps) > shareAbove && followed {
 		common.key = c.newSharedKey()
+		until := load.Until
+		if shared.Doubtful { // its values are soon loaded again, each time with a new list, and those would pile up in Redis
+			until = min(until, mono.Now().Add(load.Short+time.Second))
+		}
 		if shared.Verdict == Stands {
-			shared.fail(c.share(ctx, load.Patience, common, load.Until))
+			shared.fail(c.share(ctx, load.Patience, common, until))
 		}
 	}
 	proofs := make([]*Proof, len(values))

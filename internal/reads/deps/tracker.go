@@ -291,9 +291,6 @@ func (r *Reads) Bind(tenant string) {
 	r.Tenant = tenant
 }
 
-// Many reports whether they are enough to make every value of the load short-lived.
-func (r *Reads) Many() bool { return r.over(ManyKeys) }
-
 // None reports whether the loader has read nothing.
 func (r *Reads) None() bool {
 	return len(r.deps) == 0 && len(r.unnamed) == 0 && r.Ends == 0 && !r.Doubtful && !r.Loose && !r.Private && !r.Paused && r.Tenant == ""

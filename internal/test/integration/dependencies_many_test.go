@@ -39,7 +39,7 @@ func TestValueWithManyDependenciesFollowsThemAll(t *testing.T) {
 }
 
 func TestValueWithTooManyDependenciesIsNotCached(t *testing.T) {
-	inBubble(t, 1, func(t *testing.T, f *fleet) {
+	onEach(t, 1, func(t *testing.T, f *fleet) {
 		a := f.instances[0]
 		ids := f.origin.seed(deps.MaxKeys+10, 1)
 		totals := a.derive("total", a.sumOf(ids))
