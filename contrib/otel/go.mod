@@ -3,7 +3,7 @@ module github.com/nearcache/nearcache/contrib/otel
 go 1.26.0
 
 require (
-	github.com/nearcache/nearcache v0.0.0-20270104025108-3f8a669e8d9d
+	github.com/nearcache/nearcache v0.0.0-20270104034058-3f843fb48977
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0

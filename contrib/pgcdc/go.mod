@@ -9,7 +9,7 @@ require (
 	github.com/pelletier/go-toml/v2 v2.4.3
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/nearcache/nearcache v0.0.0-20270104025108-3f8a669e8d9d
+	github.com/nearcache/nearcache v0.0.0-20270104034058-3f843fb48977
 	golang.org/x/sync v0.25.0
 	golang.org/x/text v0.42.0
 )

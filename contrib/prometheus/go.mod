@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/client_model v0.6.3
-	github.com/nearcache/nearcache v0.0.0-20270104025108-3f8a669e8d9d
+	github.com/nearcache/nearcache v0.0.0-20270104034058-3f843fb48977
 	go.yaml.in/yaml/v2 v2.4.4
 )
 
